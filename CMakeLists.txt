@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(engine VERSION 0.1.0 LANGUAGES C CXX)
+
+option(ENGINE_CUDA "Build the CUDA back end" OFF)
+option(ENGINE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ENGINE_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+if(ENGINE_CUDA)
+  include(cmake/cuda.cmake)
+endif()
+
+add_subdirectory(ops)
+add_subdirectory(graph)
+add_subdirectory(scheduler)
+add_subdirectory(serialization)
+add_subdirectory(engine)
+add_subdirectory(apps)
+
+if(ENGINE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

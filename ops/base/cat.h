@@ -1,0 +1,18 @@
+#pragma once
+
+#include <locale>
+#include <sstream>
+#include <string>
+
+namespace moe {
+
+// Joins anything printable. Unlike absl::StrCat it takes std::string_view, paths and our own types.
+template <typename... Parts>
+std::string Cat(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return std::move(text).str();
+}
+
+}  // namespace moe

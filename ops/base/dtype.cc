@@ -1,0 +1,73 @@
+#include "ops/base/dtype.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+#include <ostream>
+
+namespace moe {
+namespace {
+
+constexpr std::array<std::string_view, 5> kNames = {"f32", "bf16", "f16", "i32", "i64"};
+
+template <typename From, typename To, typename Function>
+void Map(const void* source, void* target, int64_t count, Function function) {
+  for (int64_t i = 0; i < count; ++i) {
+    From from;
+    std::memcpy(&from, static_cast<const char*>(source) + i * sizeof(From), sizeof(From));
+    const To to = function(from);
+    std::memcpy(static_cast<char*>(target) + i * sizeof(To), &to, sizeof(To));
+  }
+}
+
+template <typename From, typename Widen>
+void ConvertFloats(const void* source, DType to, void* target, int64_t count, Widen widen) {
+  if (to == DType::kF32) {
+    Map<From, float>(source, target, count, widen);
+  } else if (to == DType::kBF16) {
+    Map<From, uint16_t>(source, target, count, [&](From x) { return FloatToBf16(widen(x)); });
+  } else {
+    Map<From, _Float16>(source, target, count,
+                        [&](From x) { return static_cast<_Float16>(widen(x)); });
+  }
+}
+
+}  // namespace
+
+std::string_view NameOf(DType dtype) { return kNames[static_cast<size_t>(dtype)]; }
+
+std::optional<DType> ParseDType(std::string_view name) {
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) return std::nullopt;
+  return static_cast<DType>(found - kNames.begin());
+}
+
+std::ostream& operator<<(std::ostream& out, DType dtype) { return out << NameOf(dtype); }
+
+void Convert(DType from, const void* source, DType to, void* target, int64_t count) {
+  if (count == 0) return;
+  if (from == to) {
+    std::memcpy(target, source, count * SizeOf(from));
+    return;
+  }
+  using Int32 = std::numeric_limits<int32_t>;
+  switch (from) {
+    case DType::kF32:
+      return ConvertFloats<float>(source, to, target, count, [](float x) { return x; });
+    case DType::kBF16:
+      return ConvertFloats<uint16_t>(source, to, target, count,
+                                     [](uint16_t x) { return Bf16ToFloat(x); });
+    case DType::kF16:
+      return ConvertFloats<_Float16>(source, to, target, count,
+                                     [](_Float16 x) { return static_cast<float>(x); });
+    case DType::kI32:
+      return Map<int32_t, int64_t>(source, target, count, [](int32_t x) { return x; });
+    case DType::kI64:
+      return Map<int64_t, int32_t>(source, target, count, [](int64_t x) {
+        return static_cast<int32_t>(std::clamp<int64_t>(x, Int32::min(), Int32::max()));
+      });
+  }
+}
+
+}  // namespace moe

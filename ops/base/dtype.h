@@ -1,0 +1,38 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string_view>
+
+namespace moe {
+
+enum class DType : uint8_t { kF32, kBF16, kF16, kI32, kI64 };
+
+constexpr int64_t SizeOf(DType dtype) {
+  if (dtype == DType::kBF16 || dtype == DType::kF16) return 2;
+  return dtype == DType::kI64 ? 8 : 4;
+}
+
+constexpr bool IsFloat(DType dtype) { return dtype != DType::kI32 && dtype != DType::kI64; }
+
+// "f32", "bf16", "f16", "i32", "i64"
+std::string_view NameOf(DType dtype);
+std::optional<DType> ParseDType(std::string_view name);
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+constexpr float Bf16ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// Rounds to nearest even, and keeps a NaN a NaN.
+constexpr uint16_t FloatToBf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if ((bits & 0x7FFFFFFF) > 0x7F800000) return (bits >> 16) | 0x40;
+  return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+}
+
+// Converts `count` elements in host memory, between float types or between integer types. Neither
+// side needs any alignment. Narrowing an integer saturates.
+void Convert(DType from, const void* source, DType to, void* target, int64_t count);
+
+}  // namespace moe

@@ -1,0 +1,12 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+moe_library(test_support SOURCES support/files.cc DEPS moe_base GTest::gmock GTest::gtest)
+target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+add_subdirectory(ops)
+add_subdirectory(graph)
+add_subdirectory(scheduler)
+add_subdirectory(serialization)
+add_subdirectory(engine)
+add_subdirectory(apps)
