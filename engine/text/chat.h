@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "engine/text/tokenizer.h"
+#include "ops/base/status.h"
+
+namespace moe {
+
+namespace text {
+struct ChatStyle;
+}
+
+struct Message {
+  std::string role;  // "system", "user" or "assistant"
+  std::string content;
+};
+
+// The way that a model expects a conversation to be written. Immutable, so threads may share one.
+class ChatFormat {
+ public:
+  // Finds the built-in format that writes what the checkpoint's template writes. Either argument
+  // may be empty, and the separate file wins over the config's `chat_template`. NotFound means that
+  // there is no template; Unsupported, that it is none of ours.
+  static StatusOr<ChatFormat> Recognise(std::string_view tokenizer_config_json,
+                                        std::string_view chat_template_jinja);
+
+  std::string_view name() const;
+
+  // The ids of a conversation that ends with a user's message, then of the generation prompt. The
+  // text of a message never becomes a control token. Some formats state the date: `today`, or else
+  // the local one.
+  StatusOr<std::vector<int32_t>> Encode(const Tokenizer& tokenizer,
+                                        std::span<const Message> messages) const;
+  StatusOr<std::vector<int32_t>> Encode(const Tokenizer& tokenizer,
+                                        std::span<const Message> messages,
+                                        std::chrono::year_month_day today) const;
+
+  // The ids that end a reply.
+  std::vector<int32_t> StopTokens(const Tokenizer& tokenizer) const;
+
+ private:
+  explicit ChatFormat(std::shared_ptr<const text::ChatStyle> style) : style_(std::move(style)) {}
+
+  std::shared_ptr<const text::ChatStyle> style_;
+};
+
+}  // namespace moe
