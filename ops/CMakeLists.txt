@@ -1,3 +1,40 @@
 moe_library(base
   SOURCES base/attributes.cc base/dtype.cc base/logging.cc base/shape.cc base/status.cc
   DEPS absl::status absl::statusor absl::strings absl::str_format moe_glog)
+
+moe_library(defs
+  SOURCES
+    defs/add.cc
+    defs/add_rms_norm.cc
+    defs/attention.cc
+    defs/attention_inputs.cc
+    defs/cache_write.cc
+    defs/clamp.cc
+    defs/embedding.cc
+    defs/ep_combine.cc
+    defs/ep_dispatch.cc
+    defs/ep_prepare.cc
+    defs/grouped_gemm.cc
+    defs/grouped_swiglu.cc
+    defs/linear.cc
+    defs/op_def.cc
+    defs/ops.cc
+    defs/paged_attention.cc
+    defs/rms_norm.cc
+    defs/rope.cc
+    defs/route.cc
+    defs/routed_experts.cc
+    defs/rules.cc
+    defs/sample.cc
+    defs/sigmoid_gate.cc
+    defs/slice.cc
+    defs/swiglu.cc
+    defs/take_rows.cc
+  DEPS moe_base)
+
+moe_library(select SOURCES select/kernel_table.cc DEPS moe_defs)
+
+add_subdirectory(cpu)
+if(ENGINE_CUDA)
+  add_subdirectory(cuda)
+endif()

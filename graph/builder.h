@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace moe {
+
+// A node of the named op, which must exist, with its attributes completed and trailing optional
+// operands left out as needed.
+StatusOr<Node> MakeNode(std::string_view op, std::vector<ValueId> inputs,
+                        std::vector<ValueId> outputs, Attributes attributes = {});
+
+// Builds a logical graph. The first error sticks and is returned by Finish, so a model reads as a
+// plain list of calls.
+class GraphBuilder {
+ public:
+  ValueId Input(std::string name, const TensorType& type);
+  ValueId Parameter(std::string name, const Dims& dims);
+  void Output(std::string name, ValueId value);
+
+  // Adds a node and returns its only result.
+  ValueId Apply(std::string_view op, std::vector<ValueId> inputs, Attributes attributes = {});
+  // Adds a node and returns all of its results.
+  std::vector<ValueId> ApplyAll(std::string_view op, std::vector<ValueId> inputs,
+                                Attributes attributes = {});
+
+  // The columns of a matrix; 1 after an error.
+  int64_t Columns(ValueId value) const;
+
+  StatusOr<Graph> Finish() &&;
+
+ private:
+  ValueId Declare(Value value);
+  StatusOr<std::vector<ValueId>> Append(std::string_view op, std::vector<ValueId> inputs,
+                                        Attributes attributes);
+
+  Graph graph_;
+  Status status_;
+};
+
+}  // namespace moe

@@ -1,0 +1,71 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <array>
+
+namespace moe {
+
+std::string_view NameOf(Role role) {
+  constexpr std::array kNames = {"input", "output", "parameter", "temporary", "state"};
+  return kNames[static_cast<size_t>(role)];
+}
+
+std::string_view NameOf(StreamKind stream) {
+  return stream == StreamKind::kCompute ? "compute" : "collective";
+}
+
+ValueId Graph::Add(Value value) {
+  values.push_back(std::move(value));
+  return static_cast<ValueId>(values.size()) - 1;
+}
+
+ValueId Graph::Find(std::string_view name) const {
+  const auto found = std::ranges::find(values, name, &Value::name);
+  if (name.empty() || found == values.end()) return kAbsent;
+  return static_cast<ValueId>(found - values.begin());
+}
+
+std::vector<ValueId> Graph::WithRole(Role role) const {
+  std::vector<ValueId> ids;
+  for (ValueId id = 0; id < values.size(); ++id) {
+    if (values[id].role == role) ids.push_back(id);
+  }
+  return ids;
+}
+
+std::string Graph::Label(ValueId id) const {
+  return "%" + (values[id].name.empty() ? std::to_string(id) : values[id].name);
+}
+
+OutputTypes Graph::Infer(const Node& node) const {
+  std::vector<std::optional<TensorType>> types(node.inputs.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (node.inputs[i] != kAbsent) types[i] = values[node.inputs[i]].type;
+  }
+  return InferOutputs(*node.op, {types, node.attributes, activation});
+}
+
+Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
+  const auto describe = [&](ValueId id) -> Tensor {
+    if (id == kAbsent) return {};
+    const Value& value = values[id];
+    return {.dtype = value.type.dtype,
+            .dims = value.type.Resolve(sizes),
+            .constant = value.role == Role::kParameter};
+  };
+  Problem problem{.op = node.op, .attributes = node.attributes};
+  std::ranges::transform(node.inputs, std::back_inserter(problem.inputs), describe);
+  std::ranges::transform(node.outputs, std::back_inserter(problem.outputs), describe);
+  return problem;
+}
+
+Uses::Uses(const Graph& graph) : producer(graph.values.size(), -1), consumers(graph.values.size()) {
+  for (int index = 0; index < graph.nodes.size(); ++index) {
+    for (const ValueId id : graph.nodes[index].inputs) {
+      if (id != kAbsent) consumers[id].push_back(index);
+    }
+    for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
+  }
+}
+
+}  // namespace moe

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/defs/op_def.h"
+
+namespace moe {
+
+// An index into Graph::values. Passes append values and never renumber them, so an id means the
+// same in a graph and in all that is derived from it.
+using ValueId = int32_t;
+inline constexpr ValueId kAbsent = -1;
+
+enum class Role : uint8_t {
+  kInput,
+  kOutput,
+  kParameter,
+  kTemporary,
+  kState,  // Lives from step to step, and is updated in place.
+};
+std::string_view NameOf(Role role);
+
+struct Value {
+  std::string name;  // Unique; a temporary needs none.
+  Role role = Role::kTemporary;
+  TensorType type;
+};
+
+enum class StreamKind : uint8_t { kCompute, kCollective };
+inline constexpr int kStreamCount = 2;
+std::string_view NameOf(StreamKind stream);
+
+struct Node {
+  const OpDef* op = nullptr;
+  std::vector<ValueId> inputs;  // One for each operand of the op; kAbsent for one left out.
+  std::vector<ValueId> outputs;
+  Attributes attributes;
+  StreamKind stream = StreamKind::kCompute;
+
+  bool Is(std::string_view name) const { return op->name == name; }
+};
+
+// Nodes stand in an order in which they can run, and each output or temporary is written once.
+struct Graph {
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  DType activation = DType::kF32;
+
+  ValueId Add(Value value);
+  // kAbsent when no value has that name.
+  ValueId Find(std::string_view name) const;
+  std::vector<ValueId> WithRole(Role role) const;
+  // "%name", or "%12" for a value without one.
+  std::string Label(ValueId id) const;
+
+  // The types that `node`'s shape rule gives for its operands here.
+  OutputTypes Infer(const Node& node) const;
+  Problem ProblemOf(const Node& node, const Sizes& sizes) const;
+};
+
+// Who writes and who reads each value, as indices into Graph::nodes.
+struct Uses {
+  explicit Uses(const Graph& graph);
+
+  std::vector<int> producer;  // -1 for none.
+  std::vector<std::vector<int>> consumers;
+};
+
+}  // namespace moe

@@ -1,0 +1,59 @@
+#include "graph/layers/feed_forward.h"
+
+namespace moe {
+namespace {
+
+ValueId RoutedExperts(GraphBuilder& b, const std::string& prefix, ValueId x,
+                      const MoeConfig& config) {
+  const int64_t hidden = b.Columns(x);
+  const ValueId router = b.Parameter(prefix + "router", {config.experts, hidden});
+  const ValueId w_in = b.Parameter(prefix + "w_in", {config.experts, 2 * config.width, hidden});
+  const ValueId w_out = b.Parameter(prefix + "w_out", {config.experts, hidden, config.width});
+
+  const ValueId logits = b.Apply("linear", {x, router}, {{"f32_output", true}});
+  const auto routing = b.ApplyAll("route", {logits},
+                                  {{"top_k", config.top_k},
+                                   {"score", config.score},
+                                   {"renormalise", config.renormalise},
+                                   {"scale", config.scale}});
+  const auto handle = b.ApplyAll("ep_prepare", {routing[0]}, {{"experts", config.experts}});
+  const ValueId offsets = handle[0];
+  const ValueId places = handle[2];
+
+  ValueId rows = b.Apply("ep_dispatch", {x, offsets, handle[1], places});
+  rows = b.Apply("grouped_gemm", {rows, w_in, offsets});
+  rows = b.Apply("swiglu", {rows});
+  rows = b.Apply("grouped_gemm", {rows, w_out, offsets});
+  return b.Apply("ep_combine", {rows, routing[1], places});
+}
+
+}  // namespace
+
+ValueId Mlp(GraphBuilder& b, const std::string& prefix, ValueId x, int64_t width) {
+  const int64_t hidden = b.Columns(x);
+  const ValueId w_in = b.Parameter(prefix + "w_in", {2 * width, hidden});
+  const ValueId w_out = b.Parameter(prefix + "w_out", {hidden, width});
+  return b.Apply("linear", {b.Apply("swiglu", {b.Apply("linear", {x, w_in})}), w_out});
+}
+
+ValueId Moe(GraphBuilder& b, const std::string& prefix, ValueId x, const MoeConfig& config) {
+  const ValueId routed = RoutedExperts(b, prefix, x, config);
+  if (config.shared_width == 0) return routed;
+
+  ValueId shared = Mlp(b, prefix + "shared.", x, config.shared_width);
+  if (config.shared_gate) {
+    const ValueId weight = b.Parameter(prefix + "shared.gate", {1, b.Columns(x)});
+    const ValueId gate = b.Apply("linear", {x, weight}, {{"f32_output", true}});
+    shared = b.Apply("sigmoid_gate", {shared, gate});
+  }
+  return b.Apply("add", {routed, shared});
+}
+
+StatusOr<Graph> BuildMoeLayer(int64_t hidden, const MoeConfig& config) {
+  GraphBuilder b;
+  const ValueId x = b.Input("x", {DType::kF32, {1, hidden}, Symbol::kTokens});
+  b.Output("y", Moe(b, "", x, config));
+  return std::move(b).Finish();
+}
+
+}  // namespace moe

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "graph/builder.h"
+
+namespace moe {
+
+struct MoeConfig {
+  int64_t experts = 0;
+  int64_t top_k = 0;
+  int64_t width = 0;  // Of one expert.
+  std::string score = "softmax";
+  bool renormalise = true;
+  double scale = 1;          // Of the routed experts alone.
+  int64_t shared_width = 0;  // Of an expert that every token takes; 0 for none.
+  bool shared_gate = false;  // Weigh the shared expert by a sigmoid of the token.
+};
+
+// A SwiGLU MLP. Parameters, after `prefix`:
+//   w_in   [2 * width, hidden], gate rows and then up rows
+//   w_out  [hidden, width]
+ValueId Mlp(GraphBuilder& builder, const std::string& prefix, ValueId x, int64_t width);
+
+// A Mixture-of-Experts layer. Parameters, after `prefix`:
+//   router       [experts, hidden]
+//   w_in         [experts, 2 * width, hidden], gate rows and then up rows
+//   w_out        [experts, hidden, width]
+//   shared.*     as Mlp, with a shared expert
+//   shared.gate  [1, hidden], with its gate
+ValueId Moe(GraphBuilder& builder, const std::string& prefix, ValueId x, const MoeConfig& config);
+
+// That layer alone, with no prefix, from the input `x` to the output `y`.
+StatusOr<Graph> BuildMoeLayer(int64_t hidden, const MoeConfig& config);
+
+}  // namespace moe

@@ -1,0 +1,49 @@
+// Causal attention over packed sequences: softmax(scale * q k') v for each head. Row r sits at
+// positions[r] of its sequence, so it sees itself and the positions[r] rows before it (never one
+// before row 0), or only the last `window` of those. Consecutive query heads share a key head.
+
+#include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
+
+namespace moe::defs {
+namespace {
+
+OutputTypes Infer(const Signature& op) {
+  const int64_t head_size = op.attributes.Int("head_size");
+  MOE_REQUIRE(head_size > 0, "head_size is ", head_size, ", expected at least 1");
+  MOE_RETURN_IF_ERROR(RequireAttention(op.attributes, head_size));
+  MOE_REQUIRE(op[1] == op[2], "k is ", op[1], " but v is ", op[2]);
+  MOE_REQUIRE(op[1].dims[1] % head_size == 0 && op[0].dims[1] % op[1].dims[1] == 0, "q is ", op[0],
+              " and k is ", op[1], ", expected whole heads of ", head_size,
+              " and as many query heads for each key head");
+  MOE_RETURN_IF_ERROR(RequireSameRows("k", op[1], op[0]));
+  MOE_RETURN_IF_ERROR(RequireSameRows("positions", op[3], op[0]));
+  return {{op[0]}};
+}
+
+Cost Estimate(const Problem& problem) {
+  // As if the rows were one sequence.
+  const Dims& q = problem.inputs[0].dims;
+  return {.flops = 2.0 * q[0] * q.Count(), .bytes = OperandBytes(problem)};
+}
+
+}  // namespace
+
+OpDef Attention() {
+  return {
+      .name = "attention",
+      .inputs =
+          {
+              {"q", Element::kActivation, 2},
+              {"k", Element::kActivation, 2},
+              {"v", Element::kActivation, 2},
+              {"positions", Element::kI32, 1},
+          },
+      .outputs = {"out"},
+      .attributes = {{"head_size", int64_t{0}}, {"scale", 1.0}, {"window", int64_t{0}}},
+      .infer = Infer,
+      .cost = Estimate,
+  };
+}
+
+}  // namespace moe::defs

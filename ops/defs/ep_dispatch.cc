@@ -1,0 +1,31 @@
+// Brings tokens to their experts: rows[r] = x[sources[r]], for the rows in use.
+
+#include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
+
+namespace moe::defs {
+namespace {
+
+OutputTypes Infer(const Signature& op) {
+  MOE_RETURN_IF_ERROR(RequireSameRows("places", op[3], op[0]));
+  return {{op[2].WithColumns(op.activation, op[0].dims[1])}};
+}
+
+}  // namespace
+
+OpDef EpDispatch() {
+  return {
+      .name = "ep_dispatch",
+      .inputs =
+          {
+              {"x", Element::kActivation, 2},
+              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
+              {.name = "sources", .element = Element::kI32, .rank = 1, .routing_handle = true},
+              {.name = "places", .element = Element::kI32, .rank = 2, .routing_handle = true},
+          },
+      .outputs = {"rows"},
+      .infer = Infer,
+  };
+}
+
+}  // namespace moe::defs

@@ -1,0 +1,32 @@
+// y[r] = weights[e] x[r] for offsets[e] <= r < offsets[e + 1], summed in f32. weights is
+// [experts, out, in]. Rows from offsets[experts] on are not in use.
+
+#include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
+
+namespace moe::defs {
+namespace {
+
+OutputTypes Infer(const Signature& op) {
+  MOE_RETURN_IF_ERROR(RequireExpertWeights(op[1], op[0].dims[1], op[2]));
+  return {{op[0].WithColumns(op.activation, op[1].dims[1])}};
+}
+
+}  // namespace
+
+OpDef GroupedGemm() {
+  return {
+      .name = "grouped_gemm",
+      .inputs =
+          {
+              {"x", Element::kActivation, 2},
+              {"weights", Element::kWeight, 3},
+              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
+          },
+      .outputs = {"y"},
+      .infer = Infer,
+      .cost = GroupedProductCost,
+  };
+}
+
+}  // namespace moe::defs

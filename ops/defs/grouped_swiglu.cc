@@ -1,0 +1,40 @@
+// grouped_gemm, then swiglu. With `sources` it takes in ep_dispatch too: row r is read from
+// x[sources[r]].
+
+#include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
+
+namespace moe::defs {
+namespace {
+
+OutputTypes Infer(const Signature& op) {
+  MOE_RETURN_IF_ERROR(RequireExpertWeights(op[1], op[0].dims[1], op[2]));
+  MOE_REQUIRE(op[1].dims[1] % 2 == 0, "weights are ", op[1], ", expected gate and up rows");
+  const TensorType& rows = op.has(3) ? op[3] : op[0];
+  return {{rows.WithColumns(op.activation, op[1].dims[1] / 2)}};
+}
+
+}  // namespace
+
+OpDef GroupedSwiglu() {
+  return {
+      .name = "grouped_swiglu",
+      .derived = true,
+      .inputs =
+          {
+              {"x", Element::kActivation, 2},
+              {"weights", Element::kWeight, 3},
+              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
+              {.name = "sources",
+               .element = Element::kI32,
+               .rank = 1,
+               .optional = true,
+               .routing_handle = true},
+          },
+      .outputs = {"y"},
+      .infer = Infer,
+      .cost = GroupedProductCost,
+  };
+}
+
+}  // namespace moe::defs

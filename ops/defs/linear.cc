@@ -1,0 +1,41 @@
+// y[t] = scale * (weight x[t]) + bias, summed in f32. weight is [out, in]. With `f32_output` the
+// result stays f32 in any precision, as logits must.
+
+#include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
+
+namespace moe::defs {
+namespace {
+
+OutputTypes Infer(const Signature& op) {
+  const TensorType& weight = op[1];
+  MOE_REQUIRE(weight.dims[1] == op[0].dims[1], "x is ", op[0], " but the weight is ", weight);
+  if (op.has(2)) MOE_RETURN_IF_ERROR(RequireVector("bias", op[2], weight.dims[0]));
+  const DType dtype = op.attributes.Bool("f32_output") ? DType::kF32 : op.activation;
+  return {{op[0].WithColumns(dtype, weight.dims[0])}};
+}
+
+Cost Estimate(const Problem& problem) {
+  return {.flops = 2.0 * problem.inputs[0].dims[0] * problem.inputs[1].dims.Count(),
+          .bytes = OperandBytes(problem)};
+}
+
+}  // namespace
+
+OpDef Linear() {
+  return {
+      .name = "linear",
+      .inputs =
+          {
+              {"x", Element::kActivation, 2},
+              {"weight", Element::kWeight, 2},
+              {.name = "bias", .element = Element::kF32, .rank = 1, .optional = true},
+          },
+      .outputs = {"y"},
+      .attributes = {{"scale", 1.0}, {"f32_output", false}},
+      .infer = Infer,
+      .cost = Estimate,
+  };
+}
+
+}  // namespace moe::defs

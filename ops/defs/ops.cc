@@ -1,0 +1,17 @@
+#include "ops/defs/ops.h"
+
+namespace moe {
+
+std::span<const OpDef> AllOps() {
+  static const auto* const ops = new std::vector<OpDef>{
+      defs::Add(),        defs::AddRmsNorm(),     defs::Attention(),   defs::AttentionInputs(),
+      defs::CacheWrite(), defs::Clamp(),          defs::Embedding(),   defs::EpCombine(),
+      defs::EpDispatch(), defs::EpPrepare(),      defs::GroupedGemm(), defs::GroupedSwiglu(),
+      defs::Linear(),     defs::PagedAttention(), defs::RmsNorm(),     defs::Rope(),
+      defs::Route(),      defs::RoutedExperts(),  defs::Sample(),      defs::SigmoidGate(),
+      defs::Slice(),      defs::Swiglu(),         defs::TakeRows(),
+  };
+  return *ops;
+}
+
+}  // namespace moe

@@ -1,0 +1,38 @@
+#pragma once
+
+// The definition of each op. Its file states what it computes.
+
+#include "ops/defs/op_def.h"
+
+namespace moe::defs {
+
+// Stored in files.
+OpDef Add();
+OpDef Attention();
+OpDef Clamp();
+OpDef Embedding();
+OpDef EpCombine();
+OpDef EpDispatch();
+OpDef EpPrepare();
+OpDef GroupedGemm();
+OpDef Linear();
+OpDef RmsNorm();
+OpDef Rope();
+OpDef Route();
+OpDef SigmoidGate();
+OpDef Slice();
+OpDef Swiglu();
+
+// Made for serving.
+OpDef CacheWrite();
+OpDef PagedAttention();
+OpDef Sample();
+OpDef TakeRows();
+
+// Made by fusion.
+OpDef AddRmsNorm();
+OpDef AttentionInputs();
+OpDef GroupedSwiglu();
+OpDef RoutedExperts();
+
+}  // namespace moe::defs
