@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+moe_precompile(test_headers <gmock/gmock.h> <gtest/gtest.h>)
+target_compile_options(moe_test_headers PRIVATE -O0)
+
 moe_library(test_support SOURCES support/files.cc DEPS moe_base GTest::gmock GTest::gtest)
 target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
