@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "engine/text/tokenizer.h"
 
@@ -24,14 +25,15 @@ class Detokenizer {
   std::string Finish();
 
  private:
-  std::string EndByteRun();
-  std::string StripStart(std::string text);
+  void Restart();
+  std::string TakeHeld();
+  std::string StripStart(std::string_view piece);
 
   std::shared_ptr<const text::Pipeline> pipeline_;
   bool continues_text_;
-  bool at_start_;
-  int64_t to_strip_;
-  std::string held_;
+  bool at_start_ = true;
+  int32_t to_strip_ = 0;
+  std::string held_;  // bytes that are not yet text
 };
 
 }  // namespace moe

@@ -1,0 +1,150 @@
+#include "engine/text/chat.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <new>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "engine/text/bounds.h"
+#include "engine/text/chat_recognition.h"
+#include "engine/text/chat_style.h"
+#include "engine/text/jinja/template.h"
+#include "engine/text/pipeline.h"
+#include "engine/text/unicode.h"
+#include "engine/text/utf8.h"
+#include "serialization/json.h"
+
+namespace moe {
+namespace {
+
+using text::Field;
+using text::Json;
+using text::TextField;
+using Date = std::chrono::year_month_day;
+
+// A string, or a list of named templates. Empty where there is none.
+StatusOr<std::string_view> TemplateIn(const Json& config) {
+  const Json& list = Field(config, "chat_template");
+  if (!list.is_array()) return TextField(config, "chat_template", "");
+  if (list.empty()) return std::string_view();
+  for (const Json& entry : list) {
+    if (Field(entry, "name") == "default") return TextField(entry, "template");
+  }
+  return Unsupported("none of the chat templates is named 'default'");
+}
+
+// A string, an added token's fields, or null.
+StatusOr<std::optional<std::string>> TokenIn(const Json& config, std::string_view key) {
+  if (!config.contains(key)) return std::nullopt;
+  const Json& token = Field(config, key);
+  MOE_ASSIGN_OR_RETURN(const std::string_view content, token.is_object()
+                                                           ? TextField(token, "content")
+                                                           : TextField(config, key, ""));
+  MOE_REQUIRE(content.size() <= text::kMaxAddedTokenBytes, "'", key, "' is longer than ",
+              text::kMaxAddedTokenBytes, " bytes");
+  return std::string(content);
+}
+
+// Empty where the file holds only white space.
+StatusOr<std::string> CleanTemplate(std::string_view source) {
+  MOE_REQUIRE(source.size() <= text::kMaxTemplateBytes, "the chat template is larger than ",
+              ByteCount(text::kMaxTemplateBytes));
+  MOE_RETURN_IF_ERROR(Within("the chat template", text::CheckUtf8(source)));
+  constexpr std::string_view kByteOrderMark = "\uFEFF";
+  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
+  if (text::TrimStart(source).empty()) return "";
+  return absl::StrReplaceAll({source.data(), source.size()}, {{"\r\n", "\n"}, {"\r", "\n"}});
+}
+
+StatusOr<text::ChatTemplate> ReadTemplate(std::string_view config_json, std::string_view jinja) {
+  const StatusOr<Json> config = ParseJson(config_json.empty() ? "{}" : config_json);
+  MOE_RETURN_IF_ERROR(Within("tokenizer_config.json", config.status()));
+  MOE_REQUIRE(config->is_object(), "tokenizer_config.json must hold an object");
+
+  text::ChatTemplate result;
+  MOE_ASSIGN_OR_RETURN(result.source, CleanTemplate(jinja));
+  if (result.source.empty()) {
+    MOE_ASSIGN_OR_RETURN(const std::string_view source, TemplateIn(*config));
+    MOE_ASSIGN_OR_RETURN(result.source, CleanTemplate(source));
+  }
+  if (result.source.empty()) return NotFound("the model has no chat template");
+  MOE_ASSIGN_OR_RETURN(result.bos, TokenIn(*config, "bos_token"));
+  MOE_ASSIGN_OR_RETURN(result.eos, TokenIn(*config, "eos_token"));
+  return result;
+}
+
+// Not strftime, whose month names would follow the host program's locale.
+Status FillInDate(Date date, std::string& text) {
+  constexpr std::array kMonths = {"January",   "February", "March",    "April",
+                                  "May",       "June",     "July",     "August",
+                                  "September", "October",  "November", "December"};
+  const auto month = static_cast<unsigned>(date.month());
+  const std::string month_name = kMonths[month - 1];
+  const auto field = [](char letter) { return std::string{text::jinja::kDateMark, letter}; };
+  absl::StrReplaceAll({{field('Y'), Cat(static_cast<int>(date.year()))},
+                       {field('m'), absl::StrFormat("%02d", month)},
+                       {field('B'), month_name},
+                       {field('b'), month_name.substr(0, 3)},
+                       {field('d'), absl::StrFormat("%02d", static_cast<unsigned>(date.day()))}},
+                      &text);
+  if (text.find(text::jinja::kDateMark) == std::string::npos) return OkStatus();
+  return Unsupported("the chat template's date has a field other than %Y, %m, %B, %b and %d");
+}
+
+StatusOr<text::ChatStyle> WithDate(text::ChatStyle style, Date date) {
+  MOE_REQUIRE(date.ok(), "the date is not in the calendar");
+  MOE_RETURN_IF_ERROR(FillInDate(date, style.system_preamble));
+  if (style.default_system) MOE_RETURN_IF_ERROR(FillInDate(date, *style.default_system));
+  return style;
+}
+
+Date LocalDate() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return std::chrono::year(local.tm_year + 1900) / (local.tm_mon + 1) / local.tm_mday;
+}
+
+}  // namespace
+
+StatusOr<ChatFormat> ChatFormat::Recognise(std::string_view tokenizer_config_json,
+                                           std::string_view chat_template_jinja) try {
+  MOE_ASSIGN_OR_RETURN(const text::ChatTemplate chat_template,
+                       ReadTemplate(tokenizer_config_json, chat_template_jinja));
+  MOE_ASSIGN_OR_RETURN(text::ChatStyle style, text::RecogniseStyle(chat_template));
+  MOE_RETURN_IF_ERROR(WithDate(style, LocalDate()).status());
+  return ChatFormat(std::make_shared<const text::ChatStyle>(std::move(style)));
+} catch (const std::bad_alloc&) {
+  return OutOfMemory("not enough memory to read the chat template");
+}
+
+std::string_view ChatFormat::name() const { return style_->name; }
+
+StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
+                                                  std::span<const Message> messages) const {
+  return Encode(tokenizer, messages, LocalDate());
+}
+
+StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
+                                                  std::span<const Message> messages,
+                                                  Date today) const {
+  MOE_RETURN_IF_ERROR(style_->Check(messages));
+  MOE_ASSIGN_OR_RETURN(const text::ChatStyle style, WithDate(*style_, today));
+  return tokenizer.pipeline_->Encode(style.Write(messages), style.markup);
+}
+
+std::vector<int32_t> ChatFormat::StopTokens(const Tokenizer& tokenizer) const {
+  std::vector<int32_t> ids;
+  const auto add = [&](std::string_view token) {
+    const std::optional<int32_t> id = tokenizer.Find(token);
+    if (id && std::ranges::count(ids, *id) == 0) ids.push_back(*id);
+  };
+  std::ranges::for_each(style_->stop_tokens, add);
+  add(style_->eos);
+  return ids;
+}
+
+}  // namespace moe

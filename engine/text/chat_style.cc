@@ -1,0 +1,127 @@
+#include "engine/text/chat_style.h"
+
+#include <utility>
+
+#include "engine/text/unicode.h"
+#include "engine/text/utf8.h"
+
+namespace moe::text {
+namespace {
+
+std::string_view Trimmed(std::string_view text) { return TrimStart(TrimEnd(text)); }
+
+std::string_view WithoutReasoning(std::string_view reply) {
+  constexpr std::string_view kEnd = "</think>";
+  const size_t end = reply.rfind(kEnd);
+  if (end == std::string_view::npos) return reply;
+  reply.remove_prefix(end + kEnd.size());
+  while (reply.starts_with('\n')) reply.remove_prefix(1);
+  return reply;
+}
+
+class Writer {
+ public:
+  explicit Writer(const ChatStyle& style)
+      : style_(style), trims_all_(style.trim == ChatStyle::Trim::kEverything) {}
+
+  std::vector<Passage> Run(std::span<const Message> messages) && {
+    std::optional<Passage> system;
+    if (messages.front().role == "system") {
+      system = {messages.front().content, Trust::kPlain};
+      messages = messages.subspan(1);
+    } else if (style_.default_system) {
+      system = {*style_.default_system, Trust::kFull};
+    }
+    const Message* host = nullptr;
+    if (style_.system_place == ChatStyle::SystemPlace::kInFirstUserTurn) host = &messages.front();
+    if (style_.system_place == ChatStyle::SystemPlace::kInLastUserTurn) host = &messages.back();
+
+    Markup(style_.start);
+    if (system && host == nullptr) SystemTurn(style_.system_preamble, *system);
+    for (const Message& message : messages) {
+      if (message.role == "assistant") {
+        Reply(message.content);
+      } else if (message.role == "system") {
+        SystemTurn("", {message.content, Trust::kPlain});
+      } else if (system && &message == host) {
+        UserTurnWithSystem(message.content, *system);
+      } else {
+        Turn(style_.user, {trims_all_ ? Trimmed(message.content) : message.content, Trust::kPlain});
+      }
+    }
+    Markup(style_.generation_prompt);
+    return std::move(passages_);
+  }
+
+ private:
+  void Markup(std::string_view text) { passages_.push_back({text, Trust::kFull}); }
+
+  void Turn(const ChatStyle::Turn& turn, Passage content) {
+    Markup(turn.before);
+    passages_.push_back(content);
+    Markup(turn.after);
+  }
+
+  void SystemTurn(std::string_view preamble, Passage content) {
+    if (trims_all_ && content.trust != Trust::kFull) content.text = Trimmed(content.text);
+    Markup(style_.system.before);
+    Markup(preamble);
+    passages_.push_back(content);
+    Markup(style_.system.after);
+  }
+
+  void Reply(std::string_view text) {
+    if (style_.drops_reasoning) text = WithoutReasoning(text);
+    if (style_.trim != ChatStyle::Trim::kNothing) text = Trimmed(text);
+    Turn(style_.assistant, {text, Trust::kMarkup});
+  }
+
+  // The two messages are trimmed as one text.
+  void UserTurnWithSystem(std::string_view text, Passage system) {
+    if (trims_all_) text = TrimEnd(text);
+    Markup(style_.user.before);
+    Turn(style_.system, system);
+    if (trims_all_ && text.empty()) passages_.back().text = TrimEnd(passages_.back().text);
+    passages_.push_back({text, Trust::kPlain});
+    Markup(style_.user.after);
+  }
+
+  const ChatStyle& style_;
+  bool trims_all_;
+  std::vector<Passage> passages_;
+};
+
+Status CheckMessage(const ChatStyle& style, const Message& message, std::string_view expected) {
+  const auto& [role, content] = message;
+  MOE_REQUIRE(role == "system" || role == "user" || role == "assistant", "unknown role ",
+              Quoted(role), "; expected 'system', 'user' or 'assistant'");
+  MOE_RETURN_IF_ERROR(CheckUtf8(content));
+  MOE_REQUIRE(style.takes_system || role != "system",
+              "this model's chat template takes no system message");
+  MOE_REQUIRE(style.takes_any_order || role == expected, "found the role '", role,
+              "' where this model's chat template needs '", expected, "'");
+  const bool takes_blank = role == "system" ? style.takes_blank_system : style.takes_blank_turns;
+  MOE_REQUIRE(takes_blank || !Trimmed(content).empty(),
+              "this model's chat template takes no blank ", role, " message");
+  return OkStatus();
+}
+
+}  // namespace
+
+Status ChatStyle::Check(std::span<const Message> messages) const {
+  const size_t first_user = !messages.empty() && messages.front().role == "system" ? 1 : 0;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const std::string_view in_turn = (i + first_user) % 2 == 0 ? "user" : "assistant";
+    const Status status = CheckMessage(*this, messages[i], i < first_user ? "system" : in_turn);
+    if (!status.ok()) return Within(Cat("message ", i), status);
+  }
+  MOE_REQUIRE(!messages.empty() && messages.back().role == "user",
+              "a conversation must end with a message from the user");
+  return OkStatus();
+}
+
+std::vector<Passage> ChatStyle::Write(std::span<const Message> messages) const {
+  return Writer(*this).Run(messages);
+}
+
+}  // namespace moe::text

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "engine/text/chat.h"
+#include "engine/text/passage.h"
+#include "ops/base/status.h"
+
+namespace moe::text {
+
+// How a conversation is written: a built-in format, with what was learnt from one template.
+struct ChatStyle {
+  // What stands around a message.
+  struct Turn {
+    std::string before, after;
+  };
+  enum class SystemPlace { kOwnTurn, kInFirstUserTurn, kInLastUserTurn };
+  enum class Trim { kNothing, kReplies, kEverything };
+
+  // Refuses what this style cannot write as its template would.
+  Status Check(std::span<const Message> messages) const;
+
+  // The conversation and the generation prompt, as views of `messages` and of this style.
+  std::vector<Passage> Write(std::span<const Message> messages) const;
+
+  std::string_view name;
+  // The family's usual tokens, until the checkpoint's own are known.
+  std::string bos, eos;
+  std::string start;
+  Turn system, user, assistant;
+  std::string generation_prompt;
+  SystemPlace system_place = SystemPlace::kOwnTurn;
+  std::vector<std::string> stop_tokens;     // besides `eos`
+  absl::flat_hash_set<std::string> markup;  // stays text in all but the assistant's messages
+
+  // Both may hold dates, in strftime's notation with jinja::kDateMark for '%'.
+  std::string system_preamble;  // comes before the first system message
+  std::optional<std::string> default_system;
+
+  Trim trim = Trim::kNothing;
+  bool drops_reasoning = false;  // of earlier replies: all up to the last </think>
+
+  // Every style takes a user and an assistant who speak in turn. Beyond that:
+  bool takes_system = true;
+  bool takes_any_order = true;
+  bool takes_blank_system = true;
+  bool takes_blank_turns = true;
+};
+
+// The built-in formats. Their text has "{bos}" and "{eos}" for those tokens.
+std::vector<ChatStyle> BuiltInStyles();
+
+}  // namespace moe::text
