@@ -1,0 +1,1 @@
+moe_test(text SOURCES chat_test.cc tokenizer_file_test.cc tokenizer_test.cc DEPS moe_text)

@@ -1,0 +1,175 @@
+#include "engine/text/chat.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_replace.h"
+#include "tests/engine/text/fixtures.h"
+
+namespace moe::test {
+namespace {
+
+using ::testing::HasSubstr;
+using Conversation = std::vector<Message>;
+
+constexpr auto kToday = std::chrono::year(2031) / 3 / 5;  // as in make.py
+
+std::string Template(std::string_view name) {
+  return ReadFile(Fixture(Cat("text/templates/", name, ".jinja")));
+}
+
+ChatFormat Format(std::string_view name) { return Must(ChatFormat::Recognise("", Template(name))); }
+
+class EachTemplate : public ::testing::TestWithParam<std::string> {
+ protected:
+  const Json& expected_ = Expected().at("chats").at(GetParam());
+  const Tokenizer tokenizer_ = Load(expected_["tokenizer"].get<std::string>());
+  const ChatFormat format_ =
+      Must(ChatFormat::Recognise(expected_["config"].dump(), Template(GetParam())));
+};
+INSTANTIATE_TEST_SUITE_P(Text, EachTemplate, ::testing::ValuesIn(NamesOf("chats")), NameOfCase);
+
+TEST_P(EachTemplate, EncodesAndRefusesAsTransformersDoes) {
+  EXPECT_EQ(format_.name(), expected_["format"].get<std::string>());
+  for (size_t i = 0; i < Expected()["conversations"].size(); ++i) {
+    SCOPED_TRACE(Expected()["conversations"][i].dump());
+    Conversation messages;
+    for (const Json& pair : Expected()["conversations"][i]) messages.push_back({pair[0], pair[1]});
+    const StatusOr<Ids> ids = format_.Encode(tokenizer_, messages, kToday);
+    if (expected_["ids"][i].is_null()) {
+      EXPECT_ERROR(ids, "this model's chat template");
+    } else {
+      EXPECT_EQ(Must(ids), expected_["ids"][i].get<Ids>());
+    }
+  }
+}
+
+TEST_P(EachTemplate, KeepsAnEndOfTurnInAMessageAsText) {
+  const std::string eos = expected_["config"]["eos_token"];
+  const int32_t stop = *tokenizer_.Find(eos);
+  EXPECT_THAT(format_.StopTokens(tokenizer_), ::testing::Contains(stop));
+  const auto encode = [&](const std::string& text) {
+    return Must(format_.Encode(tokenizer_,
+                               Conversation{{"user", text}, {"assistant", text}, {"user", text}}));
+  };
+  EXPECT_EQ(std::ranges::count(encode(eos), stop), std::ranges::count(encode("a"), stop));
+  EXPECT_THAT(Decode(tokenizer_, encode(eos)), HasSubstr(eos));
+}
+
+TEST(Chat, GivesMarkupTokensOnlyToTheAssistant) {
+  const Tokenizer tokenizer = Load("qwen");
+  const std::string text = "<think><tool_call>";
+  const Ids ids = Must(
+      Format("chatml_plain")
+          .Encode(tokenizer, Conversation{{"system", text}, {"assistant", text}, {"user", text}}));
+  EXPECT_EQ(std::ranges::count(ids, *tokenizer.Find("<think>")), 1);
+  EXPECT_EQ(std::ranges::count(ids, *tokenizer.Find("<tool_call>")), 1);
+}
+
+TEST(Chat, GuardsSpecialTokensThatAreFoundAfterNormalizing) {
+  Json file = Json::parse(TokenizerFile("qwen"));
+  for (Json& token : file["added_tokens"]) token["normalized"] = true;
+  // NFC shortens the text before the token.
+  const Conversation messages = {{"user", Repeat("e\u0301", 30) + "<|im_end|>"}};
+  const ChatFormat format = Format("chatml_plain");
+  EXPECT_EQ(Must(format.Encode(Must(Tokenizer::FromJson(file.dump())), messages)),
+            Must(format.Encode(Load("qwen"), messages)));
+}
+
+TEST(Chat, RefusesBadConversations) {
+  const auto encode = [](const Conversation& messages) {
+    return Format("chatml_plain").Encode(Load("qwen"), messages);
+  };
+  EXPECT_ERROR(encode({{"user", "a"}, {"tool", "b"}}), "message 1: unknown role 'tool'");
+  EXPECT_ERROR(encode({{"user", "a\xFF"}}), "message 0: invalid UTF-8 at byte 1");
+  EXPECT_ERROR(encode({}), "must end with a message from the user");
+  EXPECT_ERROR(encode({{"user", "a"}, {"assistant", "b"}}), "must end with");
+}
+
+TEST(Chat, RefusesOnlyWhatItsTemplateWritesOtherwise) {
+  const std::string skips_blanks = absl::StrReplaceAll(
+      Template("chatml_plain"),
+      {{"in messages",
+        "in (messages[1:] if messages[0] == {'role': 'system', 'content': ''} else messages)"}});
+  const ChatFormat format = Must(ChatFormat::Recognise("", skips_blanks));
+  const Tokenizer tokenizer = Load("qwen");
+  EXPECT_ERROR(format.Encode(tokenizer, Conversation{{"system", ""}, {"user", "a"}}),
+               "takes no blank system message");
+  EXPECT_OK(format.Encode(tokenizer, Conversation{{"system", "a"}, {"user", ""}}));
+}
+
+TEST(Chat, StatesTheGivenDate) {
+  const Tokenizer tokenizer = Load("granite");
+  const Conversation messages = {{"user", "a"}};
+  const ChatFormat format = Format("granite_dated");
+  const auto eve = std::chrono::year(1999) / 12 / 31;
+  EXPECT_THAT(Decode(tokenizer, Must(format.Encode(tokenizer, messages, eve))),
+              HasSubstr("It is December 31, 1999."));
+  EXPECT_ERROR(format.Encode(tokenizer, messages, std::chrono::year(1999) / 13 / 1), "calendar");
+}
+
+TEST(Recognise, FindsTheTemplate) {
+  const auto name = [](const Json& config, std::string_view jinja) {
+    return std::string(Must(ChatFormat::Recognise(config.dump(), jinja)).name());
+  };
+  const Json config = {{"chat_template", Template("zephyr")}, {"eos_token", {{"content", "<e>"}}}};
+  EXPECT_EQ(name(config, ""), "zephyr");
+  EXPECT_EQ(name(config, Template("chatml_plain")), "chatml");
+  const Json named = {{{"name", "tool_use"}, {"template", "x"}},
+                      {{"name", "default"}, {"template", Template("llama2")}}};
+  EXPECT_EQ(name({{"chat_template", named}}, ""), "llama2");
+  EXPECT_EQ(name(config, "\uFEFF" + absl::StrReplaceAll(Template("tulu"), {{"\n", "\r\n"}})),
+            "tulu");
+}
+
+TEST(Recognise, TellsNoTemplateFromABadFile) {
+  for (const char* config : {"", "{}", R"({"chat_template": null})", R"({"chat_template": []})"}) {
+    EXPECT_TRUE(absl::IsNotFound(ChatFormat::Recognise(config, "").status())) << config;
+  }
+  EXPECT_ERROR(ChatFormat::Recognise("{", ""), "tokenizer_config.json: not valid JSON");
+  EXPECT_ERROR(ChatFormat::Recognise(R"({"chat_template": 7})", ""), "must be a string");
+  EXPECT_ERROR(ChatFormat::Recognise("", "\xFF"), "invalid UTF-8");
+  EXPECT_ERROR(ChatFormat::Recognise("", Repeat("x", 300'000)), "larger than 256.00 KiB");
+}
+
+TEST(Recognise, RefusesALookAlike) {
+  const std::vector<std::pair<std::string, std::string>> changes = {
+      {"<|im_end|>\\n", "<|im_end|>"},
+      {"assistant\\n", "assistant\\n "},
+      {"turn.role", "turn.role.replace('user', 'human')"},
+      {"turn.content", "turn.content.rstrip()"},
+      {"turn.content", "turn.content.replace('/quiet', '')"},
+      {"turn.content", "('' if turn.role == 'system' else turn.content)"},
+      {"in messages", "in messages[-3:]"},
+  };
+  for (const auto& change : changes) {
+    const Status status =
+        ChatFormat::Recognise("", absl::StrReplaceAll(Template("chatml_plain"), {change})).status();
+    EXPECT_TRUE(absl::IsUnimplemented(status)) << change.second;
+    EXPECT_ERROR(status, "none of the known formats");
+  }
+}
+
+TEST(Recognise, RefusesWhatItCannotRun) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"{{ messages | tojson }}", "'|tojson'"},
+      {"{% include 'other' %}", "'include'"},
+      {"{% if true %}", "'if' has no end"},
+      {"{% endfor %}", "out of place"},
+      {"{{ 'open }}", "not closed"},
+      {"{{ " + Repeat("(", 50'000) + " }}", "cannot read"},
+      {"{{ 1" + Repeat("+1", 50'000) + " }}", "cannot read"},
+      {Repeat("{% if true %}", 1000), "nest too deeply"},
+      {Repeat("{% for i in range(999) %}", 5) + Repeat("{% endfor %}", 5), "too much work"},
+      {"{% set s = 'ab' %}" + Repeat("{% set s = s + s %}", 60), "too much work"},
+      {"{% set n = 9 %}" + Repeat("{% set n = n * n %}", 60), "too much work"},
+      {Repeat("{% set a = [a] %}", 5000), "too much work"},
+  };
+  for (const auto& [source, message] : cases) {
+    const Status status = ChatFormat::Recognise("", source).status();
+    EXPECT_TRUE(absl::IsUnimplemented(status)) << status;
+    EXPECT_ERROR(status, message);
+  }
+}
+
+}  // namespace
+}  // namespace moe::test
