@@ -1,0 +1,125 @@
+#include "graph/passes/fuse.h"
+
+#include "graph/builder.h"
+
+namespace moe {
+namespace {
+
+std::optional<Node> Fused(std::string_view op, std::vector<ValueId> inputs,
+                          std::vector<ValueId> outputs, Attributes attributes = {}) {
+  StatusOr<Node> node = MakeNode(op, std::move(inputs), std::move(outputs), std::move(attributes));
+  if (!node.ok()) return std::nullopt;
+  return *std::move(node);
+}
+
+// route -> ep_prepare -> ep_dispatch -> grouped_gemm -> swiglu -> grouped_gemm -> ep_combine
+std::optional<Node> RoutedExperts(Match& match) {
+  const Node& combine = match.last();
+  const Node* route = match.Take(combine.inputs[1], "route");
+  const Node* prepare = match.Take(combine.inputs[2], "ep_prepare");
+  const Node* down = match.Take(combine.inputs[0], "grouped_gemm");
+  const Node* swiglu = down ? match.Take(down->inputs[0], "swiglu") : nullptr;
+  const Node* up = swiglu ? match.Take(swiglu->inputs[0], "grouped_gemm") : nullptr;
+  const Node* dispatch = up ? match.Take(up->inputs[0], "ep_dispatch") : nullptr;
+  if (!route || !prepare || !dispatch || prepare->inputs[0] != route->outputs[0]) return {};
+  const ValueId offsets = prepare->outputs[0];
+  if (dispatch->inputs[1] != offsets || up->inputs[2] != offsets || down->inputs[2] != offsets)
+    return {};
+
+  std::vector inputs = {dispatch->inputs[0], up->inputs[1], down->inputs[1]};
+  inputs.insert(inputs.end(), route->inputs.begin(), route->inputs.end());
+  return Fused("routed_experts", std::move(inputs),
+               {route->outputs[0], route->outputs[1], combine.outputs[0]}, route->attributes);
+}
+
+// grouped_gemm -> swiglu
+std::optional<Node> GroupedSwiglu(Match& match) {
+  const Node* product = match.Take(match.last().inputs[0], "grouped_gemm");
+  if (!product) return {};
+  return Fused("grouped_swiglu", product->inputs, match.last().outputs);
+}
+
+// ep_dispatch -> grouped_gemm -> swiglu
+std::optional<Node> GatheredSwiglu(Match& match) {
+  std::optional<Node> fused = GroupedSwiglu(match);
+  const Node* dispatch = fused ? match.Take(fused->inputs[0], "ep_dispatch") : nullptr;
+  if (!dispatch || dispatch->inputs[1] != fused->inputs[2]) return {};
+  fused->inputs[0] = dispatch->inputs[0];
+  fused->inputs[3] = dispatch->inputs[2];
+  return fused;
+}
+
+// add -> rms_norm
+std::optional<Node> AddRmsNorm(Match& match) {
+  const Node& norm = match.last();
+  const Node* add = match.Take(norm.inputs[0], "add");
+  if (!add) return {};
+  return Fused(
+      "add_rms_norm", {add->inputs[0], add->inputs[1], norm.inputs[1]},
+      {add->outputs[0], norm.outputs[0]},
+      {{"scale", add->attributes.Float("scale")}, {"epsilon", norm.attributes.Float("epsilon")}});
+}
+
+// The way of q, k or v from the projection: slice -> rms_norm -> clamp -> rope.
+struct HeadPath {
+  HeadPath(Match& match, ValueId value) {
+    for (auto [step, op] : {std::pair(&rope, "rope"), std::pair(&clamp, "clamp"),
+                            std::pair(&norm, "rms_norm"), std::pair(&slice, "slice")}) {
+      *step = match.Take(value, op);
+      if (*step != nullptr) value = (*step)->inputs[0];
+    }
+  }
+
+  int64_t begin() const { return slice->attributes.Int("begin"); }
+  int64_t end() const { return slice->attributes.Int("end"); }
+  double limit() const { return clamp ? clamp->attributes.Float("limit") : 0; }
+  double epsilon() const { return norm ? norm->attributes.Float("epsilon") : 0; }
+  ValueId weight() const { return norm ? norm->inputs[1] : kAbsent; }
+
+  const Node* rope = nullptr;
+  const Node* clamp = nullptr;
+  const Node* norm = nullptr;
+  const Node* slice = nullptr;
+};
+
+// The three paths, ending in cache_write and in the query of the paged_attention right after it.
+std::optional<Node> AttentionInputs(Match& match) {
+  const Node& write = match.last();
+  const Node& attention = match.graph().nodes[match.nodes().front() + 1];
+  const HeadPath q(match, attention.inputs[0]);
+  const HeadPath k(match, write.inputs[0]);
+  const HeadPath v(match, write.inputs[1]);
+  if (!q.slice || !k.slice || !v.slice || !q.rope || !k.rope || v.rope || v.norm) return {};
+
+  const ValueId qkv = q.slice->inputs[0];
+  const ValueId positions = write.inputs[2];
+  const bool side_by_side = k.slice->inputs[0] == qkv && v.slice->inputs[0] == qkv &&
+                            q.begin() == 0 && k.begin() == q.end() && v.begin() == k.end();
+  const bool one_rotation = q.rope->inputs[1] == positions && k.rope->inputs[1] == positions &&
+                            q.rope->inputs[2] == k.rope->inputs[2] &&
+                            q.rope->attributes == k.rope->attributes;
+  const bool one_setting =
+      q.epsilon() == k.epsilon() && q.limit() == k.limit() && q.limit() == v.limit();
+  if (!side_by_side || !one_rotation || !one_setting) return {};
+
+  return Fused("attention_inputs",
+               {qkv, positions, write.inputs[3], write.inputs[4], write.inputs[5],
+                q.rope->inputs[2], q.weight(), k.weight()},
+               q.rope->outputs,
+               {{"epsilon", q.epsilon()},
+                {"limit", q.limit()},
+                {"rope_scale", q.rope->attributes.Float("scale")}});
+}
+
+}  // namespace
+
+void Fuse(Graph& graph, const FusionFilter& filter) {
+  // Where patterns overlap, the larger comes first.
+  Rewrite(graph, "ep_combine", RoutedExperts, filter);
+  Rewrite(graph, "swiglu", GatheredSwiglu, filter);
+  Rewrite(graph, "swiglu", GroupedSwiglu, filter);
+  Rewrite(graph, "cache_write", AttentionInputs, filter);
+  Rewrite(graph, "rms_norm", AddRmsNorm, filter);
+}
+
+}  // namespace moe

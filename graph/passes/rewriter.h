@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace moe {
+
+// Says whether a fused node is worth having: whether the device has a tuned kernel for it.
+using FusionFilter = std::function<bool(const Node&)>;
+
+// The nodes that a pattern has matched so far, found by walking back from its last one.
+class Match {
+ public:
+  Match(const Graph& graph, const Uses& uses, int last)
+      : graph_(graph), uses_(uses), nodes_{last} {}
+
+  const Graph& graph() const { return graph_; }
+  const Node& last() const { return graph_.nodes[nodes_.front()]; }
+  const std::vector<int>& nodes() const { return nodes_; }
+
+  // Adds the node that writes `value` and returns it, if it is an `op`; otherwise null.
+  const Node* Take(ValueId value, std::string_view op);
+
+ private:
+  const Graph& graph_;
+  const Uses& uses_;
+  std::vector<int> nodes_;
+};
+
+// Extends a match and returns the one node that computes the same, or nothing.
+using Pattern = std::function<std::optional<Node>(Match&)>;
+
+// Tries `pattern` on each node of `last_op`. The fused node takes that node's place, provided that
+// nothing else needs a value that would vanish or come too late, and that `filter` wants it.
+void Rewrite(Graph& graph, std::string_view last_op, const Pattern& pattern,
+             const FusionFilter& filter);
+
+}  // namespace moe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace moe {
+
+// The values through which a step of a language model is fed and read.
+struct ServingValues {
+  ValueId input_ids;     // [tokens]
+  ValueId positions;     // [tokens]
+  ValueId table_starts;  // [tokens]
+  ValueId page_table;    // [table_entries]
+  ValueId sequences;     // [sequences, 2]
+  ValueId output_rows;   // [outputs], the rows whose logits are wanted
+  ValueId sampling;      // [outputs, kSamplingWords]
+  ValueId logits;        // [outputs, vocabulary]
+  ValueId next_tokens;   // [outputs]
+  std::vector<ValueId> caches;
+};
+
+// The vocabulary of a graph that has the shape of a language model: the inputs `input_ids` and
+// `positions` alone, and the one output `logits`, from a linear head. Otherwise an error says what
+// it lacks.
+StatusOr<int64_t> VocabularyOf(const Graph& graph);
+
+// Turns a language model into its serving step: attention goes through a paged cache, the head
+// sees only the wanted rows, and a sampler follows it.
+StatusOr<ServingValues> PrepareForServing(Graph& graph);
+
+// Promises paged attention that every sequence of a step has one token.
+void SpecialiseForDecode(Graph& graph);
+
+}  // namespace moe

@@ -1,0 +1,166 @@
+#include "scheduler/checker.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <map>
+#include <unordered_map>
+
+namespace moe {
+namespace {
+
+// Times count from 1: step i happens at i + 2, and time 1 of the compute stream is the run's start.
+using VectorClock = std::array<int, kStreamCount>;
+constexpr int kFirstStepTime = 2;
+constexpr int kCompute = static_cast<int>(StreamKind::kCompute);
+
+// What has happened to a run of bytes.
+struct History {
+  ValueId holds = kAbsent;
+  VectorClock written{};
+  VectorClock read{};
+};
+
+// The histories of a slot, each reaching from its key to the next.
+class ByteMap {
+ public:
+  template <typename Visit>
+  Status ForEach(const Region& region, Visit visit) {
+    const auto end = Split(region.offset + region.bytes);
+    for (auto run = Split(region.offset); run != end; ++run)
+      MOE_RETURN_IF_ERROR(visit(run->second));
+    return OkStatus();
+  }
+
+  // For a region whose runs have just been given one history.
+  void Merge(const Region& region) {
+    runs_.erase(runs_.upper_bound(region.offset), runs_.find(region.offset + region.bytes));
+  }
+
+ private:
+  std::map<int64_t, History>::iterator Split(int64_t at) {
+    return runs_.emplace(at, std::prev(runs_.upper_bound(at))->second).first;
+  }
+
+  std::map<int64_t, History> runs_ = {{0, {}}};
+};
+
+class Checker {
+ public:
+  explicit Checker(const Plan& plan) : plan_(plan) { clocks_[kCompute][kCompute] = 1; }
+
+  Status Run() {
+    for (int index = 0; index < plan_.steps.size(); ++index) {
+      const Status status = Visit(plan_.steps[index], index + kFirstStepTime);
+      if (!status.ok())
+        return Internal("the plan is unsound: ", Name(index + kFirstStepTime), " ",
+                        status.message());
+    }
+    for (int stream = 0; stream < kStreamCount; ++stream) {
+      if (last_launch_[stream] > clocks_[kCompute][stream]) {
+        return Internal("the plan is unsound: ", Name(last_launch_[stream]),
+                        " can outlast the run");
+      }
+    }
+    return OkStatus();
+  }
+
+ private:
+  std::string Name(int time) const {
+    const Step& step = plan_.steps[time - kFirstStepTime];
+    return Cat("step ", time - kFirstStepTime, " (", step.op != nullptr ? step.op->name : "event",
+               ")");
+  }
+
+  Status Visit(const Step& step, int time) {
+    const int stream = static_cast<int>(step.stream);
+    VectorClock& clock = clocks_[stream];
+    clock[stream] = time;
+    if (step.kind == Step::Kind::kLaunch) return VisitLaunch(step, stream);
+
+    MOE_REQUIRE(step.event >= 0 && step.event < plan_.events, "names no event of the plan");
+    if (step.kind == Step::Kind::kRecord) {
+      events_[step.event] = clock;
+      return OkStatus();
+    }
+    const auto recorded = events_.find(step.event);
+    MOE_REQUIRE(recorded != events_.end(), "waits for an event that has not been recorded");
+    for (int other = 0; other < kStreamCount; ++other) {
+      clock[other] = std::max(clock[other], recorded->second[other]);
+    }
+    return OkStatus();
+  }
+
+  Status VisitLaunch(const Step& step, int stream) {
+    MOE_REQUIRE(clocks_[stream][kCompute] > 0, "can start before the run does");
+    last_launch_[stream] = clocks_[stream][stream];
+
+    // Writes go first, so that one which lands on an input of the same launch is seen by its read.
+    MOE_REQUIRE(step.workspace.bytes >= step.kernel.workspace_bytes, "has too small a workspace");
+    for (const Operand& output : step.outputs)
+      MOE_RETURN_IF_ERROR(Write(output.region, output.value, stream));
+    MOE_RETURN_IF_ERROR(Write(step.workspace, kAbsent, stream));
+    for (const std::vector<Operand>* operands : {&step.outputs, &step.inputs}) {
+      for (const Operand& operand : *operands) {
+        if (operand.value == kAbsent) continue;
+        MOE_REQUIRE(operand.region.bytes >= operand.type.Bytes(plan_.bucket),
+                    "has too small a region for value ", operand.value);
+        MOE_RETURN_IF_ERROR(Read(operand, stream));
+        if (operand.written) MOE_RETURN_IF_ERROR(Write(operand.region, operand.value, stream));
+      }
+    }
+    return OkStatus();
+  }
+
+  Status RequireAfter(const VectorClock& earlier, int stream) const {
+    for (int other = 0; other < kStreamCount; ++other) {
+      MOE_REQUIRE(earlier[other] <= clocks_[stream][other], "races with ", Name(earlier[other]));
+    }
+    return OkStatus();
+  }
+
+  Status RequireInside(const Region& region) const {
+    MOE_REQUIRE(region.offset >= 0 &&
+                    (region.slot != kArena || region.offset + region.bytes <= plan_.arena_bytes),
+                "reaches outside the arena");
+    return OkStatus();
+  }
+
+  Status Read(const Operand& operand, int stream) {
+    MOE_RETURN_IF_ERROR(RequireInside(operand.region));
+    return slots_[operand.region.slot].ForEach(operand.region, [&](History& history) -> Status {
+      MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
+      MOE_REQUIRE(operand.region.slot != kArena || history.holds == operand.value,
+                  "does not find value ", operand.value, ", which is unwritten or overwritten");
+      history.read[stream] = clocks_[stream][stream];
+      return OkStatus();
+    });
+  }
+
+  Status Write(const Region& region, ValueId value, int stream) {
+    if (region.bytes == 0) return OkStatus();
+    MOE_RETURN_IF_ERROR(RequireInside(region));
+    ByteMap& bytes = slots_[region.slot];
+    MOE_RETURN_IF_ERROR(bytes.ForEach(region, [&](History& history) -> Status {
+      MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
+      MOE_RETURN_IF_ERROR(RequireAfter(history.read, stream));
+      history = {.holds = value};
+      history.written[stream] = clocks_[stream][stream];
+      return OkStatus();
+    }));
+    bytes.Merge(region);
+    return OkStatus();
+  }
+
+  const Plan& plan_;
+  std::array<VectorClock, kStreamCount> clocks_{};
+  VectorClock last_launch_{};
+  std::unordered_map<int, VectorClock> events_;
+  std::unordered_map<Slot, ByteMap> slots_;
+};
+
+}  // namespace
+
+Status CheckPlan(const Plan& plan) { return Checker(plan).Run(); }
+
+}  // namespace moe

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "scheduler/arena.h"
+
+namespace moe {
+
+// How the nodes of a graph, taken in order on their streams, wait for each other.
+struct Ordering {
+  explicit Ordering(const Graph& graph);
+
+  // For each node, the node of the other stream that it must wait for, or -1 when earlier waits
+  // already cover all that it depends on.
+  std::vector<int> waits_for;
+  // For each node, the last node of each stream that has finished when it starts.
+  std::vector<Clock> after;
+  // The last node of the collective stream, if the compute stream has yet to wait for it; else -1.
+  int unjoined = -1;
+};
+
+}  // namespace moe
