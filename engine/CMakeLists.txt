@@ -1,1 +1,18 @@
 add_subdirectory(text)
+
+moe_library(runtime
+  SOURCES
+    context.cc
+    layer.cc
+    model.cc
+    page_book.cc
+    run_graph.cc
+    serving_program.cc
+    step_checks.cc
+    step_runner.cc
+    target.cc
+  DEPS moe_cpu moe_scheduler moe_serialization absl::inlined_vector)
+if(TARGET moe_cuda)
+  target_link_libraries(moe_runtime PUBLIC moe_cuda)
+  target_compile_definitions(moe_runtime PRIVATE MOE_CUDA)
+endif()

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/model.h"
+#include "engine/page_book.h"
+#include "engine/serving_program.h"
+#include "engine/step_runner.h"
+
+namespace moe {
+
+struct Sampling {
+  float temperature = 0;  // 0 is greedy.
+  float top_p = 1;
+  int32_t top_k = 0;  // 0 keeps all.
+  uint64_t seed = 0;
+};
+
+enum class Logits { kLast, kAll, kNone };
+
+// Tokens to append to one sequence.
+struct Extension {
+  int sequence = 0;
+  std::span<const int32_t> tokens;
+  Logits logits = Logits::kLast;
+  Sampling sampling;
+};
+
+// Host memory of a step. Rows follow the extensions' order. An empty span is not wanted.
+struct StepBuffers {
+  std::span<int32_t> next_tokens;  // [extensions]; -1 for one with Logits::kNone.
+  std::span<float> logits;         // [wanted rows, vocabulary]
+  // Each [tokens, moe_layers, top_k], for a context made to record or to replay.
+  std::span<int32_t> recorded_routing;
+  std::span<const int32_t> replayed_routing;
+};
+
+// Sequences in a paged KV cache, and the means to extend them. One thread uses it at a time.
+class Context {
+ public:
+  static StatusOr<std::unique_ptr<Context>> Create(std::shared_ptr<const Model> model,
+                                                   const ContextOptions& options);
+
+  // Extends different sequences, by any number of tokens each, in as many chunks as it takes, and
+  // waits for the results. A refused step changes nothing. After a failure of the device the
+  // context gives that error for good.
+  Status Step(std::span<const Extension> extensions, const StepBuffers& buffers);
+
+  StatusOr<int64_t> Length(int sequence) const;
+  // Forgets the tokens from `length` on, and frees their pages.
+  Status Truncate(int sequence, int64_t length);
+
+  const ServingProgram& program() const { return program_; }
+  int64_t device_bytes() const { return runner_->device_bytes(); }
+  int64_t free_tokens() const;
+  // The rows, summed over layers and steps, on which a router met a NaN or an infinity.
+  StatusOr<int64_t> NonFiniteRows();
+
+ private:
+  // The share of one extension in one run of a plan.
+  struct Part {
+    int extension;
+    int64_t first;  // Within its tokens.
+    int64_t rows;
+    int64_t outputs;  // Its last so many rows give logits.
+  };
+  // How far a step has come in its buffers.
+  struct Cursor {
+    int64_t tokens = 0;
+    int64_t outputs = 0;
+  };
+
+  Context(std::shared_ptr<const Model> model, ServingProgram program);
+
+  Status RunChunks(std::span<const Extension> extensions, const StepBuffers& buffers);
+  Status RunParts(std::span<const Extension> extensions, const StepBuffers& buffers, Cursor& done);
+  Sizes StageParts(std::span<const Extension> extensions, const StepRunner::Bucket& bucket);
+
+  std::shared_ptr<const Model> model_;
+  ServingProgram program_;
+  std::unique_ptr<PageBook> book_;
+  std::vector<Part> parts_;
+  Buffer fetched_;  // The next tokens of a run, and then its routing, layer by layer.
+  std::unique_ptr<StepRunner> runner_;
+  Status failure_;
+};
+
+}  // namespace moe

@@ -1,0 +1,288 @@
+/* The C interface of libengine. engine/engine.h wraps it for C++.
+ *
+ * Errors    A call that can fail returns a moe_error, which the caller frees, or NULL. A call that
+ *           refuses its input has changed nothing. The library never aborts, exits or prints.
+ * Handles   Each has a _free that accepts NULL. A handle keeps alive what it was made from, so they
+ *           may be freed in any order.
+ * Structs   Zero one, set struct_size to its sizeof, then set what you need: 0 and NULL mean the
+ *           default. Later versions only append fields.
+ * Text      UTF-8. Paths and names end in NUL; other text comes with its length.
+ * Tensors   DLPack's, dense and row-major.
+ */
+#ifndef ENGINE_C_API_H_
+#define ENGINE_C_API_H_
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MOE_ABI_VERSION 1
+#define MOE_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Versions, errors and logs ---- */
+
+/* The library serves every program that was built with a MOE_ABI_VERSION up to this. */
+MOE_API int32_t moe_abi_version(void);
+MOE_API const char* moe_version(void);
+
+typedef enum moe_code {
+  MOE_INVALID_ARGUMENT = 1,
+  MOE_NOT_FOUND = 2,
+  MOE_UNSUPPORTED = 3,
+  MOE_OUT_OF_MEMORY = 4, /* Of the host, the device or the KV cache. */
+  MOE_CORRUPT = 5,
+  MOE_UNAVAILABLE = 6, /* The system refused, or a device failed. */
+  MOE_CANCELLED = 7,
+  MOE_INTERNAL = 8
+} moe_code;
+
+typedef struct moe_error moe_error;
+MOE_API moe_code moe_error_code(const moe_error* error);
+/* One line that names the cause. It lives as long as the error. */
+MOE_API const char* moe_error_message(const moe_error* error);
+MOE_API void moe_error_free(moe_error* error);
+
+typedef enum moe_severity { MOE_INFO = 0, MOE_WARNING = 1 } moe_severity;
+/* Called from any thread, one call at a time. It must not call the library. NULL drops messages. */
+typedef void (*moe_log_callback)(void* user, moe_severity severity, const char* message,
+                                 size_t length);
+MOE_API void moe_set_log_callback(moe_log_callback callback, void* user);
+
+/* Told how many bytes of the total are done. Returning non-zero cancels the call. May be NULL. */
+typedef int (*moe_progress_callback)(void* user, int64_t done, int64_t total);
+
+/* Bytes that the library hands to the caller: text, or int32_t token ids. */
+typedef struct moe_buffer moe_buffer;
+MOE_API const void* moe_buffer_data(const moe_buffer* buffer);
+MOE_API size_t moe_buffer_bytes(const moe_buffer* buffer);
+MOE_API void moe_buffer_free(moe_buffer* buffer);
+
+/* ---- Checkpoints: a graph and its weights, mapped from disk. Immutable and thread-safe. ---- */
+
+typedef struct moe_checkpoint moe_checkpoint;
+
+typedef struct moe_checkpoint_info {
+  size_t struct_size;
+  const char* family; /* "" when it has none. Pointers live as long as the checkpoint. */
+  int64_t parameters;
+  int64_t stored_bytes;
+  /* The rest is 0 unless it is a language model. */
+  int64_t vocabulary;
+  int64_t context_length;
+  int64_t moe_layers;
+  int64_t experts; /* Of every MoE layer, as is top_k; 0 where they differ. */
+  int64_t top_k;
+  const int32_t* stop_tokens;
+  size_t stop_token_count;
+} moe_checkpoint_info;
+
+/* Opens a .moe file or a Hugging Face folder, which must not change while it is open. */
+MOE_API moe_error* moe_checkpoint_open(const char* path, moe_checkpoint** checkpoint);
+MOE_API moe_error* moe_checkpoint_get_info(const moe_checkpoint* checkpoint,
+                                           moe_checkpoint_info* info);
+/* Writes a .moe file. A failure leaves an earlier file at `path` whole. */
+MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const char* path,
+                                       moe_progress_callback progress, void* user);
+/* Reads every tensor of a .moe file and compares its hash. */
+MOE_API moe_error* moe_checkpoint_verify(const moe_checkpoint* checkpoint,
+                                         moe_progress_callback progress, void* user);
+MOE_API void moe_checkpoint_free(moe_checkpoint* checkpoint);
+
+/* ---- Models: a checkpoint's weights on a device. Immutable and thread-safe. ---- */
+
+typedef enum moe_dtype { MOE_BF16 = 0, MOE_F32 = 1 } moe_dtype;
+
+/* Where and how to compute. */
+typedef struct moe_target {
+  size_t struct_size;
+  const char* device;  /* "auto" (default), "cpu", "cuda" or "cuda:N". */
+  const char* kernels; /* "auto" (default), "portable", or variants to leave out: "-hopper". */
+  int32_t dtype;       /* A moe_dtype. */
+  int32_t threads;     /* On the CPU. Default: one a core. */
+} moe_target;
+
+typedef struct moe_model moe_model;
+
+/* `target` may be NULL. */
+MOE_API moe_error* moe_model_load(const moe_checkpoint* checkpoint, const moe_target* target,
+                                  moe_progress_callback progress, void* user, moe_model** model);
+/* "cpu" or "cuda", and a name for people. Both live as long as the model. */
+MOE_API const char* moe_model_device_kind(const moe_model* model);
+MOE_API const char* moe_model_device_name(const moe_model* model);
+MOE_API void moe_model_free(moe_model* model);
+
+typedef struct moe_named_tensor {
+  const char* name;
+  DLTensor tensor;
+} moe_named_tensor;
+
+/* Named host tensors that the library hands to the caller. */
+typedef struct moe_tensors moe_tensors;
+MOE_API const moe_named_tensor* moe_tensors_data(const moe_tensors* tensors);
+MOE_API size_t moe_tensors_count(const moe_tensors* tensors);
+MOE_API void moe_tensors_free(moe_tensors* tensors);
+
+typedef enum moe_run_flags { MOE_RECORD_ROUTING = 1, MOE_REPLAY_ROUTING = 2 } moe_run_flags;
+
+/* Runs any graph once on host tensors, and waits. Floats come back as f32. A language model takes
+ * input_ids (int32 or int64, [batch, length]) and gives logits [batch, length, vocabulary].
+ * MOE_RECORD_ROUTING adds the result `routing` [batch, length, moe_layers, top_k] (for other
+ * graphs, a `routing.N` [tokens, top_k] for each router); given as an input, it is replayed. */
+MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,
+                                 size_t input_count, uint32_t flags, moe_tensors** results);
+
+/* ---- Contexts: sequences of a language model in a paged KV cache. One thread at a time. ---- */
+
+typedef struct moe_context_options {
+  size_t struct_size;
+  int64_t max_sequences; /* Default 1, at most 4096. */
+  int64_t max_length;    /* Of one sequence. Default: the model's context length. */
+  int64_t cache_tokens;  /* Of all sequences together. Default: each at its longest. */
+  int64_t chunk_tokens;  /* A longer step is taken in chunks. Default 512 (CPU) or 8192 (GPU). */
+  int64_t chunk_logits;  /* Rows of logits in a chunk. Default, and at least, max_sequences. */
+  uint64_t flags;        /* Of moe_run_flags. */
+} moe_context_options;
+
+typedef enum moe_logits { MOE_LOGITS_LAST = 0, MOE_LOGITS_ALL = 1, MOE_LOGITS_NONE = 2 } moe_logits;
+
+/* Tokens to append to one sequence, and how to choose the next. That choice depends only on the
+ * logits, the seed and the position. */
+typedef struct moe_extension {
+  size_t struct_size;
+  const int32_t* tokens;
+  size_t token_count;
+  uint64_t seed;
+  int32_t sequence;  /* 0 to max_sequences - 1. */
+  int32_t logits;    /* A moe_logits: the rows to compute logits for. */
+  float temperature; /* Default 0: greedy. */
+  float top_p;       /* Default 1. */
+  int64_t top_k;     /* Default: all. */
+} moe_extension;
+
+/* Host memory of a step, each with its length in elements. Rows follow the extensions' order. */
+typedef struct moe_step_buffers {
+  size_t struct_size;
+  int32_t* next_tokens; /* One an extension; -1 with MOE_LOGITS_NONE. */
+  size_t next_token_count;
+  float* logits; /* [rows asked for, vocabulary] */
+  size_t logit_count;
+  int32_t* recorded_routing; /* [tokens, moe_layers, top_k], with MOE_RECORD_ROUTING. */
+  size_t recorded_routing_count;
+  const int32_t* replayed_routing; /* Likewise; required with MOE_REPLAY_ROUTING. */
+  size_t replayed_routing_count;
+} moe_step_buffers;
+
+typedef struct moe_context_stats {
+  size_t struct_size;
+  int64_t device_bytes;    /* Beside the model's weights. */
+  int64_t free_tokens;     /* In the cache's unused pages. */
+  int64_t non_finite_rows; /* On which a router met a NaN or an infinity, over all steps. */
+} moe_context_stats;
+
+typedef struct moe_context moe_context;
+
+/* Takes all the memory that the context will ever need. `options` may be NULL. */
+MOE_API moe_error* moe_context_create(const moe_model* model, const moe_context_options* options,
+                                      moe_context** context);
+/* Extends different sequences, prompts and single tokens alike, and waits for the results. After
+ * MOE_UNAVAILABLE the context is of no more use. */
+MOE_API moe_error* moe_context_step(moe_context* context, const moe_extension* extensions,
+                                    size_t extension_count, const moe_step_buffers* buffers);
+MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequence,
+                                      int64_t* length);
+/* Forgets a sequence's tokens from `length` on, and frees their pages. */
+MOE_API moe_error* moe_context_truncate(moe_context* context, int32_t sequence, int64_t length);
+MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats* stats);
+MOE_API void moe_context_free(moe_context* context);
+
+/* ---- One MoE layer on the caller's stream and tensors. Immutable and thread-safe. ---- */
+
+typedef enum moe_score { MOE_SOFTMAX = 0, MOE_SIGMOID = 1 } moe_score;
+
+typedef struct moe_layer_options {
+  size_t struct_size;
+  int64_t hidden;
+  int64_t width;   /* Of one expert. */
+  int64_t experts; /* At most 1024. */
+  int64_t top_k;   /* At most 32. */
+  int64_t max_tokens;
+  int32_t score;      /* A moe_score. */
+  int32_t raw_scores; /* Non-zero: do not renormalise the chosen scores. */
+  double scale;       /* Of the mixing weights. Default 1. */
+} moe_layer_options;
+
+/* Tensors are on the layer's device and in its dtype; on a GPU they are aligned to 16 bytes. */
+typedef struct moe_layer_call {
+  size_t struct_size;
+  const DLTensor* x;      /* [tokens, hidden] */
+  const DLTensor* router; /* [experts, hidden] */
+  const DLTensor* w_in;   /* [experts, 2 * width, hidden]: gate rows, then up rows */
+  const DLTensor* w_out;  /* [experts, hidden, width] */
+  const DLTensor* y;      /* [tokens, hidden], written */
+  void* workspace;        /* Device memory with any contents, in use until the stream is done. */
+  size_t workspace_bytes;
+  void* stream; /* A cudaStream_t; NULL is the default stream. The CPU ignores it. */
+} moe_layer_call;
+
+typedef struct moe_layer moe_layer;
+
+MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_target* target,
+                                    moe_layer** layer);
+/* Enough for any call of up to `tokens` tokens, however they are routed. */
+MOE_API moe_error* moe_layer_workspace_bytes(const moe_layer* layer, int64_t tokens, size_t* bytes);
+/* y = the SwiGLU experts' outputs, mixed by the router. On a GPU it queues the work and returns;
+ * it allocates and reads back nothing, so a CUDA graph can capture it. On the CPU it computes. */
+MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_call* call);
+MOE_API void moe_layer_free(moe_layer* layer);
+
+/* ---- Text. A tokenizer is immutable and thread-safe; a detokenizer is one thread's. ---- */
+
+typedef struct moe_tokenizer moe_tokenizer;
+
+typedef enum moe_encode_flags {
+  MOE_PARSE_SPECIAL = 1, /* A special token's text becomes that token. Never for users' text. */
+  MOE_ADD_SPECIAL = 2    /* Add what the model expects around a text, such as a start token. */
+} moe_encode_flags;
+
+typedef struct moe_message {
+  const char* role; /* "system", "user" or "assistant" */
+  const char* content;
+  size_t content_bytes;
+} moe_message;
+
+MOE_API moe_error* moe_tokenizer_create(const moe_checkpoint* checkpoint,
+                                        moe_tokenizer** tokenizer);
+MOE_API moe_error* moe_tokenizer_encode(const moe_tokenizer* tokenizer, const char* text,
+                                        size_t bytes, uint32_t flags, moe_buffer** ids);
+/* A conversation in the model's chat format, up to where the assistant speaks. No message's text
+ * becomes a control token. MOE_NOT_FOUND: the model has no chat template; MOE_UNSUPPORTED: it has
+ * one that the library does not know. */
+MOE_API moe_error* moe_tokenizer_encode_chat(const moe_tokenizer* tokenizer,
+                                             const moe_message* messages, size_t message_count,
+                                             moe_buffer** ids);
+/* The ids that end the assistant's turn, the checkpoint's own stop tokens among them. */
+MOE_API moe_error* moe_tokenizer_chat_stop_tokens(const moe_tokenizer* tokenizer, moe_buffer** ids);
+MOE_API void moe_tokenizer_free(moe_tokenizer* tokenizer);
+
+typedef struct moe_detokenizer moe_detokenizer;
+
+/* `continues_text` keeps a leading space that the start of a text would lose. */
+MOE_API moe_error* moe_detokenizer_create(const moe_tokenizer* tokenizer, int continues_text,
+                                          moe_detokenizer** detokenizer);
+/* The text that `id` completes: whole characters only, valid until the next call. */
+MOE_API moe_error* moe_detokenizer_push(moe_detokenizer* detokenizer, int32_t id, const char** text,
+                                        size_t* bytes);
+/* The text that was still held back. */
+MOE_API moe_error* moe_detokenizer_finish(moe_detokenizer* detokenizer, const char** text,
+                                          size_t* bytes);
+MOE_API void moe_detokenizer_free(moe_detokenizer* detokenizer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* ENGINE_C_API_H_ */

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/model.h"
+
+namespace moe {
+
+// A dense tensor that owns its host memory.
+struct HostTensor {
+  DType dtype = DType::kF32;
+  Dims dims;
+  std::vector<std::byte> bytes;
+};
+
+using NamedViews = std::map<std::string, Tensor, std::less<>>;
+using NamedResults = std::map<std::string, HostTensor, std::less<>>;
+
+struct RunOptions {
+  // Adds the result `routing`. An input of that name is replayed, whatever this says.
+  bool record_routing = false;
+};
+
+// Runs a model once on named host tensors of any alignment, and waits. Floats come back as f32.
+//
+// A language model takes input_ids [batch, length] and gives logits [batch, length, vocabulary],
+// with routing as [batch, length, moe_layers, top_k]; a 1-d input_ids drops the batch axis. Any
+// other graph takes and gives what it declares, with one `routing.N` for each route node.
+StatusOr<NamedResults> RunModel(const std::shared_ptr<const Model>& model, const NamedViews& inputs,
+                                const RunOptions& options = {});
+
+}  // namespace moe

@@ -1,0 +1,109 @@
+#include "engine/step_runner.h"
+
+#include <algorithm>
+
+#include "scheduler/planner.h"
+
+namespace moe {
+
+StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const Model& model,
+                                                         const ServingProgram& program) {
+  const Target& target = model.target();
+  const ContextOptions& options = program.options;
+  std::unique_ptr<StepRunner> runner(new StepRunner(program));
+  MOE_ASSIGN_OR_RETURN(runner->stream_, target.device->CreateStream(Priority::kNormal));
+  for (const int64_t tokens : BucketSizes(std::min(options.max_sequences, options.chunk_tokens))) {
+    MOE_RETURN_IF_ERROR(runner->AddBucket(target, tokens, /*decode=*/true));
+  }
+  for (const int64_t tokens : BucketSizes(options.chunk_tokens)) {
+    if (tokens > 1) MOE_RETURN_IF_ERROR(runner->AddBucket(target, tokens, /*decode=*/false));
+  }
+  MOE_RETURN_IF_ERROR(runner->AllocateMemory(model));
+  if (target.device->info().can_capture) MOE_RETURN_IF_ERROR(runner->CaptureDecodeBuckets());
+  MOE_RETURN_IF_ERROR(runner->Synchronize());
+  return runner;
+}
+
+Status StepRunner::AddBucket(const Target& target, int64_t tokens, bool decode) {
+  Bucket bucket{.decode = decode};
+  MOE_ASSIGN_OR_RETURN(bucket.plan, program_.MakePlan(target, tokens, decode));
+  MOE_RETURN_IF_ERROR(executor_.Reserve(*target.device, bucket.plan));
+
+  std::vector<ValueId> inputs = program_.graph.WithRole(Role::kInput);
+  std::iter_swap(std::ranges::find(inputs, program_.values.page_table), inputs.end() - 1);
+  bucket.inputs.Reserve(kSymbolCount * sizeof(int32_t));
+  bucket.inputs.Add(program_.graph, inputs, bucket.plan.bucket);
+  buckets_.push_back(std::move(bucket));
+  return OkStatus();
+}
+
+Status StepRunner::AllocateMemory(const Model& model) {
+  const Graph& graph = program_.graph;
+  int64_t input_bytes = 0;
+  int64_t arena_bytes = 0;
+  for (const Bucket& bucket : buckets_) {
+    input_bytes = std::max(input_bytes, bucket.inputs.bytes());
+    arena_bytes = std::max(arena_bytes, bucket.plan.arena_bytes);
+  }
+  ValueBlock block;
+  const int64_t inputs_at = block.Reserve(input_bytes);
+  const int64_t arena_at = block.Reserve(arena_bytes);
+  const Sizes largest = program_.Bucket(program_.options.chunk_tokens);
+  block.Add(graph, graph.WithRole(Role::kOutput), largest);
+  block.Add(graph, graph.WithRole(Role::kState), largest);
+
+  device_bytes_ = block.bytes();
+  const std::string purpose =
+      Cat("a KV cache of ", program_.options.cache_tokens, " tokens (",
+          ByteCount(program_.CacheBytes()), ") and steps of ", program_.options.chunk_tokens);
+  MOE_ASSIGN_OR_RETURN(memory_, model.target().Allocate(device_bytes_, purpose));
+  MOE_ASSIGN_OR_RETURN(staging_, model.target().device->Allocate(input_bytes, Memory::kStaging));
+  std::fill_n(staging_.get(), input_bytes, std::byte{0});
+  inputs_ = memory_.get() + inputs_at;
+  arena_ = memory_.get() + arena_at;
+  for (Bucket& bucket : buckets_) {
+    bucket.addresses = model.Addresses(graph);
+    block.Bind(memory_.get(), bucket.addresses);
+    bucket.inputs.Bind(inputs_, bucket.addresses);
+    bucket.staged.resize(graph.values.size());
+    bucket.inputs.Bind(staging_.get(), bucket.staged);
+  }
+  return stream_->Fill(buckets_.front().addresses[program_.non_finite_rows], 0, sizeof(int64_t));
+}
+
+// A decode step is many short kernels, which the host could not launch as fast as they run.
+Status StepRunner::CaptureDecodeBuckets() {
+  for (Bucket& bucket : buckets_) {
+    if (!bucket.decode) continue;
+    const Bindings bindings{bucket.addresses, arena_, bucket.plan.bucket,
+                            reinterpret_cast<const int32_t*>(inputs_)};
+    MOE_ASSIGN_OR_RETURN(bucket.recording, stream_->Capture([&] {
+      return executor_.Run(bucket.plan, bindings, *stream_);
+    }));
+  }
+  return OkStatus();
+}
+
+const StepRunner::Bucket& StepRunner::BucketFor(int64_t tokens, bool decode) const {
+  return *std::ranges::find_if(buckets_, [&](const Bucket& bucket) {
+    return bucket.decode == decode && bucket.plan.bucket[Symbol::kTokens] >= tokens;
+  });
+}
+
+Status StepRunner::Run(const Bucket& bucket, const Sizes& sizes) {
+  auto* counts = reinterpret_cast<int32_t*>(staging_.get());
+  for (int symbol = 0; symbol < kSymbolCount; ++symbol) {
+    counts[symbol] = static_cast<int32_t>(sizes[static_cast<Symbol>(symbol)]);
+  }
+  const auto* table = static_cast<const int32_t*>(bucket.staged[program_.values.page_table]);
+  const int64_t words = table + sizes[Symbol::kTableEntries] - counts;
+  MOE_RETURN_IF_ERROR(stream_->Copy(inputs_, counts, words * sizeof(int32_t)));
+  if (bucket.recording != nullptr) return stream_->Replay(*bucket.recording);
+  return executor_.Run(bucket.plan, {bucket.addresses, arena_, sizes}, *stream_);
+}
+
+Status StepRunner::Fetch(void* host, ValueId value, int64_t bytes) {
+  return stream_->Copy(host, buckets_.front().addresses[value], bytes);
+}
+
+}  // namespace moe
