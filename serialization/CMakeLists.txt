@@ -1,1 +1,44 @@
 moe_library(json SOURCES json.cc DEPS moe_base nlohmann_json::nlohmann_json)
+
+find_program(ENGINE_FLATC flatc REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated/serialization)
+add_custom_command(
+  OUTPUT ${generated}/moe_generated.h
+  COMMAND ${ENGINE_FLATC} --cpp --cpp-std c++17 -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/moe.fbs
+  DEPENDS moe.fbs
+  VERBATIM)
+
+moe_library(serialization
+  SOURCES
+    ${generated}/moe_generated.h
+    atomic_file.cc
+    catalogue_decoder.cc
+    checkpoint.cc
+    file_kind.cc
+    hub/config.cc
+    hub/family.cc
+    hub/folder.cc
+    hub/granitemoe.cc
+    hub/llama.cc
+    hub/mixtral.cc
+    hub/model_spec.cc
+    hub/olmoe.cc
+    hub/qwen2_moe.cc
+    hub/qwen3_moe.cc
+    hub/random_checkpoint.cc
+    hub/rope.cc
+    hub/shards.cc
+    hub/tensor_names.cc
+    hub/weights.cc
+    mapped_file.cc
+    moe_layout.cc
+    moe_reader.cc
+    moe_writer.cc
+    open.cc
+    payload.cc
+    safetensors.cc
+    storable.cc
+  DEPS moe_graph moe_json PkgConfig::xxhash)
+
+# A fused multiply-add would round the frequencies otherwise than transformers does.
+set_source_files_properties(hub/rope.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -19,7 +19,7 @@ namespace moe {
 struct Piece {
   DType dtype;
   std::span<const std::byte> bytes;
-  // It lies in a read-only file mapping, so its pages can be dropped once they have been copied.
+  // It lies in a MappedFile, so its pages can be dropped once they have been copied.
   bool mapped = false;
 };
 

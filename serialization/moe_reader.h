@@ -9,8 +9,7 @@
 namespace moe {
 
 // Verifies the bytes of a .moe file, all but the hashes of its large tensors. The result points
-// into `file`, which the caller keeps alive and which must be aligned to 8 bytes. `mapped` is as in
-// Piece.
+// into `file`, which the caller keeps alive. `mapped` is as in Piece.
 StatusOr<Checkpoint> ParseMoe(std::span<const std::byte> file, bool mapped = false);
 
 // Reads each tensor and blob that has a recorded hash, and names the first that does not match.

@@ -1,0 +1,92 @@
+#include "serialization/hub/weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "serialization/mapped_file.h"
+
+namespace moe::hub {
+namespace {
+
+using Tensors = decltype(Shards::tensors);
+
+// A model saved without its head has no "model." before its names.
+void RestorePrefix(Tensors& tensors) {
+  const auto has_prefix = [](const auto& entry) { return entry.first.starts_with("model."); };
+  if (std::ranges::any_of(tensors, has_prefix)) return;
+  Tensors renamed;
+  for (auto& [name, tensor] : tensors) {
+    renamed.emplace(name == kHeadTensor ? name : "model." + name, std::move(tensor));
+  }
+  tensors = std::move(renamed);
+}
+
+bool AreEqual(const NamedTensor& a, const NamedTensor& b) {
+  if (a.dtype != b.dtype || a.dims != b.dims) return false;
+  constexpr size_t kStep = size_t{4} << 20;
+  for (size_t offset = 0; offset < a.bytes.size(); offset += kStep) {
+    const size_t size = std::min(kStep, a.bytes.size() - offset);
+    if (std::memcmp(&a.bytes[offset], &b.bytes[offset], size) != 0) return false;
+    DropPages(a.bytes.subspan(offset, size));
+    DropPages(b.bytes.subspan(offset, size));
+  }
+  return true;
+}
+
+// A tied matrix may be saved under either name or both. As in transformers, two that differ are not
+// tied, whatever the config says.
+void SettleTiedHead(Tensors& tensors, DecoderConfig& model) {
+  const auto head = tensors.find(kHeadTensor);
+  if (!model.tied_head || head == tensors.end()) return;
+  const auto embedding = tensors.emplace(kEmbeddingTensor, head->second);
+  model.tied_head = embedding.second || AreEqual(embedding.first->second, head->second);
+  if (model.tied_head) tensors.erase(head);
+}
+
+// Removes the tensors of a parameter from `tensors`. Of its layouts, the one that is most nearly
+// there decides what counts as missing.
+StatusOr<StoredTensor> Take(const std::vector<Layout>& layouts, Tensors& tensors) {
+  const Layout& layout = *std::ranges::max_element(layouts, {}, [&](const Layout& candidate) {
+    return std::ranges::count_if(
+        candidate, [&](const HubTensor& tensor) { return tensors.contains(tensor.name); });
+  });
+  StoredTensor stored;
+  for (const auto& [name, dims] : layout) {
+    const auto entry = tensors.extract(name);
+    MOE_REQUIRE(!entry.empty(), "tensor ", Quoted(name), " is missing; config.json asks for ",
+                dims);
+    const NamedTensor& tensor = entry.mapped();
+    MOE_REQUIRE(tensor.dims == dims, "tensor ", Quoted(name), " is ", tensor.dims,
+                ", but config.json asks for ", dims);
+    MOE_REQUIRE(IsFloat(tensor.dtype), "tensor ", Quoted(name), " is ", tensor.dtype,
+                ", expected bf16, f16 or f32");
+    stored.pieces.push_back({tensor.dtype, tensor.bytes, /*mapped=*/true});
+  }
+  return stored;
+}
+
+}  // namespace
+
+StatusOr<Checkpoint> BuildWithWeights(ModelSpec spec, Shards shards) {
+  Tensors& tensors = shards.tensors;
+  RestorePrefix(tensors);
+  // Old versions saved these buffers, which follow from the config.
+  std::erase_if(tensors,
+                [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
+  SettleTiedHead(tensors, spec.decoder);
+
+  MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, BuildWithoutWeights(spec));
+  for (const Value& value : checkpoint.graph.values) {
+    if (value.role != Role::kParameter || checkpoint.tensors.contains(value.name)) continue;
+    const std::vector<Layout> layouts = LayoutsOf(value, spec.decoder, spec.family->spellings);
+    if (layouts.empty()) return Internal(spec.family->model_type, " has no name for ", value.name);
+    MOE_ASSIGN_OR_RETURN(checkpoint.tensors[value.name], Take(layouts, tensors));
+  }
+  MOE_REQUIRE(tensors.empty(), "tensor ", Quoted(tensors.begin()->second.name),
+              tensors.size() > 1 ? Cat(" and ", tensors.size() - 1, " more are") : " is",
+              " not used by the ", spec.family->model_type, " model of config.json");
+  std::ranges::move(shards.storage, std::back_inserter(checkpoint.storage));
+  return checkpoint;
+}
+
+}  // namespace moe::hub

@@ -1,0 +1,96 @@
+#include "serialization/storable.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "graph/validate.h"
+#include "serialization/moe_layout.h"
+
+namespace moe {
+namespace {
+
+// Names reach terminals and JSON, and those of blobs become names of files on export.
+Status CheckName(std::string_view name) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-";
+  MOE_REQUIRE(!name.empty() && std::ssize(name) <= kMaxNameBytes && name.front() != '.' &&
+                  name.find_first_not_of(kPlain) == std::string_view::npos,
+              "a name has 1 to ", kMaxNameBytes, " letters, digits and _.- and no dot first");
+  return OkStatus();
+}
+
+Status CheckTensor(const StoredTensor& tensor, const TensorType& type) {
+  for (const Piece& piece : tensor.pieces) {
+    MOE_REQUIRE(IsFloat(type.dtype) ? IsFloat(piece.dtype) : piece.dtype == type.dtype, "is ",
+                piece.dtype, ", but its parameter is ", type);
+    MOE_REQUIRE(piece.bytes.size() % SizeOf(piece.dtype) == 0, "ends within an element");
+  }
+  MOE_REQUIRE(tensor.elements() == type.dims.Count(), "has ", tensor.elements(),
+              " elements, but its parameter is ", type);
+  return OkStatus();
+}
+
+Status CheckTensors(const Checkpoint& checkpoint) {
+  std::set<std::string_view> parameters;
+  for (const auto& [name, role, type] : checkpoint.graph.values) {
+    if (role != Role::kParameter) continue;
+    parameters.insert(name);
+    const auto found = checkpoint.tensors.find(name);
+    MOE_REQUIRE(found != checkpoint.tensors.end(), "parameter ", Quoted(name), " has no tensor");
+    const Status status = CheckTensor(found->second, type);
+    if (!status.ok()) return Within(Cat("tensor ", Quoted(name)), status);
+  }
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    MOE_REQUIRE(parameters.contains(name), "tensor ", Quoted(name), " belongs to no parameter");
+  }
+  return OkStatus();
+}
+
+Status CheckBlob(std::string_view name, const Blob& blob) {
+  MOE_REQUIRE(std::ssize(blob.bytes) <= kMaxBlobBytes, ByteCount(std::ssize(blob.bytes)),
+              " is more than the limit of ", ByteCount(kMaxBlobBytes));
+  return CheckName(name);
+}
+
+Status CheckMetadata(std::string_view name, const Attribute& value) {
+  constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+  if (name == "family") {
+    const auto* family = std::get_if<std::string>(&value);
+    MOE_REQUIRE(family != nullptr && CheckName(*family).ok(), "must be a plain name");
+  } else if (name == "context_length") {
+    const auto* length = std::get_if<int64_t>(&value);
+    MOE_REQUIRE(length != nullptr && *length >= 1 && *length <= kLargest,
+                "must be a whole number from 1 to ", kLargest);
+  } else if (name == "stop_tokens") {
+    const auto* ids = std::get_if<std::vector<int64_t>>(&value);
+    const auto is_id = [](int64_t id) { return id >= 0 && id <= kLargest; };
+    MOE_REQUIRE(ids != nullptr && std::ranges::all_of(*ids, is_id), "must be a list of token ids");
+  }
+  const auto* number = std::get_if<double>(&value);
+  MOE_REQUIRE(number == nullptr || std::isfinite(*number), "is not finite");
+  return CheckName(name);
+}
+
+Status CheckCount(std::string_view things, int64_t count, int64_t limit) {
+  MOE_REQUIRE(count <= limit, count, " ", things, " are more than the limit of ", limit);
+  return OkStatus();
+}
+
+}  // namespace
+
+Status CheckStorable(const Checkpoint& checkpoint) {
+  MOE_RETURN_IF_ERROR(CheckCount("values", std::ssize(checkpoint.graph.values), kMaxStoredValues));
+  MOE_RETURN_IF_ERROR(CheckCount("nodes", std::ssize(checkpoint.graph.nodes), kMaxStoredNodes));
+  MOE_RETURN_IF_ERROR(CheckCount("blobs", std::ssize(checkpoint.blobs), kMaxBlobs));
+  for (const auto& [name, blob] : checkpoint.blobs) {
+    MOE_RETURN_IF_ERROR(Within(Cat("blob ", Quoted(name)), CheckBlob(name, blob)));
+  }
+  for (const auto& [name, value] : checkpoint.metadata) {
+    MOE_RETURN_IF_ERROR(Within(Cat("metadata ", Quoted(name)), CheckMetadata(name, value)));
+  }
+  return CheckTensors(checkpoint);
+}
+
+}  // namespace moe
