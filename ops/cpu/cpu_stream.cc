@@ -1,0 +1,220 @@
+#include "ops/cpu/cpu_stream.h"
+
+#include <atomic>
+#include <cstring>
+#include <limits>
+#include <mutex>
+#include <new>
+#include <system_error>
+#include <thread>
+#include <variant>
+#include <vector>
+
+#include "ops/cpu/counter.h"
+
+namespace moe::cpu {
+namespace {
+
+using std::chrono::microseconds;
+
+// A stream's thread polls through the gap between two steps. The host does not poll for long,
+// since the kernels that it waits for want its core.
+constexpr microseconds kStreamPatience{200};
+constexpr microseconds kHostPatience{10};
+
+// How far a stream has got. Events share it, so it may outlive the stream.
+class Progress {
+ public:
+  int64_t done() const { return done_.value(); }
+  bool failed() const { return first_failure_.load() != kNever; }
+
+  // Only the thread that does the stream's work may call it.
+  void Finish(Status status) {
+    if (!status.ok() && !failed()) {
+      error_ = std::move(status);
+      first_failure_ = done();
+    }
+    done_.Increment();
+  }
+
+  // Waits for the first `commands`, and gives the error if one of them failed.
+  Status Await(int64_t commands, microseconds patience) {
+    done_.AwaitAtLeast(commands, patience);
+    return first_failure_.load() < commands ? error_ : OkStatus();
+  }
+
+ private:
+  static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
+  Counter done_;
+  std::atomic<int64_t> first_failure_ = kNever;
+  Status error_;  // Written once, before first_failure_.
+};
+
+struct LaunchCommand {
+  const Kernel* kernel;
+  Call call;
+  Status Run(Stream& stream) const { return kernel->launch(stream, call); }
+};
+
+struct CopyCommand {
+  void* target;
+  const void* source;
+  int64_t bytes;
+  Status Run(Stream& /*stream*/) const {
+    if (bytes > 0) std::memmove(target, source, bytes);
+    return OkStatus();
+  }
+};
+
+struct FillCommand {
+  void* target;
+  uint8_t byte;
+  int64_t bytes;
+  Status Run(Stream& /*stream*/) const {
+    if (bytes > 0) std::memset(target, byte, bytes);
+    return OkStatus();
+  }
+};
+
+struct WaitCommand {
+  std::shared_ptr<Progress> progress;  // Null for an event that was never recorded.
+  int64_t commands = 0;
+  Status Run(Stream& /*stream*/) const {
+    return progress ? progress->Await(commands, kStreamPatience) : OkStatus();
+  }
+};
+
+using Command = std::variant<WaitCommand, LaunchCommand, CopyCommand, FillCommand>;
+
+// An event is only a place in a stream's queue, so recording one queues nothing.
+class CpuEvent final : public Event {
+ public:
+  void Set(WaitCommand place) {
+    const std::lock_guard lock(mutex_);
+    place_ = std::move(place);
+  }
+  WaitCommand Get() {
+    const std::lock_guard lock(mutex_);
+    return place_;
+  }
+
+ private:
+  std::mutex mutex_;
+  WaitCommand place_;
+};
+
+class CpuStream : public Stream {
+ public:
+  Status Launch(const Kernel& kernel, const Call& call) final {
+    return Submit(LaunchCommand{&kernel, call});
+  }
+  Status Copy(void* target, const void* source, int64_t bytes) final {
+    return Submit(CopyCommand{target, source, bytes});
+  }
+  Status Fill(void* target, uint8_t byte, int64_t bytes) final {
+    return Submit(FillCommand{target, byte, bytes});
+  }
+
+  Status Record(Event& event) final {
+    auto* ours = dynamic_cast<CpuEvent*>(&event);
+    MOE_REQUIRE(ours != nullptr, "a CPU stream cannot record another device's event");
+    ours->Set({progress_, Submitted()});
+    return OkStatus();
+  }
+  Status Wait(Event& event) final {
+    auto* ours = dynamic_cast<CpuEvent*>(&event);
+    MOE_REQUIRE(ours != nullptr, "a CPU stream cannot wait for another device's event");
+    return Submit(ours->Get());
+  }
+  Status Synchronize() final { return progress_->Await(Submitted(), kHostPatience); }
+
+ protected:
+  virtual Status Submit(Command&& command) = 0;
+  virtual int64_t Submitted() const = 0;
+
+  Progress& progress() const { return *progress_; }
+  void Execute(const Command& command) {
+    progress_->Finish(progress_->failed() ? OkStatus() : Attempt(command));
+  }
+
+ private:
+  Status Attempt(const Command& command) {
+    try {
+      return std::visit([this](const auto& work) { return work.Run(*this); }, command);
+    } catch (const std::bad_alloc&) {
+      return OutOfMemory("a CPU kernel ran out of memory");
+    } catch (const std::exception& error) {
+      return Internal("a CPU kernel threw: ", error.what());
+    } catch (...) {
+      return Internal("a CPU kernel threw an unknown exception");
+    }
+  }
+
+  std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
+};
+
+class InlineStream final : public CpuStream {
+  Status Submit(Command&& command) override {
+    Execute(command);
+    return OkStatus();
+  }
+  int64_t Submitted() const override { return progress().done(); }
+};
+
+// A ring with one writer, the host, and one reader, the stream's thread.
+class QueuedStream final : public CpuStream {
+ public:
+  QueuedStream() : ring_(kCapacity), thread_(&QueuedStream::Serve, this) {}
+  ~QueuedStream() override {
+    end_ = submitted_.value();
+    submitted_.Increment();
+    thread_.join();
+  }
+
+ private:
+  static constexpr int64_t kCapacity = 512;
+
+  Status Submit(Command&& command) override {
+    const int64_t index = submitted_.value();
+    if (index - progress().done() == kCapacity) {
+      // Waiting for half of the ring spares a wake-up for every command.
+      progress().Await(index - kCapacity / 2, kHostPatience).IgnoreError();
+    }
+    ring_[index % kCapacity] = std::move(command);
+    submitted_.Increment();
+    return OkStatus();
+  }
+  int64_t Submitted() const override { return submitted_.value(); }
+
+  void Serve() {
+    for (int64_t index = 0;; ++index) {
+      submitted_.AwaitAtLeast(index + 1, kStreamPatience);
+      if (index == end_) return;
+      Execute(ring_[index % kCapacity]);
+    }
+  }
+
+  Counter submitted_;
+  std::vector<Command> ring_;
+  std::atomic<int64_t> end_ = -1;  // The index at which the thread stops.
+  std::thread thread_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Stream>> CreateQueuedStream() {
+  try {
+    return std::make_unique<QueuedStream>();
+  } catch (const std::system_error& error) {
+    return OutOfMemory("cannot start a stream's thread: ", error.what());
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory("cannot allocate a stream's queue");
+  }
+}
+
+std::unique_ptr<Stream> CreateInlineStream() { return std::make_unique<InlineStream>(); }
+
+std::unique_ptr<Event> CreateEvent() { return std::make_unique<CpuEvent>(); }
+
+}  // namespace moe::cpu

@@ -1,0 +1,175 @@
+// The MoE layer.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <numeric>
+
+#include "ops/cpu/reference/kernels.h"
+#include "ops/defs/routing.h"
+
+namespace moe::cpu::reference {
+namespace {
+
+using Scores = std::array<double, kMaxExperts>;
+
+Scores ScoresOf(const float* logits, int experts, bool sigmoid) {
+  Scores scores{};
+  double largest = -INFINITY;
+  for (int e = 0; e < experts; ++e) largest = std::max<double>(largest, logits[e]);
+  for (int e = 0; e < experts; ++e) {
+    scores[e] = sigmoid ? Sigmoid(logits[e]) : std::exp(logits[e] - largest);
+  }
+  const double total = sigmoid ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (int e = 0; e < experts; ++e) scores[e] /= total;
+  return scores;
+}
+
+// `first` is the index of the operands (logits, bias, replay, non_finite).
+void RouteTokens(const Launch& op, int first) {
+  const RouteOptions options = RouteOptionsOf(op.attributes);
+  const Tensor& bias = op.in(first + 1);
+  const auto* replay = op.in(first + 2).as<const int32_t>();
+  auto* non_finite = op.in(first + 3).as<int64_t>();
+  const int experts = op.in(first).columns();
+  const int top_k = options.top_k;
+
+  op.ParallelFor(op.out().rows().Live(), [&](int64_t row) {
+    const float* logits = op.in(first).as<const float>() + row * experts;
+    const Scores scores = ScoresOf(logits, experts, options.sigmoid);
+    if (non_finite &&
+        std::any_of(logits, logits + experts, [](float x) { return !std::isfinite(x); })) {
+      ++std::atomic_ref(*non_finite);
+    }
+
+    // Ranks are f32, so that what ties on other devices ties here.
+    std::array<std::pair<float, int>, kMaxExperts> order;
+    for (int e = 0; e < experts; ++e) {
+      const float rank = bias.present() ? scores[e] + Matrix(bias)[e] : logits[e];
+      order[e] = {-NanAsLowest(rank), e};
+    }
+    std::sort(order.begin(), order.begin() + experts);
+
+    int32_t* ids = op.out(0).as<int32_t>() + row * top_k;
+    double total = kRenormaliseEpsilon;
+    for (int k = 0; k < top_k; ++k) {
+      ids[k] = replay ? std::clamp(replay[row * top_k + k], 0, experts - 1) : order[k].second;
+      total += scores[ids[k]];
+    }
+    const double factor = options.scale / (options.renormalise ? total : 1);
+    for (int k = 0; k < top_k; ++k) Matrix(op.out(1)).Set(row, k, scores[ids[k]] * factor);
+  });
+}
+
+// Sets each element of the rows in use to value(expert, row, column).
+template <typename Value>
+void GenerateGrouped(const Launch& op, const Tensor& handle, Value value) {
+  const Matrix y(op.out());
+  const auto* offsets = handle.as<const int32_t>();
+  const int64_t experts = handle.dims[0] - 1;
+  op.ParallelFor(offsets[experts], [&](int64_t row) {
+    const int64_t expert = std::upper_bound(offsets, offsets + experts, row) - offsets - 1;
+    for (int64_t i = 0; i < y.columns(); ++i) y.Set(row, i, value(expert, row, i));
+  });
+}
+
+// Unit i of an expert's hidden layer. `weights` has the rows of all experts, one after another.
+double HiddenUnit(const Matrix& x, int64_t row, const Matrix& weights, int64_t expert,
+                  int64_t width, int64_t i) {
+  const int64_t gate = expert * 2 * width + i;
+  return Gated(Dot(x, row, weights, gate), Dot(x, row, weights, gate + width));
+}
+
+}  // namespace
+
+void Route(const Launch& op) { RouteTokens(op, 0); }
+
+void EpPrepare(const Launch& op) {
+  const auto* ids = op.in(0).as<const int32_t>();
+  auto* offsets = op.out(0).as<int32_t>();
+  auto* sources = op.out(1).as<int32_t>();
+  auto* places = op.out(2).as<int32_t>();
+  const int64_t experts = op.attributes.Int("experts");
+  const int64_t top_k = op.in(0).columns();
+  const int64_t pairs = op.in(0).rows().Live() * top_k;
+
+  std::fill_n(places, pairs, -1);
+  int32_t rows = 0;
+  for (int64_t expert = 0; expert < experts; ++expert) {
+    offsets[expert] = rows;
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      if (ids[pair] != expert) continue;
+      sources[rows] = pair / top_k;
+      places[pair] = rows++;
+    }
+  }
+  offsets[experts] = rows;
+}
+
+void EpDispatch(const Launch& op) {
+  const Matrix x(op.in(0));
+  const auto* sources = op.in(2).as<const int32_t>();
+  GenerateGrouped(op, op.in(1),
+                  [&](int64_t, int64_t row, int64_t i) { return x(sources[row], i); });
+}
+
+void GroupedGemm(const Launch& op) {
+  const Matrix x(op.in(0)), weights(op.in(1), x.columns());
+  GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
+    return Dot(x, row, weights, expert * op.in(1).dims[1] + i);
+  });
+}
+
+void GroupedSwiglu(const Launch& op) {
+  const Matrix x(op.in(0)), weights(op.in(1), x.columns());
+  const auto* sources = op.in(3).as<const int32_t>();
+  GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
+    return HiddenUnit(x, sources ? sources[row] : row, weights, expert, op.out().dims[1], i);
+  });
+}
+
+void EpCombine(const Launch& op) {
+  const Matrix rows(op.in(0)), weights(op.in(1));
+  const auto* places = op.in(2).as<const int32_t>();
+  const int64_t top_k = weights.columns();
+  op.Generate(op.out(), [&](int64_t token, int64_t i) {
+    double sum = 0;
+    for (int64_t k = 0; k < top_k; ++k) {
+      const int32_t place = places[token * top_k + k];
+      if (place >= 0) sum += weights(token, k) * rows(place, i);
+    }
+    return sum;
+  });
+}
+
+// The hidden layers of one token's experts.
+int64_t RoutedExpertsWorkspace(const Problem& problem) {
+  return problem.outputs[0].columns() * problem.inputs[2].dims[2] * sizeof(float);
+}
+
+void RoutedExperts(const Launch& op) {
+  RouteTokens(op, 3);
+  const int64_t top_k = op.out(0).columns();
+  const int64_t width = op.in(2).dims[2];
+  const Matrix x(op.in(0)), w_in(op.in(1), x.columns()), w_out(op.in(2), width);
+  const Matrix weights(op.out(1)), y(op.out(2));
+  const Matrix hidden(Tensor{.data = op.call.workspace}, width);
+
+  for (int64_t token = 0; token < op.out(2).rows().Live(); ++token) {
+    const int32_t* ids = op.out(0).as<const int32_t>() + token * top_k;
+    op.ParallelFor(width, [&](int64_t i) {
+      for (int64_t k = 0; k < top_k; ++k) {
+        hidden.Set(k, i, HiddenUnit(x, token, w_in, ids[k], width, i));
+      }
+    });
+    op.ParallelFor(y.columns(), [&](int64_t i) {
+      double sum = 0;
+      for (int64_t k = 0; k < top_k; ++k) {
+        sum += weights(token, k) * Dot(hidden, k, w_out, ids[k] * y.columns() + i);
+      }
+      y.Set(token, i, sum);
+    });
+  }
+}
+
+}  // namespace moe::cpu::reference

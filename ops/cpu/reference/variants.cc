@@ -1,0 +1,63 @@
+#include "ops/cpu/reference/variants.h"
+
+#include "ops/cpu/reference/kernels.h"
+
+namespace moe::cpu {
+namespace reference {
+namespace {
+
+struct Entry {
+  std::string_view op;
+  void (*compute)(const Launch&);
+  int64_t (*workspace_bytes)(const Problem&) = nullptr;
+};
+
+constexpr Entry kEntries[] = {
+    {"add", Add},
+    {"add_rms_norm", AddRmsNorm},
+    {"attention", Attention},
+    {"attention_inputs", AttentionInputs},
+    {"cache_write", CacheWrite},
+    {"clamp", Clamp},
+    {"embedding", Embedding},
+    {"ep_combine", EpCombine},
+    {"ep_dispatch", EpDispatch},
+    {"ep_prepare", EpPrepare},
+    {"grouped_gemm", GroupedGemm},
+    {"grouped_swiglu", GroupedSwiglu},
+    {"linear", Linear},
+    {"paged_attention", PagedAttention},
+    {"rms_norm", RmsNorm},
+    {"rope", Rope},
+    {"route", Route},
+    {"routed_experts", RoutedExperts, RoutedExpertsWorkspace},
+    {"sample", Sample, SampleWorkspace},
+    {"sigmoid_gate", SigmoidGate},
+    {"slice", Slice},
+    {"swiglu", Swiglu},
+    {"take_rows", TakeRows},
+};
+
+Kernel Prepare(const Entry& entry, const Problem& problem, ThreadPool& pool) {
+  const auto launch = [&entry, &pool, attributes = problem.attributes](Stream&, const Call& call) {
+    entry.compute({call, attributes, pool});
+    return OkStatus();
+  };
+  return {launch, entry.workspace_bytes == nullptr ? 0 : entry.workspace_bytes(problem)};
+}
+
+}  // namespace
+}  // namespace reference
+
+void AddReferenceVariants(KernelTable& table, ThreadPool& pool) {
+  for (const reference::Entry& entry : reference::kEntries) {
+    table.Add({.op = entry.op,
+               .name = "reference",
+               .portable = true,
+               .prepare = [&entry, &pool](const Problem& problem) {
+                 return reference::Prepare(entry, problem, pool);
+               }});
+  }
+}
+
+}  // namespace moe::cpu
