@@ -1,7 +1,7 @@
 #include "engine/text/merges.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -26,37 +26,59 @@ std::optional<std::pair<std::string_view, std::string_view>> ReadPair(const Json
   return std::pair(text(merge).substr(0, space), text(merge).substr(space + 1));
 }
 
-// The lowest of a row of ranks, as a binary tree in an array: node i holds the lower of nodes 2i
-// and 2i + 1, and the row is the second half. Unlike a heap it keeps no stale entries, and merges
-// that lie close together touch the same memory.
+// The lowest of a row of ranks. Each level above the row holds the lowest of every eight below it.
+// Unlike a heap it keeps no stale entries, and a merge touches few cache lines however long the
+// row.
 class Tournament {
  public:
   template <typename RankAt>
-  Tournament(std::vector<uint32_t>& nodes, size_t size, RankAt rank_at)
-      : nodes_(nodes), leaves_(std::bit_ceil(size)) {
-    nodes_.assign(2 * leaves_, UINT32_MAX);
-    for (size_t i = 0; i < size; ++i) nodes_[leaves_ + i] = rank_at(i);
-    for (size_t i = leaves_ - 1; i > 0; --i) nodes_[i] = std::min(nodes_[2 * i], nodes_[2 * i + 1]);
+  Tournament(std::vector<uint32_t>& nodes, size_t size, RankAt rank_at) : nodes_(nodes) {
+    for (size_t width = size; width > 1; ++top_) {
+      width = (width + kFanOut - 1) / kFanOut;
+      starts_[top_ + 1] = starts_[top_] + width * kFanOut;
+    }
+    nodes_.assign(starts_[top_] + 1, UINT32_MAX);
+    for (size_t i = 0; i < size; ++i) nodes_[i] = rank_at(i);
+    for (int level = 0; level < top_; ++level) {
+      const size_t groups = (starts_[level + 1] - starts_[level]) / kFanOut;
+      for (size_t group = 0; group < groups; ++group) {
+        nodes_[starts_[level + 1] + group] = LowestOf(level, group);
+      }
+    }
   }
 
-  uint32_t lowest() const { return nodes_[1]; }
+  uint32_t lowest() const { return nodes_.back(); }
 
   size_t LeftmostLowest() const {
-    size_t node = 1;
-    while (node < leaves_) node = 2 * node + (nodes_[2 * node] != lowest() ? 1 : 0);
-    return node - leaves_;
+    size_t position = 0;
+    for (int level = top_ - 1; level >= 0; --level) {
+      position *= kFanOut;
+      while (nodes_[starts_[level] + position] != lowest()) ++position;
+    }
+    return position;
   }
 
   void Set(size_t position, uint32_t rank) {
-    for (size_t node = leaves_ + position; node > 0 && nodes_[node] != rank; node /= 2) {
-      nodes_[node] = rank;
-      rank = std::min(rank, nodes_[node ^ 1]);
+    for (int level = 0;
+         std::exchange(nodes_[starts_[level] + position], rank) != rank && level < top_; ++level) {
+      position /= kFanOut;
+      rank = LowestOf(level, position);
     }
   }
 
  private:
+  static constexpr size_t kFanOut = 8;
+
+  uint32_t LowestOf(int level, size_t group) const {
+    const uint32_t* ranks = &nodes_[starts_[level] + group * kFanOut];
+    uint32_t lowest = UINT32_MAX;
+    for (size_t i = 0; i < kFanOut; ++i) lowest = std::min(lowest, ranks[i]);
+    return lowest;
+  }
+
   std::vector<uint32_t>& nodes_;
-  size_t leaves_;
+  std::array<uint32_t, 12> starts_{};  // of each level in nodes_: enough for 2^31 ranks
+  int top_ = 0;
 };
 
 }  // namespace
@@ -103,7 +125,8 @@ size_t Merges::Seam(int32_t left, int32_t right) const {
   return (edges_[left].last + edges_[right].first) >> (32 - kSeamBits);
 }
 
-void Merges::Apply(std::span<int32_t> symbols, Scratch& scratch, std::vector<int32_t>& ids) const {
+void Merges::Apply(std::span<const int32_t> symbols, Scratch& scratch,
+                   std::vector<int32_t>& ids) const {
   size_t begin = 0;
   for (size_t end = 1; end <= symbols.size(); ++end) {
     if (end < symbols.size() && joinable_[Seam(symbols[end - 1], symbols[end])]) continue;
@@ -112,34 +135,30 @@ void Merges::Apply(std::span<int32_t> symbols, Scratch& scratch, std::vector<int
   }
 }
 
-void Merges::MergeRun(std::span<int32_t> symbols, Scratch& scratch,
+void Merges::MergeRun(std::span<const int32_t> symbols, Scratch& scratch,
                       std::vector<int32_t>& ids) const {
   const int32_t size = symbols.size();
   if (size == 1) return ids.push_back(symbols[0]);
 
-  // The live symbols form a linked list, and a pair's rank is kept at its left one.
-  auto& [previous, next, ranks] = scratch;
-  previous.resize(size);
-  next.resize(size);
-  for (int32_t i = 0; i < size; ++i) {
-    previous[i] = i - 1;
-    next[i] = i + 1;
-  }
+  // A pair's rank is kept at its left symbol.
+  std::vector<Scratch::Link>& list = scratch.list;
+  list.resize(size);
+  for (int32_t i = 0; i < size; ++i) list[i] = {symbols[i], i - 1, i + 1};
   const auto rank_at = [&](int32_t i) {
-    return scratch.next[i] < size ? Rank(symbols[i], symbols[scratch.next[i]]) : kNoRank;
+    return list[i].next < size ? Rank(list[i].id, list[list[i].next].id) : kNoRank;
   };
 
-  for (Tournament pairs(ranks, size, rank_at); pairs.lowest() != kNoRank;) {
+  for (Tournament pairs(scratch.ranks, size, rank_at); pairs.lowest() != kNoRank;) {
     const int32_t left = pairs.LeftmostLowest();
-    const int32_t right = next[left];
-    symbols[left] = results_[pairs.lowest()];
-    next[left] = next[right];
-    if (next[left] < size) previous[next[left]] = left;
+    Scratch::Link& merged = list[left];
+    const int32_t right = std::exchange(merged.next, list[merged.next].next);
+    merged.id = results_[pairs.lowest()];
+    if (merged.next < size) list[merged.next].previous = left;
     pairs.Set(right, kNoRank);
+    if (merged.previous >= 0) pairs.Set(merged.previous, rank_at(merged.previous));
     pairs.Set(left, rank_at(left));
-    if (previous[left] >= 0) pairs.Set(previous[left], rank_at(previous[left]));
   }
-  for (int32_t i = 0; i < size; i = next[i]) ids.push_back(symbols[i]);
+  for (int32_t i = 0; i < size; i = list[i].next) ids.push_back(list[i].id);
 }
 
 }  // namespace moe::text

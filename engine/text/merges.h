@@ -18,14 +18,17 @@ class Merges {
  public:
   // One thread's working memory.
   struct Scratch {
-    std::vector<int32_t> previous, next;
+    struct Link {
+      int32_t id, previous, next;
+    };
+    std::vector<Link> list;
     std::vector<uint32_t> ranks;
   };
 
   static StatusOr<Merges> FromJson(const Json& list, const Vocabulary& vocabulary);
 
-  // Appends to `ids` what `symbols` merge into, in n log n time. Overwrites `symbols`.
-  void Apply(std::span<int32_t> symbols, Scratch& scratch, std::vector<int32_t>& ids) const;
+  // Appends to `ids` what `symbols` merge into, in n log n time.
+  void Apply(std::span<const int32_t> symbols, Scratch& scratch, std::vector<int32_t>& ids) const;
 
  private:
   static constexpr uint32_t kNoRank = UINT32_MAX;
@@ -39,7 +42,8 @@ class Merges {
   static uint64_t Key(int32_t left, int32_t right) { return uint64_t{1} * left << 32 | right; }
   uint32_t Rank(int32_t left, int32_t right) const;
   size_t Seam(int32_t left, int32_t right) const;
-  void MergeRun(std::span<int32_t> symbols, Scratch& scratch, std::vector<int32_t>& ids) const;
+  void MergeRun(std::span<const int32_t> symbols, Scratch& scratch,
+                std::vector<int32_t>& ids) const;
 
   absl::flat_hash_map<uint64_t, uint32_t> ranks_;
   std::vector<int32_t> results_;  // by rank
