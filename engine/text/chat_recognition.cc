@@ -51,8 +51,8 @@ class Witness {
     const auto [entry, is_new] = written_.try_emplace(variables.dump());
     if (!is_new) return entry->second;
     StatusOr<std::string> text = jinja::Render(tags_, std::move(variables), sought_);
-    if (text.ok()) entry->second = *std::move(text);
     if (absl::IsUnimplemented(text.status())) obstacle_.Update(text.status());
+    if (text.ok()) entry->second = *std::move(text);
     return entry->second;
   }
 

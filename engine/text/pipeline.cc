@@ -101,8 +101,9 @@ class Encoder {
 template <typename Stage, typename... Context>
 Status ReadStage(const Json& file, std::string_view key, Stage& stage, const Context&... context) {
   StatusOr<Stage> result = Stage::FromJson(Field(file, key), context...);
-  if (result.ok()) stage = *std::move(result);
-  return Within(key, result.status());
+  if (!result.ok()) return Within(key, result.status());
+  stage = *std::move(result);
+  return OkStatus();
 }
 
 }  // namespace
