@@ -3,11 +3,13 @@ include(GoogleTest)
 
 moe_precompile(test_headers <gmock/gmock.h> <gtest/gtest.h>)
 target_compile_options(moe_test_headers PRIVATE -O0)
+target_link_libraries(moe_test_headers PRIVATE GTest::gmock GTest::gtest)
 
 moe_library(test_support SOURCES support/files.cc DEPS moe_base GTest::gmock GTest::gtest)
 target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_subdirectory(ops)
+add_subdirectory(conformance)
 add_subdirectory(graph)
 add_subdirectory(scheduler)
 add_subdirectory(serialization)

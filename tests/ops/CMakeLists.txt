@@ -1,0 +1,5 @@
+moe_library(test_devices SOURCES ../support/devices.cc DEPS moe_cpu GTest::gtest)
+if(TARGET moe_cuda)
+  target_link_libraries(moe_test_devices PUBLIC moe_cuda)
+  target_compile_definitions(moe_test_devices PRIVATE MOE_CUDA)
+endif()

@@ -1,0 +1,191 @@
+// The ops that multiply by weights.
+
+#include <cmath>
+
+#include "tests/conformance/case.h"
+#include "tests/conformance/routing.h"
+
+namespace moe::conformance {
+namespace {
+
+// Multiplications from which a case counts as heavy, and from which it needs a large machine.
+constexpr int64_t kHeavy = 3'000'000;
+constexpr int64_t kLarge = 100'000'000;
+
+struct Matrix {
+  int64_t out, in;
+};
+
+void Linear(Suite& suite) {
+  suite.run({.name = "by_hand",
+             .inputs = {ByToken(Floats({1, 2}, {1, 2})), Floats({3, 2}, {1, 2, 3, 4, 5, 6}),
+                        Floats({3}, {1, 0, -1})},
+             .attributes = {{"scale", 0.5}},
+             .expected = {Floats({1, 3}, {3.5, 5.5, 7.5})}});
+  int turn = 0;
+  for (const int64_t rows : {0, 1, 2, 3, 4, 5, 8, 17, 300}) {
+    for (const auto [out, in] : {Matrix{1, 64},
+                                 {7, 13},
+                                 {32, 1024},
+                                 {131, 200},
+                                 {72, 1027},
+                                 {1001, 264},
+                                 {256, 2880},
+                                 {2051, 1024},
+                                 {40, 8200}}) {
+      const int64_t work = std::max<int64_t>(rows, 8) * out * in;
+      // The eight mixes of the options take turns, and fall on other shapes for each row count.
+      const bool bias = (turn & 1) != 0, scaled = (turn & 2) != 0, f32_output = (turn & 4) != 0;
+      ++turn;
+      if (work > kLarge && !suite.large) continue;
+      suite.run(
+          {.name = Cat(rows, "x", in, "_to_", out, bias ? "_bias" : "", scaled ? "_scaled" : "",
+                       f32_output ? "_f32" : ""),
+           .inputs = {ByToken(suite.random.Values({rows, in})), suite.random.Weights({out, in}),
+                      bias ? suite.random.Values({out}) : kAbsent},
+           .attributes = {{"scale", scaled ? 0.3 : 1.0}, {"f32_output", f32_output}},
+           .heavy = work > kHeavy});
+    }
+  }
+}
+
+// Calls run(name, routing, matrix, heavy) for the problems that the grouped products share.
+template <typename Run>
+void ForGroupedProblems(Suite& suite, Run run) {
+  Random& random = suite.random;
+  const auto add = [&](std::string_view kind, const Routing& routing,
+                       std::initializer_list<Matrix> matrices) {
+    for (const Matrix matrix : matrices) {
+      const int64_t work = (routing.rows_in_use + 4 * routing.experts) * matrix.out * matrix.in;
+      if (work > kLarge && !suite.large) continue;
+      run(Cat(kind, "_", routing.Name(), "_", matrix.in, "_to_", matrix.out), routing, matrix,
+          work > kHeavy);
+    }
+  };
+  add("idle", Routing::Uniform(random, 0, 2, 4), {{64, 64}});
+  add("no_row_in_use", Routing::Uniform(random, 3, 2, 4, /*drop_one_in=*/1), {{64, 64}});
+  add("empty_experts", Routing::WithCounts(random, {5, 0, 9, 3, 0, 1}, 2),
+      {{16, 16}, {40, 72}, {72, 40}, {1, 1}, {13, 7}, {67, 131}, {8, 8}, {192, 2880}});
+  add("each_small_count", Routing::WithCounts(random, {1, 2, 3, 4, 5, 6, 7, 8, 12, 13}, 3),
+      {{50, 600}});
+  add("one_expert", Routing::WithCounts(random, {37}, 128 / 4), {{128, 128}});
+  add("one_token", Routing::Uniform(random, 1, 8, 32), {{200, 72}, {512, 1024}});
+  add("tile_edges",
+      Routing::WithCounts(random, {0, 1, 17, 255, 256, 257, 0, 63, 64, 65, 128, 129}, 4),
+      {{24, 40}, {72, 200}, {200, 72}, {35, 51}, {128, 64}, {704, 200}, {200, 704}, {256, 1024}});
+  add("skewed", Routing::WithCounts(random, {17, 2500, 0, 1, 255, 256, 257, 0}, 2),
+      {{72, 72}, {136, 1032}, {704, 704}});
+  add("experts_40", Routing::Uniform(random, 200, 4, 40, /*drop_one_in=*/9), {{72, 200}});
+  add("experts_130", Routing::Uniform(random, 300, 8, 130), {{200, 72}, {384, 256}});
+  add("experts_1024", Routing::Uniform(random, 24, 32, 1024), {{24, 16}, {136, 72}});
+  // Several times as many tiles as a GPU has multiprocessors, so a persistent block takes several.
+  add("many_tiles", Routing::Uniform(random, 2200, 8, 66), {{704, 200}, {512, 1024}});
+}
+
+void GroupedGemm(Suite& suite) {
+  suite.run({.name = "by_hand",
+             .inputs = {ByToken(Floats({4, 2}, {1, 2, 3, 4, 5, 6, NAN, NAN})),
+                        Floats({3, 1, 2}, {1, 10, NAN, NAN, -1, 2}), Ints({4}, {0, 1, 1, 3})},
+             .expected = {Floats({3, 1}, {21, 5, 7})},
+             .rows_in_use = {{0, 3}}});
+  ForGroupedProblems(suite, [&](auto name, const Routing& routing, Matrix matrix, bool heavy) {
+    suite.run({.name = name,
+               .inputs = {routing.Rows(suite.random, matrix.in),
+                          suite.random.Weights({routing.experts, matrix.out, matrix.in}),
+                          routing.offsets},
+               .rows_in_use = {{0, routing.rows_in_use}},
+               .heavy = heavy});
+  });
+}
+
+float Silu(float x) { return x / (1 + std::exp(-x)); }
+
+void GroupedSwiglu(Suite& suite) {
+  suite.run(
+      {.name = "by_hand",
+       .inputs = {ByToken(Floats({2, 1}, {1, 2})), Floats({2, 4, 1}, {1, 2, 3, 4, -1, 0, 5, 6}),
+                  Ints({3}, {0, 1, 2}), ByToken(Ints({2}, {1, 0}))},
+       .expected = {Floats({2, 2}, {Silu(2) * 6, Silu(4) * 8, Silu(-1) * 5, 0})}});
+  ForGroupedProblems(suite, [&](auto name, const Routing& routing, Matrix matrix, bool heavy) {
+    Case test{.name = name,
+              .inputs = {routing.Rows(suite.random, matrix.in),
+                         suite.random.Weights({routing.experts, 2 * matrix.out, matrix.in}),
+                         routing.offsets},
+              .rows_in_use = {{0, routing.rows_in_use}},
+              .heavy = heavy};
+    // The gather is what models use, so a small machine spends its time there.
+    if (suite.large || !heavy) suite.run(test);
+    test.name += "_gathered";
+    test.inputs[0] = ByToken(suite.random.Values({routing.tokens, matrix.in}));
+    test.inputs.push_back(routing.sources);
+    suite.run(test);
+  });
+}
+
+void RoutedExperts(Suite& suite) {
+  suite.run(
+      {.name = "scale_applies_once",
+       .inputs = {ByToken(Floats({1, 1}, {1})), Floats({3, 2, 1}, {1, 2, NAN, NAN, 2, 3}),
+                  Floats({3, 1, 1}, {4, NAN, -1}), ByToken(Floats({1, 3}, {0, -5, std::log(3.F)}))},
+       .attributes = AttributesOf({.top_k = 2, .scale = 2.5}),
+       .expected = {Ints({1, 2}, {2, 0}), Floats({1, 2}, {1.875, 0.625}),
+                    Floats({1, 1}, {1.875F * -3 * Silu(2) + 0.625F * 8 * Silu(1)})}});
+  struct Layer {
+    int64_t hidden, width, experts;
+    int top_k;
+  };
+  Random& random = suite.random;
+  for (int turn = 0; const auto [hidden, width, experts, top_k] : {Layer{72, 40, 6, 2},
+                                                                   {13, 7, 3, 3},
+                                                                   {8, 8, 1, 1},
+                                                                   {64, 16, 1024, 32},
+                                                                   {200, 136, 60, 4},
+                                                                   {2880, 72, 4, 2},
+                                                                   {72, 2880, 4, 2},
+                                                                   {1024, 512, 32, 8},
+                                                                   {2880, 2880, 3, 2}}) {
+    const int64_t parameters = 3 * hidden * width * experts;
+    if (parameters > kLarge / 10 && !suite.large) continue;
+    const bool heavy = parameters > kHeavy / 3;
+    Case test{
+        .inputs = {kAbsent, random.Weights({experts, 2 * width, hidden}),
+                   random.Weights({experts, hidden, width}), kAbsent, kAbsent, kAbsent, kAbsent},
+        .heavy = heavy};
+    for (const int64_t tokens : {0, 1, 2, 3, 4, 5, 7, 8}) {
+      if (heavy && tokens != 1 && tokens != 3 && tokens != 8) continue;
+      const bool biased = turn % 3 == 1, replayed = turn % 5 == 2, counted = turn % 2 == 0;
+      const RouteOptions options{top_k, biased, turn % 7 != 3, 2.5};
+      ++turn;
+      test.name = Cat("T", tokens, "_k", top_k, "_E", experts, "_H", hidden, "_F", width,
+                      biased ? "_bias" : "", replayed ? "_replay" : "", counted ? "_counter" : "");
+      test.attributes = AttributesOf(options);
+      test.inputs[0] = ByToken(random.Values({tokens, hidden}));
+      test.inputs[4] = biased ? random.Values({experts}, 0.1) : kAbsent;
+      test.inputs[3] = ClearLogits(random, tokens, experts, test.inputs[4], options);
+      test.inputs[5] = replayed ? Routing::Uniform(random, tokens, top_k, experts).ids : kAbsent;
+      test.inputs[6] = counted ? Ints({1}, {3}) : kAbsent;
+      suite.run(test);
+    }
+  }
+
+  Operand logits = random.Values({3, 8});
+  std::fill_n(logits.floats.begin(), 8, NAN);
+  logits.floats[2 * 8 + 5] = -INFINITY;
+  suite.run(
+      {.name = "non_finite_rows",
+       .inputs = {ByToken(random.Values({3, 64})), random.Weights({8, 64, 64}),
+                  random.Weights({8, 64, 32}), ByToken(logits), kAbsent, kAbsent, Ints({1}, {3})},
+       .attributes = AttributesOf({.top_k = 2}),
+       .nan_rows_are_free = true});
+}
+
+}  // namespace
+
+CaseList ProductCases() {
+  return {{"linear", Linear},
+          {"grouped_gemm", GroupedGemm},
+          {"grouped_swiglu", GroupedSwiglu},
+          {"routed_experts", RoutedExperts}};
+}
+
+}  // namespace moe::conformance

@@ -1,0 +1,32 @@
+#include "tests/support/devices.h"
+
+#include <cstdlib>
+
+#include "ops/cpu/cpu_device.h"
+#ifdef MOE_CUDA
+#include "ops/cuda/cuda_device.h"
+#endif
+
+namespace moe::test {
+
+bool EnvironmentFlag(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view kind) {
+  if (kind == "cpu") return cpu::OpenDevice(0);
+#ifdef MOE_CUDA
+  if (kind == "cuda") return cuda::OpenDevice(0);
+#endif
+  return Unsupported("this build has no ", kind, " back end");
+}
+
+void ReportMissingDevice(std::string_view kind, const Status& cause) {
+  if (kind == "cpu" || EnvironmentFlag("ENGINE_REQUIRE_GPU")) {
+    FAIL() << "no " << kind << " device: " << cause.message();
+  }
+  GTEST_SKIP() << "no " << kind << " device: " << cause.message();
+}
+
+}  // namespace moe::test
