@@ -8,7 +8,11 @@ namespace moe {
 
 // Puts the name of a file before an error. Success passes unchanged.
 inline Status InFile(const std::filesystem::path& path, const Status& status) {
-  return status.ok() ? status : Within(Quoted(path.native()), status);
+  if (status.ok()) return status;
+  // Quoted would cut the end of a long path, which is the part that matters.
+  constexpr size_t kLongPath = 200;
+  const bool is_long = path.native().size() > kLongPath;
+  return Within(Quoted((is_long ? "..." / path.filename() : path).native()), status);
 }
 
 template <typename T>

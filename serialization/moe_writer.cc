@@ -1,6 +1,7 @@
 #include "serialization/moe_writer.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "graph/validate.h"
 #include "serialization/atomic_file.h"
@@ -106,6 +107,11 @@ class CatalogueEncoder {
   flatbuffers::FlatBufferBuilder builder_;
 };
 
+bool IsZero(std::span<const std::byte> bytes) {
+  return bytes.empty() || (bytes.front() == std::byte{0} &&
+                           std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+}
+
 Status Write(const Checkpoint& checkpoint, const std::filesystem::path& path,
              const Progress& progress) {
   Graph graph = checkpoint.graph;
@@ -131,6 +137,7 @@ Status Write(const Checkpoint& checkpoint, const std::filesystem::path& path,
   MOE_RETURN_IF_ERROR(file.Open(path, data_start + data_bytes));
 
   const auto write = [&](size_t index, int64_t offset, std::span<const std::byte> chunk) {
+    if (IsZero(chunk)) return OkStatus();  // The file starts as zeros, which take no disk.
     return file.Write(data_start + static_cast<int64_t>(ranges[index].offset()) + offset, chunk);
   };
   MOE_ASSIGN_OR_RETURN(const auto hashes, StreamPayloads(payloads, write, progress));

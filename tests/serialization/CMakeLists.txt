@@ -1,0 +1,17 @@
+moe_test(serialization
+  SOURCES
+    checkpoint_test.cc
+    hub/folder_test.cc
+    hub/model_spec_test.cc
+    hub/random_checkpoint_test.cc
+    json_test.cc
+    moe_reader_test.cc
+    moe_writer_test.cc
+    open_test.cc
+    safetensors_test.cc
+    samples.cc
+  DEPS moe_serialization)
+
+add_test(NAME Version1.TheSchemaConforms
+  COMMAND ${ENGINE_FLATC} --conform tests/fixtures/format/version1.fbs serialization/moe.fbs
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
