@@ -3,6 +3,16 @@ moe_library(cpu
     counter.cc
     cpu_device.cc
     cpu_stream.cc
+    highway/attention.cc
+    highway/attention_tile.cc
+    highway/gemm.cc
+    highway/gemm_block.cc
+    highway/rope.cc
+    highway/routing.cc
+    highway/rows.cc
+    highway/sample.cc
+    highway/simd.cc
+    highway/variants.cc
     machine.cc
     reference/attention.cc
     reference/experts.cc
@@ -11,4 +21,4 @@ moe_library(cpu
     reference/sample.cc
     reference/variants.cc
     thread_pool.cc
-  DEPS moe_select absl::function_ref Threads::Threads)
+  DEPS moe_select absl::function_ref PkgConfig::highway Threads::Threads)

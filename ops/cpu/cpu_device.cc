@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "ops/cpu/cpu_stream.h"
+#include "ops/cpu/highway/variants.h"
 #include "ops/cpu/machine.h"
 #include "ops/cpu/reference/variants.h"
 #include "ops/cpu/thread_pool.h"
@@ -36,11 +37,12 @@ Buffer AllocateMapped(int64_t bytes) {
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(std::unique_ptr<ThreadPool> pool) : pool_(std::move(pool)) {
+    AddHighwayVariants(kernels_, *pool_);
     AddReferenceVariants(kernels_, *pool_);
     const int threads = pool_->threads();
     info_ = {.kind = "cpu",
              .name = Cat(machine_.ProcessorName(), " (", threads,
-                         threads == 1 ? " thread)" : " threads)"),
+                         threads == 1 ? " thread, " : " threads, ", HighwayTargetName(), ")"),
              .shares_host_memory = true,
              .widens_weights = true};
   }

@@ -20,7 +20,7 @@ Scores ScoresOf(const float* logits, int experts, bool sigmoid) {
   for (int e = 0; e < experts; ++e) {
     scores[e] = sigmoid ? Sigmoid(logits[e]) : std::exp(logits[e] - largest);
   }
-  const double total = sigmoid ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0);
+  const double total = sigmoid ? 1 : std::reduce(scores.begin(), scores.begin() + experts);
   for (int e = 0; e < experts; ++e) scores[e] /= total;
   return scores;
 }
@@ -48,7 +48,7 @@ void RouteTokens(const Launch& op, int first) {
       const float rank = bias.present() ? scores[e] + Matrix(bias)[e] : logits[e];
       order[e] = {-NanAsLowest(rank), e};
     }
-    std::sort(order.begin(), order.begin() + experts);
+    std::partial_sort(order.begin(), order.begin() + top_k, order.begin() + experts);
 
     int32_t* ids = op.out(0).as<int32_t>() + row * top_k;
     double total = kRenormaliseEpsilon;

@@ -1,0 +1,44 @@
+#pragma once
+
+// Attention of a few neighbouring rows to one key head, by an online softmax over blocks of keys.
+
+#include "absl/functional/function_ref.h"
+#include "ops/cpu/highway/kernels.h"
+
+namespace moe::cpu::highway {
+
+struct AttentionShape {
+  int64_t head_size;
+  int64_t group;  // Query heads for each key head.
+  float scale;
+
+  // The most rows of a tile.
+  int64_t TileRows() const;
+  int64_t ScratchFloats() const;
+};
+
+// Keys and values of consecutive positions, an even distance apart.
+struct KeyRun {
+  const std::byte* keys;
+  const std::byte* values;
+  int64_t stride;  // In elements.
+  int64_t count;   // At least 1.
+};
+
+struct VisibleKeys {
+  int32_t first, last;
+};
+
+struct AttentionTile {
+  int64_t first_row, rows;
+  int64_t key_head;
+  absl::FunctionRef<VisibleKeys(int64_t row)> visible_from;
+  // Asked only for positions within the span of what the rows see.
+  absl::FunctionRef<KeyRun(int32_t position)> run_at;
+};
+
+// Reads the queries from op.in(0), and writes op.out(). Keys and values have the same type.
+void Attend(const Launch& op, const AttentionShape& shape, const AttentionTile& tile,
+            float* scratch);
+
+}  // namespace moe::cpu::highway

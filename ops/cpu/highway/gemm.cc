@@ -1,0 +1,122 @@
+// linear, grouped_gemm and grouped_swiglu: one grouped product, with an epilogue each.
+
+#include <array>
+#include <span>
+
+#include "ops/cpu/highway/gemm_block.h"
+#include "ops/cpu/highway/kernels.h"
+
+namespace moe::cpu::highway {
+namespace {
+
+// Enough for the threads to finish together, and few enough that x is not packed too often.
+constexpr int64_t kTasksPerThread = 6;
+// A whole number of both forms' tiles.
+constexpr int64_t kColumnGrain = 24;
+
+struct GroupedProduct {
+  std::span<const int32_t> offsets;  // One more than there are matrices of weights.
+  const int32_t* sources = nullptr;
+  int parts = 1;  // Sums that make one output. A matrix holds one part's rows after another's.
+};
+
+// Some rows of one group.
+struct RowBlock {
+  int32_t group, first, rows;
+};
+
+int64_t MaxRowBlocks(int64_t rows, int64_t groups) { return rows / GemmBlock::kMaxRows + groups; }
+
+// Cuts each group into blocks of about equal size. The cut depends on the group's size alone.
+std::span<RowBlock> CutRows(std::span<const int32_t> offsets, RowBlock* blocks) {
+  RowBlock* next = blocks;
+  for (int32_t group = 0; group + 1 < offsets.size(); ++group) {
+    const int64_t end = offsets[group + 1];
+    for (int64_t first = offsets[group]; first < end;) {
+      const int64_t even = CeilDiv(end - first, CeilDiv(end - first, GemmBlock::kMaxRows));
+      const int64_t rows = std::min(RoundUp(even, kMaxLanes), end - first);
+      *next++ = {group, static_cast<int32_t>(first), static_cast<int32_t>(rows)};
+      first += rows;
+    }
+  }
+  return {blocks, next};
+}
+
+int64_t ColumnsPerTask(int64_t columns, int parts, int64_t row_blocks, int threads) {
+  const int64_t wanted = threads == 1 ? 1 : CeilDiv(kTasksPerThread * threads, row_blocks);
+  const int64_t tasks = std::max(wanted, CeilDiv(columns * parts, GemmBlock::kMaxSums));
+  return RoundUp(CeilDiv(columns, tasks), kColumnGrain);
+}
+
+// Multiplies x = in(0) by the weights in(1) into out(), all groups in one parallel region.
+// finish(sums, first column, columns) turns some of a row's sums into outputs, in place.
+template <typename Finish>
+void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
+  const std::span<RowBlock> blocks = CutRows(product.offsets, static_cast<RowBlock*>(op.shared()));
+  if (blocks.empty()) return;
+  // The longest tasks go first, so that short ones are left to fill the gaps.
+  std::ranges::sort(blocks, std::greater(), &RowBlock::rows);
+
+  const int64_t columns = op.out().dims[1];
+  const int64_t width =
+      ColumnsPerTask(columns, product.parts, std::ssize(blocks), op.pool.threads());
+  const int64_t across = CeilDiv(columns, width);
+  op.pool.Run(std::ssize(blocks) * across, [&](int64_t task, int lane) {
+    const RowBlock& rows = blocks[task / across];
+    const int64_t first = task % across * width;
+    const GemmBlock block{.x = op.in(0),
+                          .sources = product.sources,
+                          .first_row = rows.first,
+                          .rows = rows.rows,
+                          .weights = op.in(1),
+                          .first_weight = rows.group * (product.parts * columns) + first,
+                          .columns = std::min(width, columns - first),
+                          .parts = product.parts,
+                          .part_stride = columns};
+    Multiply(op.simd, block, op.scratch(lane), [&](int64_t row, float* sums) {
+      finish(sums, first, block.columns);
+      op.Store(sums, op.out(), row * columns + first, block.columns);
+    });
+  });
+}
+
+Recipe ProductRecipe(const Problem& problem, int64_t groups,
+                     std::function<void(const Launch&)> compute) {
+  return {GemmScratchFloats(problem.inputs[0].dims[1]), std::move(compute),
+          MaxRowBlocks(problem.outputs[0].dims[0], groups) * int64_t{sizeof(RowBlock)}};
+}
+
+std::span<const int32_t> OffsetsOf(const Launch& op) {
+  return {op.in(2).as<const int32_t>(), static_cast<size_t>(op.in(2).dims[0])};
+}
+
+}  // namespace
+
+Recipe Linear(const Problem& problem) {
+  const float scale = problem.attributes.Float("scale");
+  return ProductRecipe(problem, 1, [scale](const Launch& op) {
+    const std::array offsets = {0, static_cast<int32_t>(op.out().rows().Live())};
+    const auto* bias = op.in(2).as<const float>();
+    Run(op, {offsets}, [&](float* sums, int64_t first, int64_t columns) {
+      if (scale != 1) op.simd.scale(sums, scale, columns);
+      if (bias != nullptr) op.simd.add_scaled(sums, bias + first, 1, columns);
+    });
+  });
+}
+
+Recipe GroupedGemm(const Problem& problem) {
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
+    Run(op, {OffsetsOf(op)}, [](float* /*sums*/, int64_t /*first*/, int64_t /*columns*/) {});
+  });
+}
+
+Recipe GroupedSwiglu(const Problem& problem) {
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
+    Run(op, {.offsets = OffsetsOf(op), .sources = op.in(3).as<const int32_t>(), .parts = 2},
+        [&](float* sums, int64_t /*first*/, int64_t columns) {
+          op.simd.swiglu(sums, sums + columns, columns);
+        });
+  });
+}
+
+}  // namespace moe::cpu::highway

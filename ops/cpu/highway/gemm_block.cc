@@ -1,0 +1,150 @@
+#include "ops/cpu/highway/gemm_block.h"
+
+#include <algorithm>
+
+#include "ops/cpu/highway/kernels.h"
+
+namespace moe::cpu::highway {
+namespace {
+
+// Up to here the dot products win, since the tiled form pays for whole vectors of rows.
+constexpr int64_t kMaxStreamedRows = 12;
+constexpr int64_t kStreamBytesAhead = 4096;
+
+// The tiled form takes the depth in slabs, so that a tile of weights stays in the first cache.
+constexpr int64_t kSlab = 256;
+// Strides are padded, lest rows a power of two apart fall into the same sets of a cache.
+constexpr int64_t kSlabStride = kSlab + kMaxLanes;
+constexpr int64_t kSumsStride = GemmBlock::kMaxRows + kMaxLanes;
+constexpr int64_t kFinishedRows = 16;
+
+// The tiled form's scratch memory.
+struct Buffers {
+  float packed[GemmBlock::kMaxRows * kSlab];            // [panel][step][row of the panel]
+  float widened[kMaxPanel * kSlabStride];               // A panel of x, or a tile of weights.
+  float sums[GemmBlock::kMaxSums * kSumsStride];        // [sum][row]
+  float finished[kFinishedRows * GemmBlock::kMaxSums];  // [row][sum]
+};
+
+const std::byte* InputAt(const GemmBlock& block, int64_t row, int64_t step) {
+  const int64_t index = block.first_row + row;
+  return ElementAt(block.x,
+                   (block.sources ? block.sources[index] : index) * block.x.dims[1] + step);
+}
+
+// Where the weights of a row's sum number `sum` reach `step`.
+const std::byte* WeightAt(const GemmBlock& block, int64_t sum, int64_t step) {
+  const int64_t row =
+      block.first_weight + sum / block.columns * block.part_stride + sum % block.columns;
+  return ElementAt(block.weights, row * block.x.dims[1] + step);
+}
+
+// Few rows: the time goes to reading the weights, which pass through the registers once.
+void MultiplyStreamed(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue) {
+  const int64_t depth = block.x.dims[1];
+  const int64_t x_row = RoundUp(depth, kMaxLanes) + kMaxLanes;
+  float* const sums = scratch;
+  float* const x = scratch + kMaxStreamedRows * GemmBlock::kMaxSums;
+  for (int64_t row = 0; row < block.rows; ++row) {
+    simd.widen(InputAt(block, row, 0), block.x.dtype, x + row * x_row, depth);
+  }
+  for (int part = 0; part < block.parts; ++part) {
+    simd.dot_products({.rows = block.rows,
+                       .columns = block.columns,
+                       .depth = depth,
+                       .x = x,
+                       .x_row = x_row,
+                       .weights = WeightAt(block, part * block.columns, 0),
+                       .dtype = block.weights.dtype,
+                       .weights_row = depth,
+                       .sums = sums + part * block.columns,
+                       .sums_row = GemmBlock::kMaxSums,
+                       .bytes_ahead = kStreamBytesAhead + 4 * depth * SizeOf(block.weights.dtype)});
+  }
+  for (int64_t row = 0; row < block.rows; ++row) {
+    epilogue(block.first_row + row, sums + row * GemmBlock::kMaxSums);
+  }
+}
+
+// Gathers a slab of the rows of x, and turns it so that a vector holds one step of several rows.
+void PackRows(const Simd& simd, const GemmBlock& block, int64_t step, int64_t steps,
+              Buffers& buffers) {
+  for (int64_t first = 0; first < block.rows; first += simd.panel) {
+    const int64_t rows = std::min<int64_t>(simd.panel, block.rows - first);
+    const int64_t padded = RoundUp(rows, simd.lanes);
+    for (int64_t i = 0; i < rows; ++i) {
+      simd.widen(InputAt(block, first + i, step), block.x.dtype, buffers.widened + i * kSlabStride,
+                 steps);
+    }
+    // Nothing reads the padding's sums, but denormals in it would be slow.
+    std::fill(buffers.widened + rows * kSlabStride, buffers.widened + padded * kSlabStride, 0);
+    simd.transpose(buffers.widened, kSlabStride, buffers.packed + first * kSlab, simd.panel, padded,
+                   steps);
+  }
+}
+
+// Adds a slab's products to the sums, a tile of weights at a time.
+void MultiplySlab(const Simd& simd, const GemmBlock& block, int64_t step, int64_t steps,
+                  Buffers& buffers) {
+  const int64_t depth = block.x.dims[1];
+  const int64_t weight_bytes = SizeOf(block.weights.dtype);
+  const int64_t sums = block.parts * block.columns;
+  for (int64_t sum = 0; sum < sums;) {
+    const int64_t tile = std::min<int64_t>(kTileRows, block.columns - sum % block.columns);
+    const std::byte* weights = WeightAt(block, sum, step);
+    for (int64_t i = 0; i < tile; ++i) {
+      simd.widen(weights + i * depth * weight_bytes, block.weights.dtype,
+                 buffers.widened + i * kSlabStride, steps);
+    }
+    const std::byte* next =
+        sum + tile < sums ? WeightAt(block, sum + tile, step) : WeightAt(block, 0, step + steps);
+    simd.matrix_product(
+        {.rows = tile,
+         .columns = block.rows,
+         .depth = steps,
+         .a = buffers.widened,
+         .a_row = kSlabStride,
+         .a_step = 1,
+         .b = buffers.packed,
+         .b_step = simd.panel,
+         .b_panel = simd.panel * kSlab,
+         .c = buffers.sums + sum * kSumsStride,
+         .c_row = kSumsStride,
+         .accumulate = step > 0,
+         .upcoming = {reinterpret_cast<uintptr_t>(next), depth * weight_bytes, weight_bytes}});
+    sum += tile;
+  }
+}
+
+// Many rows: the time goes to arithmetic. Vectors run along the rows of x and each weight is
+// broadcast, so weights are only widened, never turned, and the sums come out transposed.
+void MultiplyTiled(const Simd& simd, const GemmBlock& block, Buffers& buffers, Epilogue epilogue) {
+  const int64_t depth = block.x.dims[1];
+  for (int64_t step = 0; step < depth; step += kSlab) {
+    const int64_t steps = std::min(kSlab, depth - step);
+    PackRows(simd, block, step, steps, buffers);
+    MultiplySlab(simd, block, step, steps, buffers);
+  }
+  for (int64_t first = 0; first < block.rows; first += kFinishedRows) {
+    const int64_t rows = std::min(kFinishedRows, block.rows - first);
+    simd.transpose(buffers.sums + first, kSumsStride, buffers.finished, GemmBlock::kMaxSums,
+                   block.parts * block.columns, rows);
+    for (int64_t i = 0; i < rows; ++i) {
+      epilogue(block.first_row + first + i, buffers.finished + i * GemmBlock::kMaxSums);
+    }
+  }
+}
+
+}  // namespace
+
+int64_t GemmScratchFloats(int64_t depth) {
+  const int64_t streamed = kMaxStreamedRows * (GemmBlock::kMaxSums + depth + 2 * kMaxLanes);
+  return std::max<int64_t>(streamed, sizeof(Buffers) / sizeof(float));
+}
+
+void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue) {
+  if (block.rows <= kMaxStreamedRows) return MultiplyStreamed(simd, block, scratch, epilogue);
+  MultiplyTiled(simd, block, *reinterpret_cast<Buffers*>(scratch), epilogue);
+}
+
+}  // namespace moe::cpu::highway

@@ -1,0 +1,38 @@
+#pragma once
+
+// The part of a product x weights' that one thread computes at a time.
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "ops/base/tensor.h"
+#include "ops/cpu/highway/simd.h"
+
+namespace moe::cpu::highway {
+
+struct GemmBlock {
+  // The packed rows and the sums of the largest block fit the second cache.
+  static constexpr int64_t kMaxRows = 192;
+  static constexpr int64_t kMaxSums = 384;  // For each row: parts * columns.
+
+  const Tensor& x;
+  const int32_t* sources;  // When set, row r is read from x[sources[r]].
+  int64_t first_row, rows;
+
+  // A matrix with rows as long as those of x. The block takes `columns` of them from
+  // `first_weight` on, and again `part_stride` further on for each further part.
+  const Tensor& weights;
+  int64_t first_weight, columns;
+  int parts;
+  int64_t part_stride;
+};
+
+// Takes the sums of one row, part after part, and may overwrite them.
+using Epilogue = absl::FunctionRef<void(int64_t row, float* sums)>;
+
+int64_t GemmScratchFloats(int64_t depth);
+
+// A row's sums depend on whether the block has few rows or many, and on nothing else about it.
+void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue);
+
+}  // namespace moe::cpu::highway

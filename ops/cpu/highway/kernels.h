@@ -1,0 +1,94 @@
+#pragma once
+
+// The tuned kernels, and what they share.
+
+#include <algorithm>
+
+#include "ops/cpu/highway/simd.h"
+#include "ops/cpu/thread_pool.h"
+#include "ops/defs/op_def.h"
+#include "ops/device/kernel.h"
+
+namespace moe::cpu::highway {
+
+inline std::byte* ElementAt(const Tensor& tensor, int64_t index) {
+  return tensor.as<std::byte>() + index * SizeOf(tensor.dtype);
+}
+
+// One launch of a kernel.
+struct Launch {
+  const Simd& simd;
+  ThreadPool& pool;
+  const Call& call;
+  int64_t lane_floats;
+
+  const Tensor& in(int index) const { return call.inputs[index]; }
+  const Tensor& out(int index = 0) const { return call.outputs[index]; }
+
+  // The workspace holds the scratch memory of each lane, and then what the lanes share.
+  float* scratch(int lane) const {
+    return static_cast<float*>(call.workspace) + lane * lane_floats;
+  }
+  void* shared() const { return scratch(pool.threads()); }
+
+  // `count` elements of a tensor, from index `first` on.
+  void Load(const Tensor& tensor, int64_t first, float* target, int64_t count) const {
+    simd.widen(ElementAt(tensor, first), tensor.dtype, target, count);
+  }
+  void Store(const float* source, const Tensor& tensor, int64_t first, int64_t count) const {
+    simd.narrow(source, tensor.dtype, ElementAt(tensor, first), count);
+  }
+
+  // Calls body(row, scratch) for each row, in tasks large enough to be worth another thread.
+  template <typename Body>
+  void ForRows(int64_t rows, int64_t elements_each, Body body) const {
+    constexpr int64_t kTaskElements = 16384;
+    const int64_t grain = CeilDiv(kTaskElements, elements_each);
+    pool.Run(CeilDiv(rows, grain), [&](int64_t task, int lane) {
+      const int64_t end = std::min(rows, (task + 1) * grain);
+      for (int64_t row = task * grain; row < end; ++row) body(row, scratch(lane));
+    });
+  }
+};
+
+// A kernel for one problem, before it is tied to a pool and an instruction set.
+struct Recipe {
+  int64_t lane_floats = 0;
+  std::function<void(const Launch&)> compute;
+  int64_t shared_bytes = 0;
+};
+
+// gemm.cc
+Recipe GroupedGemm(const Problem& problem);
+Recipe GroupedSwiglu(const Problem& problem);
+Recipe Linear(const Problem& problem);
+
+// attention.cc
+Recipe Attention(const Problem& problem);
+Recipe PagedAttention(const Problem& problem);
+
+// rope.cc
+Recipe AttentionInputs(const Problem& problem);
+Recipe CacheWrite(const Problem& problem);
+Recipe Rope(const Problem& problem);
+
+// rows.cc
+Recipe Add(const Problem& problem);
+Recipe AddRmsNorm(const Problem& problem);
+Recipe Clamp(const Problem& problem);
+Recipe Embedding(const Problem& problem);
+Recipe RmsNorm(const Problem& problem);
+Recipe SigmoidGate(const Problem& problem);
+Recipe Slice(const Problem& problem);
+Recipe Swiglu(const Problem& problem);
+Recipe TakeRows(const Problem& problem);
+
+// routing.cc
+Recipe EpCombine(const Problem& problem);
+Recipe EpDispatch(const Problem& problem);
+Recipe EpPrepare(const Problem& problem);
+
+// sample.cc
+Recipe Sample(const Problem& problem);
+
+}  // namespace moe::cpu::highway
