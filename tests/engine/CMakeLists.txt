@@ -1,1 +1,5 @@
 add_subdirectory(text)
+
+moe_test(runtime
+  SOURCES context_test.cc layer_test.cc parity_test.cc
+  DEPS moe_runtime moe_test_devices)

@@ -10,9 +10,9 @@
 
 namespace moe::test {
 
-inline const Status& StatusOf(const Status& status) { return status; }
+inline Status StatusOf(const Status& status) { return status; }
 template <typename T>
-const Status& StatusOf(const StatusOr<T>& result) {
+Status StatusOf(const StatusOr<T>& result) {
   return result.status();
 }
 
