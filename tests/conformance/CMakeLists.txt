@@ -7,6 +7,8 @@ moe_test(conformance
   SOURCES
     attention_cases.cc
     conformance_test.cc
+    harness_test.cc
+    large_offsets_test.cc
     paged_batch.cc
     product_cases.cc
     routing.cc
