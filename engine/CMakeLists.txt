@@ -16,3 +16,6 @@ if(TARGET moe_cuda)
   target_link_libraries(moe_runtime PUBLIC moe_cuda)
   target_compile_definitions(moe_runtime PRIVATE MOE_CUDA)
 endif()
+
+add_subdirectory(tools)
+add_subdirectory(api)

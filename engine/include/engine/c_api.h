@@ -3,11 +3,12 @@
  * Errors    A call that can fail returns a moe_error, which the caller frees, or NULL. A call that
  *           refuses its input has changed nothing. The library never aborts, exits or prints.
  * Handles   Each has a _free that accepts NULL. A handle keeps alive what it was made from, so they
- *           may be freed in any order.
+ *           may be freed in any order. A call that fails to make one sets it to NULL.
  * Structs   Zero one, set struct_size to its sizeof, then set what you need: 0 and NULL mean the
- *           default. Later versions only append fields.
+ *           default. Later versions only append fields, and an older library refuses a struct
+ *           that sets one of those.
  * Text      UTF-8. Paths and names end in NUL; other text comes with its length.
- * Tensors   DLPack's, dense and row-major.
+ * Tensors   DLPack's, dense and row-major. Those that the library hands out are read-only.
  */
 #ifndef ENGINE_C_API_H_
 #define ENGINE_C_API_H_
@@ -30,6 +31,7 @@ MOE_API int32_t moe_abi_version(void);
 MOE_API const char* moe_version(void);
 
 typedef enum moe_code {
+  MOE_OK = 0, /* The code of a NULL error. */
   MOE_INVALID_ARGUMENT = 1,
   MOE_NOT_FOUND = 2,
   MOE_UNSUPPORTED = 3,
@@ -87,7 +89,7 @@ MOE_API moe_error* moe_checkpoint_get_info(const moe_checkpoint* checkpoint,
 /* Writes a .moe file. A failure leaves an earlier file at `path` whole. */
 MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const char* path,
                                        moe_progress_callback progress, void* user);
-/* Reads every tensor of a .moe file and compares its hash. */
+/* Reads every tensor of a .moe file and compares its hash. A folder is MOE_UNSUPPORTED. */
 MOE_API moe_error* moe_checkpoint_verify(const moe_checkpoint* checkpoint,
                                          moe_progress_callback progress, void* user);
 MOE_API void moe_checkpoint_free(moe_checkpoint* checkpoint);
@@ -131,7 +133,8 @@ typedef enum moe_run_flags { MOE_RECORD_ROUTING = 1, MOE_REPLAY_ROUTING = 2 } mo
 /* Runs any graph once on host tensors, and waits. Floats come back as f32. A language model takes
  * input_ids (int32 or int64, [batch, length]) and gives logits [batch, length, vocabulary].
  * MOE_RECORD_ROUTING adds the result `routing` [batch, length, moe_layers, top_k] (for other
- * graphs, a `routing.N` [tokens, top_k] for each router); given as an input, it is replayed. */
+ * graphs, a `routing.N` [tokens, top_k] for each router). Given as an input, it is replayed;
+ * MOE_REPLAY_ROUTING insists on that input. */
 MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,
                                  size_t input_count, uint32_t flags, moe_tensors** results);
 
@@ -189,7 +192,7 @@ typedef struct moe_context moe_context;
 MOE_API moe_error* moe_context_create(const moe_model* model, const moe_context_options* options,
                                       moe_context** context);
 /* Extends different sequences, prompts and single tokens alike, and waits for the results. After
- * MOE_UNAVAILABLE the context is of no more use. */
+ * MOE_UNAVAILABLE the context is of no more use. It allocates nothing. `buffers` may be NULL. */
 MOE_API moe_error* moe_context_step(moe_context* context, const moe_extension* extensions,
                                     size_t extension_count, const moe_step_buffers* buffers);
 MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequence,
@@ -206,10 +209,10 @@ typedef enum moe_score { MOE_SOFTMAX = 0, MOE_SIGMOID = 1 } moe_score;
 typedef struct moe_layer_options {
   size_t struct_size;
   int64_t hidden;
-  int64_t width;   /* Of one expert. */
-  int64_t experts; /* At most 1024. */
-  int64_t top_k;   /* At most 32. */
-  int64_t max_tokens;
+  int64_t width;      /* Of one expert. */
+  int64_t experts;    /* At most 1024. */
+  int64_t top_k;      /* At most 32. */
+  int64_t max_tokens; /* Of one call. Default 2^20; a larger one takes no memory. */
   int32_t score;      /* A moe_score. */
   int32_t raw_scores; /* Non-zero: do not renormalise the chosen scores. */
   double scale;       /* Of the mixing weights. Default 1. */

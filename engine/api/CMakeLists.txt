@@ -1,0 +1,25 @@
+moe_library(api
+  SOURCES
+    boundary.cc
+    checkpoint.cc
+    context.cc
+    conversions.cc
+    experimental.cc
+    handles.cc
+    layer.cc
+    model.cc
+    text.cc
+  DEPS moe_runtime moe_text moe_tools)
+target_include_directories(moe_api PUBLIC ../include ${ENGINE_DLPACK_INCLUDE_DIR})
+set_source_files_properties(boundary.cc PROPERTIES
+  COMPILE_DEFINITIONS MOE_VERSION="${PROJECT_VERSION}")
+
+# libengine. Its users get the public headers and nothing else.
+add_library(engine SHARED $<TARGET_OBJECTS:moe_api>)
+add_library(engine::engine ALIAS engine)
+target_include_directories(engine INTERFACE ../include ${ENGINE_DLPACK_INCLUDE_DIR})
+target_link_libraries(engine PRIVATE moe_runtime moe_text moe_tools)
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(engine PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(engine PROPERTIES SOVERSION 1 LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)

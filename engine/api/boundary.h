@@ -1,0 +1,78 @@
+#pragma once
+
+// What every C entry point does on its way in and out.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <string_view>
+
+#include "engine/c_api.h"
+#include "ops/base/status.h"
+
+#define MOE_REQUIRE_POINTER(pointer) MOE_REQUIRE((pointer) != nullptr, #pointer " is NULL")
+#define MOE_REQUIRE_ARRAY(pointer, count) \
+  MOE_REQUIRE((pointer) != nullptr || (count) == 0, #pointer " is NULL but " #count " is ", count)
+
+namespace moe::api {
+
+// Null for OK.
+moe_error* ToError(const Status& status);
+// Call it from a catch block.
+moe_error* ErrorOfCurrentException() noexcept;
+
+// Runs the body of an entry point, which returns a Status, and lets no exception out.
+template <typename Body>
+moe_error* Guard(const Body& body) noexcept {
+  try {
+    return ToError(body());
+  } catch (...) {
+    return ErrorOfCurrentException();
+  }
+}
+
+// Guard, for a body that returns a StatusOr of a new handle. A failure sets `*result` to null.
+template <typename Handle, typename Body>
+moe_error* Produce(Handle** result, const Body& body) noexcept {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE(result != nullptr, "the pointer for the result is NULL");
+    *result = nullptr;
+    MOE_ASSIGN_OR_RETURN(*result, body());
+    return OkStatus();
+  });
+}
+
+// `known` is the size of the struct in ABI version 1. A caller's may be longer.
+Status CheckStructSize(std::string_view name, size_t given, size_t known);
+// Refuses a longer struct that sets a field of which this library does not know.
+Status CheckStructTail(std::string_view name, const void* data, size_t given, size_t known);
+Status CheckFlags(uint64_t flags, uint64_t known);
+
+// Checks a size-prefixed struct that the caller has filled.
+template <typename Struct>
+Status CheckStruct(std::string_view name, const Struct* given) {
+  MOE_REQUIRE(given != nullptr, name, " is NULL");
+  MOE_RETURN_IF_ERROR(CheckStructSize(name, given->struct_size, sizeof(Struct)));
+  return CheckStructTail(name, given, given->struct_size, sizeof(Struct));
+}
+
+// A copy of a struct that the caller may leave out, for all of its defaults.
+template <typename Struct>
+StatusOr<Struct> OrDefaults(std::string_view name, const Struct* given) {
+  if (given == nullptr) return Struct{};
+  MOE_RETURN_IF_ERROR(CheckStruct(name, given));
+  return *given;
+}
+
+// Fills a size-prefixed struct of the caller's, with zeros for fields of later versions.
+template <typename Struct>
+Status FillStruct(std::string_view name, Struct* target, Struct value) {
+  MOE_REQUIRE(target != nullptr, name, " is NULL");
+  value.struct_size = target->struct_size;
+  MOE_RETURN_IF_ERROR(CheckStructSize(name, value.struct_size, sizeof(Struct)));
+  std::memset(target, 0, value.struct_size);
+  *target = value;
+  return OkStatus();
+}
+
+}  // namespace moe::api

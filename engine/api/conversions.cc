@@ -1,0 +1,131 @@
+#include "engine/api/conversions.h"
+
+#include <array>
+
+#include "engine/api/boundary.h"
+
+namespace moe::api {
+namespace {
+
+constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16, DType::kI32, DType::kI64};
+// More than an address space holds, and far from overflow.
+constexpr int64_t kMaxBytes = int64_t{1} << 56;
+
+StatusOr<DType> ToDType(DLDataType given) {
+  MOE_REQUIRE(given.lanes == 1, "has ", given.lanes, " lanes, expected 1");
+  for (const DType dtype : kDTypes) {
+    const DLDataType known = ToDlpack(dtype);
+    if (known.code == given.code && known.bits == given.bits) return dtype;
+  }
+  return InvalidArgument("has DLPack type code ", int{given.code}, " with ", int{given.bits},
+                         " bits, expected f32, bf16, f16, int32 or int64");
+}
+
+Status CheckDevice(const DLDevice& given, DLDevice expected) {
+  // A C caller may store any number here, which the enum need not be able to hold.
+  int type = 0;
+  std::memcpy(&type, &given.device_type, sizeof type);
+  if (expected.device_type == kDLCPU) {
+    MOE_REQUIRE(type == kDLCPU || type == kDLCUDAHost, "is on DLPack device type ", type,
+                ", expected the CPU");
+  } else {
+    MOE_REQUIRE(
+        type == kDLCUDAManaged || (type == kDLCUDA && given.device_id == expected.device_id),
+        "is on DLPack device type ", type, ", number ", given.device_id,
+        ", expected cuda:", expected.device_id);
+  }
+  return OkStatus();
+}
+
+StatusOr<Dims> DenseDims(const DLTensor& tensor, DType dtype) {
+  MOE_REQUIRE(tensor.ndim >= 0 && tensor.ndim <= kMaxRank, "has rank ", tensor.ndim,
+              ", expected 0 to ", kMaxRank);
+  MOE_REQUIRE(tensor.shape != nullptr || tensor.ndim == 0, "has a NULL shape");
+  const Dims dims(std::span<const int64_t>(tensor.shape, tensor.ndim));
+  int64_t room = kMaxBytes / SizeOf(dtype);
+  for (const int64_t extent : dims) {
+    MOE_REQUIRE(extent >= 0, "has a negative extent: ", dims);
+    MOE_REQUIRE(extent <= room, "is too large: ", dims);
+    room /= std::max<int64_t>(extent, 1);
+  }
+  if (tensor.strides == nullptr || dims.Count() == 0) return dims;
+  for (int axis = 0; axis < dims.rank(); ++axis) {
+    MOE_REQUIRE(dims[axis] == 1 || tensor.strides[axis] == dims.Count(axis + 1), "has a stride of ",
+                tensor.strides[axis], " on axis ", axis, " of ", dims,
+                ", expected a dense row-major tensor");
+  }
+  return dims;
+}
+
+StatusOr<Tensor> ToTensor(const DLTensor* given, DLDevice device) {
+  MOE_REQUIRE(given != nullptr, "is NULL");
+  MOE_RETURN_IF_ERROR(CheckDevice(given->device, device));
+  Tensor tensor;
+  MOE_ASSIGN_OR_RETURN(tensor.dtype, ToDType(given->dtype));
+  MOE_ASSIGN_OR_RETURN(tensor.dims, DenseDims(*given, tensor.dtype));
+  if (tensor.dims.Count() == 0) return tensor;
+  MOE_REQUIRE(given->data != nullptr, "has NULL data");
+  MOE_REQUIRE(given->byte_offset <= kMaxBytes, "has a byte_offset of ", given->byte_offset,
+              ", which is past any memory");
+  tensor.data = static_cast<std::byte*>(given->data) + given->byte_offset;
+  return tensor;
+}
+
+}  // namespace
+
+StatusOr<Target> OpenTarget(const moe_target* target) {
+  MOE_ASSIGN_OR_RETURN(const moe_target given, OrDefaults("moe_target", target));
+  MOE_REQUIRE(given.dtype == MOE_BF16 || given.dtype == MOE_F32, "dtype is ", given.dtype,
+              ", expected MOE_BF16 or MOE_F32");
+  TargetOptions options{.dtype = given.dtype == MOE_F32 ? DType::kF32 : DType::kBF16,
+                        .threads = given.threads};
+  if (given.device != nullptr) options.device = given.device;
+  if (given.kernels != nullptr) options.kernels = given.kernels;
+  return Target::Open(options);
+}
+
+Progress ToProgress(moe_progress_callback callback, void* user) {
+  if (callback == nullptr) return {};
+  return [=](int64_t done, int64_t total) { return callback(user, done, total) == 0; };
+}
+
+StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options) {
+  MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_options", options));
+  MOE_REQUIRE(options->score == MOE_SOFTMAX || options->score == MOE_SIGMOID, "score is ",
+              options->score, ", expected MOE_SOFTMAX or MOE_SIGMOID");
+  return MoeConfig{.experts = options->experts,
+                   .top_k = options->top_k,
+                   .width = options->width,
+                   .score = options->score == MOE_SIGMOID ? "sigmoid" : "softmax",
+                   .renormalise = options->raw_scores == 0,
+                   .scale = options->scale == 0 ? 1 : options->scale};
+}
+
+StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device) {
+  StatusOr<Tensor> result = ToTensor(tensor, device);
+  if (result.ok()) return result;
+  return InvalidArgument("tensor ", Quoted(name), " ", result.status().message());
+}
+
+StatusOr<NamedViews> ToHostViews(const moe_named_tensor* tensors, size_t count) {
+  MOE_REQUIRE_ARRAY(tensors, count);
+  NamedViews views;
+  for (const auto& [name, tensor] : std::span(tensors, count)) {
+    MOE_REQUIRE(name != nullptr, "a tensor's name is NULL");
+    MOE_REQUIRE(!views.contains(name), "tensor ", Quoted(name), " is given twice");
+    MOE_ASSIGN_OR_RETURN(views[name], FromDlpack(name, &tensor, {kDLCPU, 0}));
+  }
+  return views;
+}
+
+DLDataType ToDlpack(DType dtype) {
+  const DLDataTypeCode floating = dtype == DType::kBF16 ? kDLBfloat : kDLFloat;
+  return {static_cast<uint8_t>(IsFloat(dtype) ? floating : kDLInt),
+          static_cast<uint8_t>(8 * SizeOf(dtype)), 1};
+}
+
+DLDevice ToDlpack(const DeviceInfo& device) {
+  return {device.kind == "cuda" ? kDLCUDA : kDLCPU, device.ordinal};
+}
+
+}  // namespace moe::api

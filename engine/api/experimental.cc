@@ -1,0 +1,119 @@
+#include "engine/api/boundary.h"
+#include "engine/api/conversions.h"
+#include "engine/api/handles.h"
+#include "engine/experimental/c_api.h"
+#include "engine/tools/ceilings.h"
+#include "engine/tools/layer_bench.h"
+#include "engine/tools/reports.h"
+#include "graph/text_form.h"
+#include "serialization/hub/random_checkpoint.h"
+
+struct moe_experimental_layer_bench {
+  std::unique_ptr<moe::tools::LayerBench> bench;
+};
+
+namespace moe::api {
+extern "C" {
+
+MOE_API moe_error* moe_experimental_read_safetensors(const char* path, moe_tensors** tensors) {
+  return Produce(tensors, [&]() -> StatusOr<moe_tensors*> {
+    MOE_REQUIRE_POINTER(path);
+    MOE_ASSIGN_OR_RETURN(Safetensors file, ReadSafetensors(path));
+    return new moe_tensors(std::move(file));
+  });
+}
+
+MOE_API moe_error* moe_experimental_write_safetensors(const char* path,
+                                                      const moe_named_tensor* tensors,
+                                                      size_t count) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(path);
+    MOE_ASSIGN_OR_RETURN(const NamedViews views, ToHostViews(tensors, count));
+    std::vector<NamedTensor> named;
+    for (const auto& [name, view] : views) {
+      const size_t bytes = view.dims.Count() * SizeOf(view.dtype);
+      named.push_back({name, view.dtype, view.dims, {view.as<const std::byte>(), bytes}});
+    }
+    return WriteSafetensors(named, path);
+  });
+}
+
+MOE_API moe_error* moe_experimental_random_checkpoint(const char* config_json, uint64_t seed,
+                                                      moe_checkpoint** checkpoint) {
+  return Produce(checkpoint, [&]() -> StatusOr<moe_checkpoint*> {
+    MOE_REQUIRE_POINTER(config_json);
+    MOE_ASSIGN_OR_RETURN(Checkpoint drawn, RandomCheckpoint(config_json, seed));
+    return new moe_checkpoint(std::move(drawn));
+  });
+}
+
+MOE_API moe_error* moe_experimental_describe(const moe_checkpoint* checkpoint,
+                                             const moe_target* target, moe_buffer** json) {
+  return Produce(json, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(std::string text, tools::DescribeAsJson(*checkpoint->checkpoint, opened));
+    return new moe_buffer(std::move(text));
+  });
+}
+
+MOE_API moe_error* moe_experimental_print_graph(const moe_checkpoint* checkpoint, uint32_t flags,
+                                                moe_buffer** text) {
+  return Produce(text, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_DOT));
+    const Graph& graph = checkpoint->checkpoint->graph;
+    return new moe_buffer(flags == MOE_EXPERIMENTAL_DOT ? ToDot(graph) : ToText(graph));
+  });
+}
+
+MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const moe_target* target,
+                                         int64_t tokens, uint32_t flags, moe_buffer** json) {
+  return Produce(json, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_DECODE));
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(std::string text,
+                         tools::PlanAsJson(*checkpoint->checkpoint, opened, tokens,
+                                           flags == MOE_EXPERIMENTAL_DECODE));
+    return new moe_buffer(std::move(text));
+  });
+}
+
+MOE_API moe_error* moe_experimental_measure_ceilings(const moe_target* target, moe_buffer** json) {
+  return Produce(json, [&]() -> StatusOr<moe_buffer*> {
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(const tools::Ceilings ceilings, tools::MeasureCeilings(opened));
+    return new moe_buffer(tools::ToJson(opened, ceilings));
+  });
+}
+
+MOE_API moe_error* moe_experimental_layer_bench_create(const moe_layer_options* options,
+                                                       const moe_target* target,
+                                                       moe_experimental_layer_bench** bench) {
+  return Produce(bench, [&]() -> StatusOr<moe_experimental_layer_bench*> {
+    MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(auto created, tools::LayerBench::Create(opened, options->hidden, config));
+    return new moe_experimental_layer_bench{std::move(created)};
+  });
+}
+
+MOE_API moe_error* moe_experimental_layer_bench_run(moe_experimental_layer_bench* bench,
+                                                    int64_t tokens, uint32_t flags,
+                                                    moe_buffer** json) {
+  return Produce(json, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(bench);
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TIME_STEPS));
+    MOE_ASSIGN_OR_RETURN(const tools::LayerTiming timing,
+                         bench->bench->Run(tokens, flags == MOE_EXPERIMENTAL_TIME_STEPS));
+    return new moe_buffer(tools::ToJson(timing));
+  });
+}
+
+MOE_API void moe_experimental_layer_bench_free(moe_experimental_layer_bench* bench) {
+  delete bench;
+}
+
+}  // extern "C"
+}  // namespace moe::api

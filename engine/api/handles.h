@@ -1,0 +1,43 @@
+#pragma once
+
+// The handles that more than one file of the C interface makes or reads.
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/c_api.h"
+#include "engine/model.h"
+#include "engine/serving_program.h"
+#include "serialization/safetensors.h"
+
+struct moe_checkpoint {
+  explicit moe_checkpoint(moe::Checkpoint opened);
+
+  std::shared_ptr<const moe::Checkpoint> checkpoint;
+  std::string family;
+  moe::LanguageInfo language;  // All 0 unless it is a language model.
+  std::vector<int32_t> stop_tokens;
+};
+
+struct moe_model {
+  std::shared_ptr<const moe::Model> model;
+};
+
+struct moe_buffer {
+  explicit moe_buffer(std::string text) : bytes(std::move(text)) {}
+  explicit moe_buffer(std::span<const int32_t> ids)
+      : bytes(reinterpret_cast<const char*>(ids.data()), ids.size_bytes()) {}
+
+  std::string bytes;
+};
+
+struct moe_tensors {
+  // Copies a tensor that is not aligned to its elements.
+  explicit moe_tensors(moe::Safetensors given);
+
+  moe::Safetensors owner;
+  std::vector<std::vector<std::byte>> copies;
+  std::vector<moe_named_tensor> views;  // Into both.
+};

@@ -1,0 +1,59 @@
+#include "engine/api/boundary.h"
+#include "engine/api/conversions.h"
+#include "engine/api/handles.h"
+#include "engine/run_graph.h"
+
+namespace moe::api {
+namespace {
+
+Safetensors Share(NamedResults results) {
+  const auto storage = std::make_shared<const NamedResults>(std::move(results));
+  Safetensors shared{.storage = storage};
+  for (const auto& [name, tensor] : *storage) {
+    shared.tensors.push_back({name, tensor.dtype, tensor.dims, tensor.bytes});
+  }
+  return shared;
+}
+
+}  // namespace
+
+extern "C" {
+
+MOE_API moe_error* moe_model_load(const moe_checkpoint* checkpoint, const moe_target* target,
+                                  moe_progress_callback progress, void* user, moe_model** model) {
+  return Produce(model, [&]() -> StatusOr<moe_model*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_ASSIGN_OR_RETURN(Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(auto loaded, Model::Load(checkpoint->checkpoint, std::move(opened),
+                                                  ToProgress(progress, user)));
+    return new moe_model{std::move(loaded)};
+  });
+}
+
+MOE_API const char* moe_model_device_kind(const moe_model* model) {
+  return model != nullptr ? model->model->target().device->info().kind.c_str() : "";
+}
+
+MOE_API const char* moe_model_device_name(const moe_model* model) {
+  return model != nullptr ? model->model->target().device->info().name.c_str() : "";
+}
+
+MOE_API void moe_model_free(moe_model* model) { delete model; }
+
+MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,
+                                 size_t input_count, uint32_t flags, moe_tensors** results) {
+  return Produce(results, [&]() -> StatusOr<moe_tensors*> {
+    MOE_REQUIRE_POINTER(model);
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_RECORD_ROUTING | MOE_REPLAY_ROUTING));
+    MOE_ASSIGN_OR_RETURN(const NamedViews views, ToHostViews(inputs, input_count));
+    MOE_REQUIRE((flags & MOE_REPLAY_ROUTING) == 0 || views.contains("routing") ||
+                    views.contains("routing.0"),
+                "there is no tensor `routing` to replay");
+    const RunOptions options{.record_routing = (flags & MOE_RECORD_ROUTING) != 0};
+    MOE_ASSIGN_OR_RETURN(NamedResults computed, RunModel(model->model, views, options));
+    return new moe_tensors(Share(std::move(computed)));
+  });
+}
+
+}  // extern "C"
+}  // namespace moe::api

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/c_api.h"
+#include "engine/cpp/handle.h"
+#include "engine/cpp/tensor.h"
+
+namespace moe::inline v1 {
+
+inline std::string_view Version() { return moe_version(); }
+
+// Told how many bytes of the total are done. Returning false cancels the call.
+using Progress = std::function<bool(int64_t done, int64_t total)>;
+
+enum class Precision { kBf16 = MOE_BF16, kF32 = MOE_F32 };
+
+// Where and how to compute.
+struct Target {
+  std::string device = "auto";  // auto, cpu, cuda or cuda:N
+  Precision dtype = Precision::kBf16;
+  std::string kernels = "auto";  // auto, portable, or variants to leave out: "-hopper"
+  int threads = 0;               // On the CPU; 0 is one a core.
+};
+
+namespace internal {
+
+inline moe_target ToC(const Target& target) {
+  return {sizeof(moe_target), target.device.c_str(), target.kernels.c_str(),
+          static_cast<int32_t>(target.dtype), target.threads};
+}
+
+// A moe_progress_callback whose `user` is ToUser(progress).
+inline int Report(void* user, int64_t done, int64_t total) {
+  const Progress& progress = *static_cast<const Progress*>(user);
+  return progress && !progress(done, total) ? 1 : 0;
+}
+inline void* ToUser(const Progress& progress) { return const_cast<Progress*>(&progress); }
+
+}  // namespace internal
+
+// Its views live as long as the checkpoint.
+struct CheckpointInfo {
+  std::string_view family;
+  int64_t parameters;
+  int64_t stored_bytes;
+  // The rest is 0 unless it is a language model.
+  int64_t vocabulary;
+  int64_t context_length;
+  int64_t moe_layers;
+  int64_t experts;  // Of every MoE layer, as is top_k; 0 where they differ.
+  int64_t top_k;
+  std::span<const int32_t> stop_tokens;
+};
+
+// A graph and its weights, mapped from disk. Thread-safe.
+class Checkpoint {
+ public:
+  // A .moe file or a Hugging Face folder, which must not change while it is open.
+  static Result<Checkpoint> Open(const std::filesystem::path& path) {
+    return internal::Receive<Checkpoint, moe_checkpoint*>(moe_checkpoint_open, path.c_str());
+  }
+  explicit Checkpoint(moe_checkpoint* handle) : handle_(handle) {}
+
+  CheckpointInfo info() const {
+    auto info = internal::Sized<moe_checkpoint_info>();
+    internal::Check(moe_checkpoint_get_info(get(), &info)).value();  // Fails only after a move.
+    return {info.family,     info.parameters,     info.stored_bytes,
+            info.vocabulary, info.context_length, info.moe_layers,
+            info.experts,    info.top_k,          {info.stop_tokens, info.stop_token_count}};
+  }
+
+  // Writes a .moe file. A failure leaves an earlier file at `path` whole.
+  Result<void> Save(const std::filesystem::path& path, const Progress& progress = {}) const {
+    return internal::Check(
+        moe_checkpoint_save(get(), path.c_str(), internal::Report, internal::ToUser(progress)));
+  }
+
+  // Reads every tensor of a .moe file and compares its hash.
+  Result<void> Verify(const Progress& progress = {}) const {
+    return internal::Check(
+        moe_checkpoint_verify(get(), internal::Report, internal::ToUser(progress)));
+  }
+
+  const moe_checkpoint* get() const { return handle_.get(); }
+
+ private:
+  internal::Handle<moe_checkpoint, moe_checkpoint_free> handle_;
+};
+
+struct RoutingOptions {
+  bool record = false;
+  bool replay = false;
+
+  uint32_t flags() const {
+    return (record ? MOE_RECORD_ROUTING : 0) | (replay ? MOE_REPLAY_ROUTING : 0);
+  }
+};
+
+// A checkpoint's weights on a device. Thread-safe.
+class Model {
+ public:
+  static Result<Model> Load(const Checkpoint& checkpoint, const Target& target = {},
+                            const Progress& progress = {}) {
+    const moe_target where = internal::ToC(target);
+    return internal::Receive<Model, moe_model*>(moe_model_load, checkpoint.get(), &where,
+                                                internal::Report, internal::ToUser(progress));
+  }
+  explicit Model(moe_model* handle) : handle_(handle) {}
+
+  // "cpu" or "cuda"
+  std::string_view device_kind() const { return moe_model_device_kind(get()); }
+  std::string_view device_name() const { return moe_model_device_name(get()); }
+
+  // Runs the graph once on host tensors, and waits. A language model takes input_ids
+  // [batch, length] and gives f32 logits [batch, length, vocabulary].
+  Result<Tensors> Run(const std::vector<NamedView>& inputs, RoutingOptions routing = {}) const {
+    const std::vector<moe_named_tensor> tensors = internal::ToC(inputs);
+    return internal::Receive<Tensors, moe_tensors*>(moe_model_run, get(), tensors.data(),
+                                                    tensors.size(), routing.flags());
+  }
+
+  const moe_model* get() const { return handle_.get(); }
+
+ private:
+  internal::Handle<moe_model, moe_model_free> handle_;
+};
+
+}  // namespace moe::inline v1

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/c_api.h"
+#include "engine/cpp/handle.h"
+#include "engine/cpp/model.h"
+
+namespace moe::inline v1 {
+
+using Tokens = std::vector<int32_t>;
+
+struct EncodeOptions {
+  bool parse_special = false;  // A special token's text becomes that token. Never for users' text.
+  bool add_special = false;    // Add what the model expects around a text, such as a start token.
+};
+
+struct Message {
+  std::string role;  // "system", "user" or "assistant"
+  std::string content;
+};
+
+// A checkpoint's tokenizer and chat format. Thread-safe.
+class Tokenizer {
+ public:
+  static Result<Tokenizer> Create(const Checkpoint& checkpoint) {
+    return internal::Receive<Tokenizer, moe_tokenizer*>(moe_tokenizer_create, checkpoint.get());
+  }
+  explicit Tokenizer(moe_tokenizer* handle) : handle_(handle) {}
+
+  Result<Tokens> Encode(std::string_view text, EncodeOptions options = {}) const {
+    const uint32_t flags = (options.parse_special ? MOE_PARSE_SPECIAL : 0) |
+                           (options.add_special ? MOE_ADD_SPECIAL : 0);
+    return internal::ReceiveBuffer<Tokens>(moe_tokenizer_encode, get(), text.data(), text.size(),
+                                           flags);
+  }
+
+  // A conversation, up to where the assistant speaks. No message's text becomes a control token.
+  // MOE_NOT_FOUND: there is no chat template; MOE_UNSUPPORTED: the library does not know it.
+  Result<Tokens> EncodeChat(const std::vector<Message>& messages) const {
+    std::vector<moe_message> views;
+    views.reserve(messages.size());
+    for (const auto& [role, content] : messages) {
+      views.push_back({role.c_str(), content.data(), content.size()});
+    }
+    return internal::ReceiveBuffer<Tokens>(moe_tokenizer_encode_chat, get(), views.data(),
+                                           views.size());
+  }
+
+  // The ids that end the assistant's turn.
+  Result<Tokens> ChatStopTokens() const {
+    return internal::ReceiveBuffer<Tokens>(moe_tokenizer_chat_stop_tokens, get());
+  }
+
+  const moe_tokenizer* get() const { return handle_.get(); }
+
+ private:
+  internal::Handle<moe_tokenizer, moe_tokenizer_free> handle_;
+};
+
+// Turns one stream of ids into text. A piece holds whole characters, and lasts until the next call.
+class Detokenizer {
+ public:
+  // `continues_text` keeps a leading space that the start of a text would lose.
+  static Result<Detokenizer> Create(const Tokenizer& tokenizer, bool continues_text = false) {
+    return internal::Receive<Detokenizer, moe_detokenizer*>(moe_detokenizer_create, tokenizer.get(),
+                                                            continues_text ? 1 : 0);
+  }
+  explicit Detokenizer(moe_detokenizer* handle) : handle_(handle) {}
+
+  // The text that `id` completes.
+  Result<std::string_view> Push(int32_t id) { return Piece(moe_detokenizer_push, id); }
+  // The text that was still held back.
+  Result<std::string_view> Finish() { return Piece(moe_detokenizer_finish); }
+
+ private:
+  template <typename Function, typename... Arguments>
+  Result<std::string_view> Piece(Function function, Arguments... arguments) {
+    const char* text = nullptr;
+    size_t bytes = 0;
+    moe_error* error = function(handle_.get(), arguments..., &text, &bytes);
+    if (error != nullptr) return internal::Take(error);
+    return std::string_view(text, bytes);
+  }
+
+  internal::Handle<moe_detokenizer, moe_detokenizer_free> handle_;
+};
+
+}  // namespace moe::inline v1
