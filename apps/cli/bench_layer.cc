@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <array>
+
+#include "cli/commands.h"
+#include "cli/json.h"
+#include "engine/experimental/tools.h"
+
+namespace moe::cli {
+namespace {
+
+struct Shape {
+  std::string_view name;
+  LayerOptions sizes;
+};
+
+constexpr std::array<Shape, 4> kShapes = {{
+    {"qwen3-30b", {.hidden = 2048, .width = 768, .experts = 128, .top_k = 8}},
+    {"olmoe", {.hidden = 2048, .width = 1024, .experts = 64, .top_k = 8}},
+    {"mixtral", {.hidden = 4096, .width = 14336, .experts = 8, .top_k = 2}},
+    // What each of eight ranks holds of DeepSeek-V3.
+    {"deepseek-v3-ep8", {.hidden = 7168, .width = 2048, .experts = 32, .top_k = 8}},
+}};
+
+std::vector<Shape> ShapesOf(const BenchLayerOptions& options, bool cpu) {
+  std::vector<Shape> shapes;
+  shapes.reserve(options.shapes.size() + 1);
+  for (const std::string& name : options.shapes) {
+    shapes.push_back(*std::ranges::find(kShapes, name, &Shape::name));
+  }
+  if (options.sizes.hidden > 0) shapes.push_back({"custom", options.sizes});
+  if (shapes.empty()) shapes.assign(kShapes.begin(), cpu ? kShapes.begin() + 1 : kShapes.end());
+  return shapes;
+}
+
+std::vector<int64_t> TokensOf(const BenchLayerOptions& options, bool cpu) {
+  if (!options.tokens.empty()) return options.tokens;
+  if (cpu) return {1, 16, 128};
+  return {1, 16, 128, 1024, 16384};
+}
+
+// The floor is the time of the arithmetic or of the traffic at the device's ceiling, if longer.
+void AddFloor(const Json& ceilings, Json& cell) {
+  const double computing = cell["flops"].get<double>() / ceilings["flops_per_second"].get<double>();
+  const double moving = cell["bytes"].get<double>() / ceilings["bytes_per_second"].get<double>();
+  cell["floor_us"] = 1e6 * std::max(computing, moving);
+  cell["bound_by"] = computing > moving ? "compute" : "memory";
+}
+
+void PrintHeader(const Json& ceilings) {
+  Print(Text(ceilings["device_name"]), ", ", Text(ceilings["dtype"]), ": dense ",
+        Metric(ceilings["flops_per_second"]), "FLOP/s, copy ", Metric(ceilings["bytes_per_second"]),
+        "B/s\n", Left("shape", 24), Right("tokens", 10), Right("us", 12), Right("floor us", 12),
+        Right("x floor", 9), "  bound by\n");
+}
+
+void PrintCell(const Json& cell) {
+  const double time = cell["us"];
+  const double floor = cell["floor_us"];
+  Print(Left(Text(cell["shape"]), 24), Right(Text(cell["tokens"]), 10), Right(Fixed(time, 1), 12),
+        Right(Fixed(floor, 1), 12), Right(Fixed(time / floor, 2), 9), "  ", Text(cell["bound_by"]),
+        "\n");
+  for (const Json& step : cell.value("steps", Json::array())) {
+    Print("  ", Left(Text(step["op"]), 17), Left(Text(step["variant"]), 15),
+          Right(Fixed(step["us"], 1), 12), "\n");
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> LayerShapeNames() {
+  std::vector<std::string> names(kShapes.size());
+  std::ranges::transform(kShapes, names.begin(), &Shape::name);
+  return names;
+}
+
+void BenchLayer(const BenchLayerOptions& options) {
+  // Wrong sizes are refused before anything is measured.
+  if (options.sizes.hidden > 0) Layer::Create(options.sizes, options.target).value();
+  Json report = Json::parse(experimental::MeasureCeilings(options.target).value());
+  const bool cpu = report["device"] == "cpu";
+  if (!options.json) PrintHeader(report);
+
+  for (const auto& [name, sizes] : ShapesOf(options, cpu)) {
+    auto bench = experimental::LayerBench::Create(sizes, options.target).value();
+    for (const int64_t tokens : TokensOf(options, cpu)) {
+      Json cell = {{"shape", name},        {"hidden", sizes.hidden},
+                   {"width", sizes.width}, {"experts", sizes.experts},
+                   {"top_k", sizes.top_k}, {"tokens", tokens}};
+      cell.update(Json::parse(bench.Run(tokens, options.steps).value()));
+      AddFloor(report, cell);
+      if (!options.json) PrintCell(cell);
+      report["results"].push_back(std::move(cell));
+    }
+  }
+  if (options.json) PrintJson(report);
+}
+
+}  // namespace moe::cli

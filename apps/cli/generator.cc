@@ -1,0 +1,102 @@
+#include "cli/generator.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "cli/format.h"
+#include "cli/interrupt.h"
+#include "cli/progress_bar.h"
+#include "cli/stopwatch.h"
+
+namespace moe::cli {
+namespace {
+
+// A prompt goes in a chunk at a time, so that it can show progress and be interrupted.
+constexpr int64_t kCpuChunk = 512;
+constexpr int64_t kGpuChunk = 8192;
+
+std::optional<Finish> FinishOf(const Request& request, const Tokens& ids, int64_t context_length) {
+  if (std::ranges::count(request.stop_tokens, ids.back()) > 0) return Finish::kStop;
+  if (std::ssize(ids) == request.max_tokens) return Finish::kLength;
+  if (std::ssize(request.prompt) + std::ssize(ids) == context_length) return Finish::kContext;
+  if (Interrupted()) return Finish::kInterrupted;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string_view NameOf(Finish finish) {
+  constexpr std::array kNames = {"stop", "length", "context", "interrupted"};
+  return kNames[static_cast<int>(finish)];
+}
+
+std::string Answer::Speed() const {
+  const auto rate = [](double value) { return Cat(" at ", Fixed(value, 1), " tokens/s"); };
+  return Cat("read ", Count(prefill_tokens, "token"), rate(prefill_rate()), ", wrote ",
+             std::ssize(ids), ids.size() > 1 ? rate(decode_rate()) : "");
+}
+
+Generator::Generator(const Model& model, int64_t context_length)
+    : context_length_(context_length),
+      chunk_tokens_(model.device_kind() == "cpu" ? kCpuChunk : kGpuChunk),
+      context_(Context::Create(model, {.max_length = context_length, .chunk_tokens = chunk_tokens_})
+                   .value()) {}
+
+Answer Generator::Generate(const Tokenizer& tokenizer, const Request& request,
+                           const std::function<void(std::string_view)>& stream) {
+  Answer answer;
+  Detokenizer detokenizer = Detokenizer::Create(tokenizer, request.continues_text).value();
+  const auto emit = [&](std::string_view piece) {
+    answer.text += piece;
+    if (!piece.empty()) stream(piece);
+  };
+
+  int32_t next = Prefill(request, answer);
+  if (next < 0) return answer;
+  const Stopwatch stopwatch;
+  while (true) {
+    answer.ids.push_back(next);
+    const std::optional<Finish> finish = FinishOf(request, answer.ids, context_length_);
+    if (finish != Finish::kStop) emit(detokenizer.Push(next).value());
+    if (finish) {
+      answer.finish = *finish;
+      break;
+    }
+    next = Extend({&answer.ids.back(), 1}, Logits::kLast, request.sampling);
+  }
+  answer.decode_seconds = stopwatch.seconds();
+  emit(detokenizer.Finish().value());
+  return answer;
+}
+
+int32_t Generator::Prefill(const Request& request, Answer& answer) {
+  // The prompt's last token is run even if it is cached, for its logits.
+  const std::span<const int32_t> prompt = request.prompt;
+  cached_.erase(std::ranges::mismatch(cached_, prompt.first(prompt.size() - 1)).in1, cached_.end());
+  context_.Truncate(0, std::ssize(cached_)).value();
+
+  const std::span<const int32_t> fresh = prompt.subspan(cached_.size());
+  const int64_t total = std::ssize(fresh);
+  ProgressBar bar("reading the prompt", ProgressBar::Unit::kTokens);
+  const Stopwatch stopwatch;
+  int64_t& done = answer.prefill_tokens;
+  int32_t next = -1;
+  while (done < total && bar.Update(done, total)) {
+    const int64_t count = std::min(chunk_tokens_, total - done);
+    const Logits logits = done + count == total ? Logits::kLast : Logits::kNone;
+    next = Extend(fresh.subspan(done, count), logits, request.sampling);
+    done += count;
+  }
+  answer.prefill_seconds = stopwatch.seconds();
+  return next;
+}
+
+int32_t Generator::Extend(std::span<const int32_t> tokens, Logits logits,
+                          const Sampling& sampling) {
+  const int32_t next = context_.Next({0, tokens, logits, sampling}).value();
+  cached_.insert(cached_.end(), tokens.begin(), tokens.end());
+  return next;
+}
+
+}  // namespace moe::cli

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "engine/engine.h"
+
+namespace moe::cli {
+
+enum class Finish {
+  kStop,     // The model ended its answer.
+  kLength,   // It reached the most tokens that were asked for.
+  kContext,  // It filled the context.
+  kInterrupted,
+};
+std::string_view NameOf(Finish finish);
+
+struct Request {
+  Tokens prompt;  // Not empty, and shorter than the context.
+  Tokens stop_tokens;
+  int64_t max_tokens = 0;
+  Sampling sampling;
+  bool continues_text = false;  // The answer goes on from the prompt's text.
+};
+
+struct Answer {
+  double prefill_rate() const { return prefill_tokens > 0 ? prefill_tokens / prefill_seconds : 0; }
+  // The first token comes with the prefill.
+  double decode_rate() const { return ids.size() > 1 ? (ids.size() - 1) / decode_seconds : 0; }
+  // A line for people.
+  std::string Speed() const;
+
+  Tokens ids;  // With the stop token, if one came.
+  std::string text;
+  Finish finish = Finish::kInterrupted;
+  int64_t prefill_tokens = 0;  // Those of the prompt that were not in the cache.
+  double prefill_seconds = 0;
+  double decode_seconds = 0;
+};
+
+// Answers prompts in one sequence. What a prompt shares with the last is not computed again.
+class Generator {
+ public:
+  Generator(const Model& model, int64_t context_length);
+
+  // Hands `stream` each piece of text as it comes. It stops early once Interrupted().
+  Answer Generate(const Tokenizer& tokenizer, const Request& request,
+                  const std::function<void(std::string_view)>& stream);
+
+ private:
+  // Returns the first token of the answer, or -1 if interrupted.
+  int32_t Prefill(const Request& request, Answer& answer);
+  int32_t Extend(std::span<const int32_t> tokens, Logits logits, const Sampling& sampling);
+
+  int64_t context_length_;
+  int64_t chunk_tokens_;
+  Context context_;
+  Tokens cached_;
+};
+
+}  // namespace moe::cli

@@ -1,0 +1,57 @@
+#include "cli/models.h"
+
+#include <filesystem>
+
+#include "cli/console.h"
+#include "cli/hub.h"
+#include "cli/progress_bar.h"
+#include "engine/experimental/tools.h"
+
+namespace moe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool HasFileEnding(std::string_view text) {
+  return text.ends_with(".moe") || text.ends_with(".json") || text.ends_with(".safetensors");
+}
+
+fs::path Locate(const std::string& model) {
+  std::error_code ignored;
+  // Whatever else is wrong with a path, the library reports it.
+  if (fs::symlink_status(model, ignored).type() != fs::file_type::not_found) return model;
+
+  const std::optional<HubName> name = HubName::Parse(model);
+  if (!name || HasFileEnding(model)) {
+    const bool bare = model.find_first_of("/.") == std::string::npos;
+    throw Failure(model, ": no such file or folder", bare ? " (a hub name is OWNER/NAME)" : "");
+  }
+  if (const std::optional<fs::path> cached = FindInHubCache(*name)) return *cached;
+  if (name->revision.empty() && fs::is_directory(fs::path(model).parent_path(), ignored)) {
+    throw Failure(model, ": no such file or folder (for the hub's model, write ", model, "@main)");
+  }
+  return FetchFromHub(*name);
+}
+
+}  // namespace
+
+Checkpoint OpenModel(const std::string& model) { return Checkpoint::Open(Locate(model)).value(); }
+
+Checkpoint OpenModelOrConfig(const std::string& model) {
+  if (!model.ends_with(".json")) return OpenModel(model);
+  return experimental::RandomCheckpoint(Locate(model)).value();
+}
+
+Model LoadModel(const Checkpoint& checkpoint, const Target& target) {
+  ProgressBar bar("loading");
+  return Model::Load(checkpoint, target, bar.AsCallback()).value();
+}
+
+CheckpointInfo LanguageInfoOf(const Checkpoint& checkpoint) {
+  const CheckpointInfo info = checkpoint.info();
+  if (info.vocabulary == 0)
+    throw Failure("this is not a language model; `engine run` takes any graph");
+  return info;
+}
+
+}  // namespace moe::cli

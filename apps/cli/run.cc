@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <optional>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/models.h"
+#include "cli/stopwatch.h"
+#include "engine/experimental/tools.h"
+
+namespace moe::cli {
+namespace {
+
+template <typename T>
+bool AllOnes(const TensorView& tensor) {
+  return std::ranges::all_of(tensor.values<T>(), [](T value) { return value == 1; });
+}
+
+// Tokenizers save a mask beside input_ids. One that hides nothing is harmless.
+void DropMask(const Tensors& file, std::vector<NamedView>& inputs) {
+  const TensorView* mask = file.Find("attention_mask");
+  if (mask == nullptr) return;
+  const TensorView* ids = file.Find("input_ids");
+  if (ids != nullptr && !std::ranges::equal(mask->shape(), ids->shape())) {
+    throw Failure("attention_mask does not have the shape of input_ids");
+  }
+  const bool ones = (mask->Is(kInt64) && AllOnes<int64_t>(*mask)) ||
+                    (mask->Is(kInt32) && AllOnes<int32_t>(*mask)) ||
+                    (mask->Is(kFloat32) && AllOnes<float>(*mask));
+  if (!ones) {
+    throw Failure("attention_mask is not all ones (int32, int64 or f32); padding is not ",
+                  "supported, so run sequences of different lengths apart");
+  }
+  std::erase_if(inputs, [](const NamedView& input) { return input.name == "attention_mask"; });
+}
+
+// `routing` of a language model, or `routing.N` of another graph.
+void AddRouting(const Tensors& file, const std::string& path, std::vector<NamedView>& inputs) {
+  const size_t before = inputs.size();
+  for (const NamedView& view : file.views()) {
+    if (view.name == "routing" || view.name.starts_with("routing.")) inputs.push_back(view);
+  }
+  if (inputs.size() == before) throw Failure(path, ": holds no routing; see --record-routing");
+}
+
+}  // namespace
+
+void Run(const RunOptions& options) {
+  const Checkpoint checkpoint = OpenModel(options.model);
+  const Tensors given = experimental::ReadSafetensors(options.input).value();
+  std::vector<NamedView> inputs = given.views();
+  if (checkpoint.info().vocabulary > 0) DropMask(given, inputs);
+  std::optional<Tensors> recorded;
+  if (options.replay_routing) {
+    recorded = experimental::ReadSafetensors(*options.replay_routing).value();
+    AddRouting(*recorded, *options.replay_routing, inputs);
+  }
+
+  const Model model = LoadModel(checkpoint, options.target);
+  const Stopwatch stopwatch;
+  const Tensors results = model.Run(inputs, {.record = options.record_routing}).value();
+  const double seconds = stopwatch.seconds();
+  const InterruptScope whole_file;
+  experimental::WriteSafetensors(options.output, results.views()).value();
+  Note("ran in ", Fixed(seconds, 2), " s on ", model.device_name(), ", and wrote ", options.output);
+}
+
+}  // namespace moe::cli
