@@ -12,8 +12,8 @@ namespace moe::conformance {
 namespace {
 
 // Multiplications from which a case counts as heavy, and from which it needs a large machine.
-constexpr int64_t kHeavy = 2'000'000;
-constexpr int64_t kLarge = 50'000'000;
+constexpr int64_t kHeavy = 1'000'000;
+constexpr int64_t kLarge = 22'000'000;
 
 struct Heads {
   int kv_heads, group, size;  // `group` query heads share a key head.

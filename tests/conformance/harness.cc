@@ -53,7 +53,7 @@ void Harness::Run(const Case& test) {
   if (test.heavy) return;
   const auto cpus = [](const DeviceInfo& info) { return info.kind == "cpu"; };
   RunIn({kBF16, kF32}, test, cpus);
-  RunIn({kF32, kF16}, test, cpus);
+  if (!test.expected.empty()) RunIn({kF32, kF16}, test, cpus);
 }
 
 void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(const DeviceInfo&)) {

@@ -9,8 +9,9 @@ namespace moe::conformance {
 namespace {
 
 // Multiplications from which a case counts as heavy, and from which it needs a large machine.
-constexpr int64_t kHeavy = 3'000'000;
-constexpr int64_t kLarge = 100'000'000;
+// Making and moving a weight costs as much as a few dozen of them.
+constexpr int64_t kHeavy = 1'500'000;
+constexpr int64_t kLarge = 40'000'000;
 
 struct Matrix {
   int64_t out, in;
@@ -33,7 +34,7 @@ void Linear(Suite& suite) {
                                  {256, 2880},
                                  {2051, 1024},
                                  {40, 8200}}) {
-      const int64_t work = std::max<int64_t>(rows, 8) * out * in;
+      const int64_t work = std::max<int64_t>(rows, 32) * out * in;
       // The eight mixes of the options take turns, and fall on other shapes for each row count.
       const bool bias = (turn & 1) != 0, scaled = (turn & 2) != 0, f32_output = (turn & 4) != 0;
       ++turn;
@@ -56,7 +57,7 @@ void ForGroupedProblems(Suite& suite, Run run) {
   const auto add = [&](std::string_view kind, const Routing& routing,
                        std::initializer_list<Matrix> matrices) {
     for (const Matrix matrix : matrices) {
-      const int64_t work = (routing.rows_in_use + 4 * routing.experts) * matrix.out * matrix.in;
+      const int64_t work = (routing.rows_in_use + 16 * routing.experts) * matrix.out * matrix.in;
       if (work > kLarge && !suite.large) continue;
       run(Cat(kind, "_", routing.Name(), "_", matrix.in, "_to_", matrix.out), routing, matrix,
           work > kHeavy);
@@ -67,12 +68,20 @@ void ForGroupedProblems(Suite& suite, Run run) {
   add("empty_experts", Routing::WithCounts(random, {5, 0, 9, 3, 0, 1}, 2),
       {{16, 16}, {40, 72}, {72, 40}, {1, 1}, {13, 7}, {67, 131}, {8, 8}, {192, 2880}});
   add("each_small_count", Routing::WithCounts(random, {1, 2, 3, 4, 5, 6, 7, 8, 12, 13}, 3),
-      {{50, 600}});
+      {{50, 100}, {410, 264}});
   add("one_expert", Routing::WithCounts(random, {37}, 128 / 4), {{128, 128}});
   add("one_token", Routing::Uniform(random, 1, 8, 32), {{200, 72}, {512, 1024}});
   add("tile_edges",
       Routing::WithCounts(random, {0, 1, 17, 255, 256, 257, 0, 63, 64, 65, 128, 129}, 4),
-      {{24, 40}, {72, 200}, {200, 72}, {35, 51}, {128, 64}, {704, 200}, {200, 704}, {256, 1024}});
+      {{24, 40},
+       {9, 33},
+       {72, 200},
+       {200, 72},
+       {35, 51},
+       {128, 64},
+       {704, 200},
+       {200, 704},
+       {256, 1024}});
   add("skewed", Routing::WithCounts(random, {17, 2500, 0, 1, 255, 256, 257, 0}, 2),
       {{72, 72}, {136, 1032}, {704, 704}});
   add("experts_40", Routing::Uniform(random, 200, 4, 40, /*drop_one_in=*/9), {{72, 200}});

@@ -11,7 +11,7 @@ namespace {
 
 // Enough for the threads to finish together, and few enough that x is not packed too often.
 constexpr int64_t kTasksPerThread = 6;
-// A whole number of both forms' tiles.
+// A whole number of both forms' tiles, so a column meets the same code however the rest are cut.
 constexpr int64_t kColumnGrain = 24;
 
 struct GroupedProduct {

@@ -69,7 +69,10 @@ TEST_F(FakeMachine, HoldsCoresToTheQuota) {
 }
 
 TEST_F(FakeMachine, CountsTheThreadsOfACoreOnce) {
+  cpu_set_t mask;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(mask), &mask), 0);
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
     Write(Cat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"), "0-1023\n");
   }
   EXPECT_EQ(machine_.UsableCores(), 1);
