@@ -175,6 +175,7 @@ TEST(Folder, NamesABadTensor) {
 TEST(Folder, CarriesTheTokenizerAndTheTemplate) {
   const auto keys = [](const Checkpoint& checkpoint) {
     std::vector<std::string> names;
+    names.reserve(checkpoint.blobs.size());
     for (const auto& [name, blob] : checkpoint.blobs) names.push_back(name);
     return names;
   };

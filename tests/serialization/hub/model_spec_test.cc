@@ -29,6 +29,7 @@ int64_t ParameterCount(const ModelSpec& spec) {
 std::vector<int64_t> Windows(std::string_view family, std::string_view settings) {
   std::vector<int64_t> windows;
   const ModelSpec spec = Must(Spec(family, Cat(R"("num_hidden_layers": 4, )", settings)));
+  windows.reserve(spec.decoder.layers.size());
   for (const auto& layer : spec.decoder.layers) windows.push_back(layer.attention.window);
   return windows;
 }
@@ -68,6 +69,7 @@ TEST(ModelSpec, PlacesDenseLayers) {
   const ModelSpec spec = Must(Spec(
       "qwen2_moe", R"("num_hidden_layers": 6, "decoder_sparse_step": 2, "mlp_only_layers": [3])"));
   std::vector<int64_t> experts;
+  experts.reserve(spec.decoder.layers.size());
   for (const auto& layer : spec.decoder.layers) experts.push_back(layer.moe.experts);
   EXPECT_THAT(experts, ElementsAre(0, 60, 0, 0, 0, 60));
 }
