@@ -1,0 +1,27 @@
+# The CUDA toolchain. cudart is linked statically and cuBLASLt is opened on demand, so that a CUDA
+# build still runs on a machine that has neither.
+
+# sm_80 code also serves sm_86 and sm_89; later GPUs compile the PTX.
+set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPUs for the kernels that are not Hopper's own")
+enable_language(CUDA)
+find_package(CUDAToolkit 13 REQUIRED)
+set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know nvcc's flag for it.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+
+find_path(ENGINE_CUTLASS_INCLUDE_DIR cute/arch/mma_sm90_gmma.hpp REQUIRED
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/cutlass/cutlass_library/source/include
+  DOC "CUTLASS's headers, 4.2 or later")
+
+# moe_kernels(NAME SOURCES...): CUDA files, which see nothing of Abseil, glog or FlatBuffers.
+function(moe_kernels name)
+  add_library(moe_${name} STATIC ${ARGN})
+  target_link_libraries(moe_${name} PUBLIC moe_options CUDA::cudart_static)
+  target_compile_options(moe_${name} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${ENGINE_WERROR}>>:-Werror=all-warnings>")
+endfunction()

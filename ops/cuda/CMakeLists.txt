@@ -1,0 +1,21 @@
+moe_kernels(cuda_kernels
+  kernels/attention_inputs.cu
+  kernels/flash_attention.cu
+  kernels/mma_gemm.cu
+  kernels/norm.cu
+  kernels/portable_attention.cu
+  kernels/portable_gemm.cu
+  kernels/routing.cu
+  kernels/rowwise.cu
+  kernels/sample.cu
+  kernels/streaming.cu)
+
+moe_kernels(hopper_kernels kernels/hopper/grouped_gemm.cu kernels/hopper/tensor_map.cc)
+target_include_directories(moe_hopper_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})
+set_target_properties(moe_hopper_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
+
+moe_library(cuda
+  SOURCES cublaslt.cc cuda_device.cc cuda_stream.cc runtime.cc variants.cc
+  DEPS moe_cuda_kernels moe_hopper_kernels moe_select ${CMAKE_DL_LIBS})
+set_source_files_properties(cublaslt.cc PROPERTIES
+  COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/cuda/kernels/launchers.h"
+#include "ops/select/kernel_table.h"
+
+namespace moe::cuda {
+
+// The linear op through cuBLASLt, or nothing when that library cannot be opened. It cannot follow a
+// count on the device, so it computes every row up to the bound.
+std::optional<Variant> CublasLtLinear(const Chip& chip);
+
+}  // namespace moe::cuda

@@ -1,0 +1,108 @@
+#include "ops/cuda/cuda_device.h"
+
+#include "ops/cuda/cuda_stream.h"
+#include "ops/cuda/variants.h"
+
+namespace moe::cuda {
+namespace {
+
+constexpr int kOldestCapability = 80;
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(const Chip& chip, std::string name)
+      : chip_(chip),
+        info_{
+            .kind = "cuda", .name = std::move(name), .ordinal = chip.ordinal, .can_capture = true},
+        kernels_(MakeKernelTable(chip)) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  const KernelTable& kernels() const override { return kernels_; }
+
+  StatusOr<int64_t> FreeBytes() override {
+    const DeviceScope scope(chip_.ordinal);
+    size_t free = 0;
+    size_t total = 0;
+    MOE_RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), "asking for free memory"));
+    return static_cast<int64_t>(free);
+  }
+
+  StatusOr<Buffer> Allocate(int64_t bytes, Memory memory) override {
+    const DeviceScope scope(chip_.ordinal);
+    const bool staging = memory == Memory::kStaging;
+    void* data = nullptr;
+    MOE_RETURN_IF_ERROR(Check(staging ? cudaMallocHost(&data, bytes) : cudaMalloc(&data, bytes),
+                              "allocating " + ByteCount(bytes)));
+    return Buffer(static_cast<std::byte*>(data),
+                  [staging, ordinal = chip_.ordinal](std::byte* held) {
+                    const DeviceScope scope(ordinal);
+                    staging ? cudaFreeHost(held) : cudaFree(held);
+                  });
+  }
+
+  StatusOr<std::unique_ptr<Stream>> CreateStream(Priority priority) override {
+    const DeviceScope scope(chip_.ordinal);
+    int lowest = 0;
+    int highest = 0;
+    MOE_RETURN_IF_ERROR(
+        Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "asking for priorities"));
+    cudaStream_t stream = nullptr;
+    MOE_RETURN_IF_ERROR(
+        Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                           priority == Priority::kHigh ? highest : lowest),
+              "creating a stream"));
+    return std::make_unique<CudaStream>(Queue{stream, chip_}, /*owned=*/true);
+  }
+
+  StatusOr<std::unique_ptr<Event>> CreateEvent() override {
+    const DeviceScope scope(chip_.ordinal);
+    return CudaEvent::Create(cudaEventDisableTiming);
+  }
+
+  Status WithNativeStream(void* native, const std::function<Status(Stream&)>& queue) override {
+    CudaStream stream({static_cast<cudaStream_t>(native), chip_}, /*owned=*/false);
+    return queue(stream);
+  }
+
+  StatusOr<double> Time(Stream& stream, const std::function<Status()>& queue) override {
+    const DeviceScope scope(chip_.ordinal);
+    MOE_ASSIGN_OR_RETURN(const auto start, CudaEvent::Create(cudaEventDefault));
+    MOE_ASSIGN_OR_RETURN(const auto end, CudaEvent::Create(cudaEventDefault));
+    MOE_RETURN_IF_ERROR(stream.Record(*start));
+    MOE_RETURN_IF_ERROR(queue());
+    MOE_RETURN_IF_ERROR(stream.Record(*end));
+    MOE_RETURN_IF_ERROR(stream.Synchronize());
+    float milliseconds = 0;
+    MOE_RETURN_IF_ERROR(Check(cudaEventElapsedTime(&milliseconds, start->native(), end->native()),
+                              "reading a timer"));
+    return milliseconds / 1e3;
+  }
+
+ private:
+  Chip chip_;
+  DeviceInfo info_;
+  KernelTable kernels_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
+  int count = 0;
+  if (const Status status = Check(cudaGetDeviceCount(&count), "looking for a GPU"); !status.ok()) {
+    return NotFound("no GPU with a CUDA 13 driver was found (", status.message(), ")");
+  }
+  if (ordinal >= count) return NotFound("there is no GPU ", ordinal, ": the machine has ", count);
+
+  cudaDeviceProp properties{};
+  MOE_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal), "describing the GPU"));
+  const Chip chip{ordinal, 10 * properties.major + properties.minor,
+                  properties.multiProcessorCount};
+  if (chip.capability < kOldestCapability) {
+    return Unsupported(properties.name, " is sm_", chip.capability, ", and the kernels need sm_",
+                       kOldestCapability, " or later");
+  }
+  MOE_RETURN_IF_ERROR(Check(cudaInitDevice(ordinal, 0, 0), "starting the GPU"));
+  return std::make_unique<CudaDevice>(chip, properties.name);
+}
+
+}  // namespace moe::cuda

@@ -1,0 +1,86 @@
+#include "ops/cuda/cuda_stream.h"
+
+namespace moe::cuda {
+namespace {
+
+struct CudaRecording : Recording {
+  explicit CudaRecording(cudaGraphExec_t executable) : graph(executable) {}
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+};
+
+cudaEvent_t Native(Event& event) { return static_cast<CudaEvent&>(event).native(); }
+
+}  // namespace
+
+StatusOr<std::unique_ptr<CudaEvent>> CudaEvent::Create(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  MOE_RETURN_IF_ERROR(Check(cudaEventCreateWithFlags(&event, flags), "creating an event"));
+  return std::make_unique<CudaEvent>(event);
+}
+
+CudaStream::~CudaStream() {
+  if (!owned_) return;
+  const DeviceScope scope(queue_.chip.ordinal);
+  cudaStreamSynchronize(queue_.stream);
+  cudaStreamDestroy(queue_.stream);
+}
+
+Status CudaStream::Launch(const Kernel& kernel, const Call& call) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return kernel.launch(*this, call);
+}
+
+Status CudaStream::Copy(void* target, const void* source, int64_t bytes) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return Check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, queue_.stream), "copying");
+}
+
+Status CudaStream::Fill(void* target, uint8_t byte, int64_t bytes) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return Check(cudaMemsetAsync(target, byte, bytes, queue_.stream), "filling memory");
+}
+
+Status CudaStream::Record(Event& event) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return Check(cudaEventRecord(Native(event), queue_.stream), "recording an event");
+}
+
+Status CudaStream::Wait(Event& event) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return Check(cudaStreamWaitEvent(queue_.stream, Native(event)), "waiting for an event");
+}
+
+Status CudaStream::Synchronize() {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return Check(cudaStreamSynchronize(queue_.stream), "running queued work");
+}
+
+StatusOr<std::unique_ptr<Recording>> CudaStream::Capture(const std::function<Status()>& queue) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  // Thread-local, so that the host's other threads may go on allocating.
+  MOE_RETURN_IF_ERROR(Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
+                            "starting a capture"));
+  Status status = queue();
+  cudaGraph_t graph = nullptr;
+  status.Update(Check(cudaStreamEndCapture(queue_.stream, &graph), "capturing"));
+  const Owned<cudaGraph_t, cudaGraphDestroy> owned_graph(graph);
+  MOE_RETURN_IF_ERROR(status);
+
+  // Without the flag every node would take the priority of the stream that replays it.
+  cudaGraphExec_t executable = nullptr;
+  MOE_RETURN_IF_ERROR(Check(
+      cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority),
+      "instantiating a graph"));
+  auto recording = std::make_unique<CudaRecording>(executable);
+  MOE_RETURN_IF_ERROR(Check(cudaGraphUpload(executable, queue_.stream), "uploading a graph"));
+  return recording;
+}
+
+Status CudaStream::Replay(const Recording& recording) {
+  const DeviceScope scope(queue_.chip.ordinal);
+  return Check(
+      cudaGraphLaunch(static_cast<const CudaRecording&>(recording).graph.get(), queue_.stream),
+      "replaying a graph");
+}
+
+}  // namespace moe::cuda

@@ -1,0 +1,261 @@
+// Paged attention on tensor cores. A sequence with several rows goes to the prompt kernel, in tiles
+// of queries. One with a single row goes to the decode kernel, which instead shares its keys among
+// many warps, and treats the query heads of one key head as the tile.
+
+#include <algorithm>
+
+#include "ops/cuda/kernels/groups.cuh"
+#include "ops/cuda/kernels/launch.cuh"
+#include "ops/cuda/kernels/online_softmax.cuh"
+#include "ops/cuda/kernels/paged.cuh"
+
+namespace moe::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kWarp;
+constexpr int kWarpQueries = 32;
+constexpr int kQueries = kWarps * kWarpQueries;
+constexpr int kKeys = 64;
+constexpr int kMaxSplits = 64;
+
+struct Arguments {
+  const bf16* q;
+  const bf16* cache;
+  const RowSpan* sequences;
+  bf16* out;
+  float* partial_results;  // [sequences, heads, splits, head size]
+  float* partial_totals;   // [sequences, heads, splits], as log2
+  PagedLayout layout;
+  Rows sequence_count;
+  int heads;
+  int splits;
+  AttentionOptions options;
+};
+
+struct PromptRows {
+  const RowSpan* sequences;
+  __device__ RowSpan operator()(int sequence) const {
+    return sequences[sequence].count > 1 ? sequences[sequence] : RowSpan{};
+  }
+};
+
+template <int kHeadSize>
+__global__ void __launch_bounds__(kThreads, 2) PromptKernel(Arguments a) {
+  using Tile = SharedTile<kHeadSize>;
+  extern __shared__ __align__(128) char shared[];
+  const Tile queries{SharedAddress(shared)};
+  const Tile keys = queries.From(kQueries);
+  const Tile values = keys.From(kKeys);
+  AwaitPreviousKernel();
+
+  // A sequence's late tiles see the most keys, so they start first.
+  const int tile = (gridDim.x - 1 - blockIdx.x) / a.heads;
+  const int head = blockIdx.x % a.heads;
+  Group group;
+  if (!GroupCursor(PromptRows{a.sequences}, a.sequence_count.Live(), kQueries).Seek(tile, group))
+    return;
+  const RowSpan rows = group.RowsOf(tile, kQueries);
+  const int first_position = a.layout.positions[rows.first];
+  const int table_start = a.layout.table_starts[rows.first];
+  const int end = first_position + rows.count;
+  const int window = a.options.window;
+  const int64_t stride = int64_t{a.heads} * kHeadSize;
+  const int64_t start = rows.first * stride + head * kHeadSize;
+
+  // Slots past the end may hold anything, and even a weight of 0 would keep a NaN, so they are
+  // zeroed.
+  const auto fetch = [&](Tile target, int first_key, int64_t offset) {
+#pragma unroll
+    for (int page = 0; page < kKeys; page += kPageTokens) {
+      const int key = first_key + page;
+      const int64_t at =
+          key < end ? a.layout.KeyAt(table_start, key, head / (a.heads / a.layout.heads)) : 0;
+      target.From(page).template Fill<kPageTokens, kThreads>(threadIdx.x, a.cache + at + offset,
+                                                             kHeadSize, end - key);
+    }
+    CommitCopies();
+  };
+
+  OnlineSoftmax<kWarpQueries / 16, kKeys, kHeadSize> softmax(a.options.scale);
+  const int warp_row = WarpIndex() * kWarpQueries;
+  const int warp_position = first_position + warp_row;
+  int first_key = FirstVisible(first_position, window) / kKeys * kKeys;
+  queries.template Fill<kQueries, kThreads>(threadIdx.x, a.q + start, stride, rows.count);
+  fetch(keys, first_key, 0);
+  // Values arrive while the keys are scored, and the next keys while the values are mixed.
+  for (; first_key < end; first_key += kKeys) {
+    AwaitCopies<0>();
+    __syncthreads();
+    fetch(values, first_key, a.layout.ValueStride());
+    softmax.Score(queries.From(warp_row), keys);
+    AwaitCopies<0>();
+    __syncthreads();
+    if (first_key + kKeys < end) fetch(keys, first_key + kKeys, 0);
+    if (first_key + kKeys - 1 > warp_position ||
+        first_key < FirstVisible(warp_position + kWarpQueries - 1, window)) {
+      softmax.Mask([&](int query, int key) {
+        const int distance = warp_position + query - first_key - key;
+        return distance >= 0 && (window == 0 || distance < window);
+      });
+    }
+    softmax.Weigh();
+    softmax.Mix(values);
+  }
+  softmax.Finish([&](int query, int column, float2 result, float) {
+    if (warp_row + query >= rows.count) return;
+    *reinterpret_cast<uint32_t*>(a.out + start + (warp_row + query) * stride + column) =
+        PackBf16(result.x, result.y);
+  });
+}
+
+// In shared memory each warp has two pages of keys and values, one in use and one arriving.
+constexpr int kDecodeWarpRows = 2 * 2 * kPageTokens;
+
+template <int kHeadSize>
+__global__ void __launch_bounds__(kThreads) DecodeKernel(Arguments a) {
+  using Tile = SharedTile<kHeadSize>;
+  extern __shared__ __align__(128) char shared[];
+  const Tile queries{SharedAddress(shared)};
+  const Tile pages = queries.From(kMaxFlashGroup + WarpIndex() * kDecodeWarpRows);
+  const int sequence = blockIdx.z;
+  if (sequence >= a.sequence_count.Live() || a.sequences[sequence].count != 1)
+    return AwaitPreviousKernel();
+
+  const int64_t row = a.sequences[sequence].first;
+  const int position = a.layout.positions[row];
+  const int table_start = a.layout.table_starts[row];
+  const int first_visible = FirstVisible(position, a.options.window);
+  const int group = a.heads / a.layout.heads;
+  const int first_head = blockIdx.y * group;
+  const int split = blockIdx.x * kWarps + WarpIndex();
+  const int key_stride = a.splits * kPageTokens;
+  int key = (first_visible / kPageTokens + split) * kPageTokens;
+  const auto page_at = [&](int first_key) {
+    return a.cache + a.layout.KeyAt(table_start, first_key, blockIdx.y);
+  };
+  const auto fetch = [&](int first_key, int buffer) {
+    if (first_key <= position) {
+      const bf16* page = page_at(first_key);
+#pragma unroll
+      for (int part = 0; part < 2; ++part) {
+        pages.From((2 * buffer + part) * kPageTokens)
+            .template Fill<kPageTokens, kWarp>(LaneIndex(), page + part * a.layout.ValueStride(),
+                                               kHeadSize, position + 1 - first_key);
+      }
+    }
+    CommitCopies();
+  };
+  if (key <= position && LaneIndex() < 2) {
+    PrefetchToL2(page_at(key) + LaneIndex() * a.layout.ValueStride(),
+                 kPageTokens * Tile::kRowBytes);
+  }
+  AwaitPreviousKernel();
+
+  queries.template Fill<kMaxFlashGroup, kThreads>(
+      threadIdx.x, a.q + (row * a.heads + first_head) * kHeadSize, kHeadSize, group);
+  CommitCopies();
+  fetch(key, 0);
+  AwaitCopies<1>();
+  __syncthreads();
+
+  OnlineSoftmax<1, kPageTokens, kHeadSize> softmax(a.options.scale);
+  for (int buffer = 0; key <= position; key += key_stride, buffer ^= 1) {
+    fetch(key + key_stride, buffer ^ 1);
+    AwaitCopies<1>();
+    __syncwarp();
+    softmax.Score(queries, pages.From(2 * buffer * kPageTokens));
+    softmax.Mask([&](int, int i) { return key + i >= first_visible && key + i <= position; });
+    softmax.Weigh();
+    softmax.Mix(pages.From((2 * buffer + 1) * kPageTokens));
+    __syncwarp();
+  }
+  softmax.Finish([&](int query, int column, float2 result, float log_total) {
+    if (query >= group) return;
+    const int64_t part = (int64_t{sequence} * a.heads + first_head + query) * a.splits + split;
+    *reinterpret_cast<float2*>(a.partial_results + part * kHeadSize + column) = result;
+    if (column == 0) a.partial_totals[part] = log_total;
+  });
+}
+
+// A block weighs the splits of one head by their totals; a thread takes a column.
+__global__ void MergeKernel(Arguments a) {
+  __shared__ float weights[kMaxSplits];
+  const int sequence = blockIdx.y;
+  const RowSpan rows = sequence < a.sequence_count.Live() ? a.sequences[sequence] : RowSpan{};
+  AwaitPreviousKernel();
+  if (rows.count != 1) return;
+  const int64_t first = (int64_t{sequence} * a.heads + blockIdx.x) * a.splits;
+
+  if (WarpIndex() == 0) {
+    const auto log_total = [&](int split) {
+      return split < a.splits ? a.partial_totals[first + split] : -INFINITY;
+    };
+    const float2 logs{log_total(LaneIndex()), log_total(kWarp + LaneIndex())};
+    const float largest = WarpReduce<Largest>(fmaxf(logs.x, logs.y));
+    const float2 shares{exp2f(logs.x - largest), exp2f(logs.y - largest)};
+    const float total = WarpReduce<Sum>(shares.x + shares.y);
+    weights[LaneIndex()] = shares.x / total;
+    weights[kWarp + LaneIndex()] = shares.y / total;
+  }
+  float parts[kMaxSplits];
+#pragma unroll
+  for (int split = 0; split < kMaxSplits; ++split) {
+    parts[split] =
+        split < a.splits ? a.partial_results[(first + split) * blockDim.x + threadIdx.x] : 0;
+  }
+  __syncthreads();
+  float sum = 0;
+#pragma unroll
+  for (int split = 0; split < kMaxSplits; ++split) sum = fmaf(weights[split], parts[split], sum);
+  a.out[(int64_t{rows.first} * a.heads + blockIdx.x) * blockDim.x + threadIdx.x] = sum;
+}
+
+template <int kHeadSize>
+cudaError_t LaunchAll(const Queue& queue, const Arguments& a, int64_t rows) {
+  constexpr int kRowBytes = SharedTile<kHeadSize>::kRowBytes;
+  const int64_t sequences = a.sequence_count.bound;
+  if (!a.options.decode) {
+    const Shape shape{dim3(MostTiles(rows, sequences, kQueries) * a.heads), kThreads,
+                      (kQueries + 2 * kKeys) * kRowBytes};
+    if (const cudaError_t error = Launch(PromptKernel<kHeadSize>, queue, shape, a)) return error;
+  }
+  const Shape shape{dim3(a.splits / kWarps, a.layout.heads, sequences), kThreads,
+                    (kMaxFlashGroup + kWarps * kDecodeWarpRows) * kRowBytes};
+  if (const cudaError_t error = Launch(DecodeKernel<kHeadSize>, queue, shape, a)) return error;
+  return Launch(MergeKernel, queue, {dim3(a.heads, sequences), kHeadSize}, a);
+}
+
+}  // namespace
+
+FlashSplit PlanFlashSplit(const Chip& chip, int64_t sequences, const Dims& q, const Dims& cache) {
+  // Enough blocks for two on each multiprocessor.
+  const int blocks = std::clamp<int64_t>(2 * chip.multiprocessors / (sequences * cache[2]), 1,
+                                         kMaxSplits / kWarps);
+  const int64_t heads = q[1] / cache[4];
+  return {blocks, sequences * blocks * kWarps * (q[1] + heads) * int64_t{sizeof(float)}};
+}
+
+cudaError_t FlashAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                           int blocks) {
+  const Tensor& q = call.inputs[0];
+  const Tensor& sequences = call.inputs[5];
+  const PagedLayout layout = LayoutOf(call, 1);
+  auto* partials = static_cast<float*>(call.workspace);
+  const Arguments arguments{
+      .q = q.as<bf16>(),
+      .cache = call.inputs[4].as<bf16>(),
+      .sequences = sequences.as<RowSpan>(),
+      .out = call.outputs[0].as<bf16>(),
+      .partial_results = partials,
+      .partial_totals = partials + sequences.dims[0] * blocks * kWarps * q.dims[1],
+      .layout = layout,
+      .sequence_count = sequences.rows(),
+      .heads = static_cast<int>(q.dims[1] / layout.head_size),
+      .splits = blocks * kWarps,
+      .options = options};
+  return layout.head_size == 64 ? LaunchAll<64>(queue, arguments, q.dims[0])
+                                : LaunchAll<128>(queue, arguments, q.dims[0]);
+}
+
+}  // namespace moe::cuda

@@ -1,0 +1,108 @@
+#pragma once
+
+// The host's way into each CUDA kernel. A launcher takes the operands of the op that it is named
+// after, and only queues work. Tensors are aligned to 16 bytes, and weights have the activations'
+// type.
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "ops/defs/routing.h"
+#include "ops/device/call.h"
+
+namespace moe::cuda {
+
+// What launchers need to know of a device.
+struct Chip {
+  int ordinal = 0;
+  int capability = 0;  // 90 for sm_90.
+  int multiprocessors = 0;
+};
+
+struct Queue {
+  cudaStream_t stream = nullptr;
+  Chip chip;
+};
+
+// ---- rowwise.cu ----
+cudaError_t Add(const Queue& queue, const Call& call, float scale);
+cudaError_t CacheWrite(const Queue& queue, const Call& call);
+cudaError_t Clamp(const Queue& queue, const Call& call, float limit);
+cudaError_t Embedding(const Queue& queue, const Call& call, float scale);
+cudaError_t EpCombine(const Queue& queue, const Call& call);
+cudaError_t EpDispatch(const Queue& queue, const Call& call);
+cudaError_t Rope(const Queue& queue, const Call& call, float scale);
+cudaError_t SigmoidGate(const Queue& queue, const Call& call);
+cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin);
+cudaError_t Swiglu(const Queue& queue, const Call& call);
+cudaError_t TakeRows(const Queue& queue, const Call& call);
+// Sets each row of `target` to the f32 vector `row`.
+cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target);
+
+// ---- norm.cu ----
+cudaError_t RmsNorm(const Queue& queue, const Call& call, float epsilon);
+cudaError_t AddRmsNorm(const Queue& queue, const Call& call, float scale, float epsilon);
+
+// ---- routing.cu ----
+cudaError_t Route(const Queue& queue, const Call& call, const RouteOptions& options);
+int64_t EpPrepareWorkspace(int64_t experts);
+cudaError_t EpPrepare(const Queue& queue, const Call& call);
+
+// ---- sample.cu ----
+cudaError_t Sample(const Queue& queue, const Call& call);
+
+// ---- portable_gemm.cu: any type and size ----
+cudaError_t PortableLinear(const Queue& queue, const Call& call, float scale);
+cudaError_t PortableGroupedGemm(const Queue& queue, const Call& call);
+
+// ---- mma_gemm.cu: bf16, both sizes of the weights multiples of 8 ----
+cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call);
+
+// ---- hopper/grouped_gemm.cu: sm_90, bf16, depth and results' width multiples of 8 ----
+// From this many rows an expert on, arithmetic and not memory sets the pace.
+inline constexpr int64_t kBusyExpertRows = 128;
+cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call);
+cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call);
+
+// ---- streaming.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
+inline constexpr int kMaxStreamingLinearRows = 4;
+inline constexpr int kMaxStreamingTokens = 8;
+inline constexpr int kMaxStreamingWidth = 1 << 16;
+cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale);
+// Its workspace holds the activations, [tokens, top_k, width].
+cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options);
+
+// ---- attention_inputs.cu: a head size that is a power of two, at least 16 ----
+inline constexpr int kMaxAttentionInputColumns = 16384;
+struct AttentionInputOptions {
+  float epsilon;
+  float limit;
+  float rope_scale;
+};
+cudaError_t AttentionInputs(const Queue& queue, const Call& call,
+                            const AttentionInputOptions& options);
+
+struct AttentionOptions {
+  float scale;
+  int window;
+  bool decode;
+};
+
+// ---- portable_attention.cu: any type and head size ----
+cudaError_t PortableAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                              int head_size);
+cudaError_t PortablePagedAttention(const Queue& queue, const Call& call,
+                                   const AttentionOptions& options);
+
+// ---- flash_attention.cu: bf16, heads of 64 or 128 ----
+inline constexpr int kMaxFlashGroup = 16;  // Query heads a key head.
+struct FlashSplit {
+  int blocks;  // That share the keys of one head in decoding.
+  int64_t workspace_bytes;
+};
+FlashSplit PlanFlashSplit(const Chip& chip, int64_t sequences, const Dims& q, const Dims& cache);
+cudaError_t FlashAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                           int blocks);
+
+}  // namespace moe::cuda

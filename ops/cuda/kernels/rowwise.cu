@@ -1,0 +1,306 @@
+// Ops in which each run of a row is worked out on its own. Each is a functor over one run.
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/cuda/kernels/elements.cuh"
+#include "ops/cuda/kernels/launch.cuh"
+#include "ops/cuda/kernels/paged.cuh"
+#include "ops/cuda/kernels/reduce.cuh"
+
+namespace moe::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct Place {
+  int64_t row;
+  int64_t column;
+  int64_t columns;
+
+  __device__ int64_t index() const { return In(row); }
+  // The same column of another row.
+  __device__ int64_t In(int64_t other) const { return other * columns + column; }
+};
+
+template <typename R, typename Op>
+__global__ void __launch_bounds__(kThreads) RowwiseKernel(Op op, Rows rows, int64_t columns) {
+  AwaitPreviousKernel();
+  if (blockIdx.x >= rows.Live()) return;
+  const int64_t stride = int64_t{gridDim.y} * blockDim.x * R::kLength;
+  for (int64_t column = (blockIdx.y * blockDim.x + threadIdx.x) * R::kLength; column < columns;
+       column += stride) {
+    op.template Apply<R>({blockIdx.x, column, columns});
+  }
+}
+
+// Covers `over`. No run crosses a multiple of `granule`.
+template <typename Op>
+cudaError_t ForEachRun(const Queue& queue, const Tensor& over, const Op& op, int64_t granule = 0) {
+  const int64_t columns = over.columns();
+  return WithRun(over.dtype, std::gcd(columns, granule), [&]<typename R>(R) {
+    const int64_t runs = columns / R::kLength;
+    const int threads = std::min<int64_t>(kThreads, RoundUp(runs, kWarp));
+    const dim3 grid(over.dims[0], std::min<int64_t>(CeilDiv(runs, threads), 1024));
+    return Launch(RowwiseKernel<R, Op>, queue, {grid, threads}, op, over.rows(), columns);
+  });
+}
+
+struct AddOp {
+  const void* a;
+  const void* b;
+  void* sum;
+  float scale;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const auto add = [&](float left, float right) { return fmaf(scale, right, left); };
+    R::Store(sum, at.index(), Map(add, R::Load(a, at.index()), R::Load(b, at.index())));
+  }
+};
+
+struct CacheWriteOp {
+  const void* k;
+  const void* v;
+  void* cache;
+  PagedLayout layout;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const int64_t key = layout.KeyAt(layout.table_starts[at.row], layout.positions[at.row],
+                                     at.column / layout.head_size) +
+                        at.column % layout.head_size;
+    R::Store(cache, key, R::Load(k, at.index()));
+    R::Store(cache, key + layout.ValueStride(), R::Load(v, at.index()));
+  }
+};
+
+struct ClampOp {
+  const void* x;
+  void* y;
+  float limit;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    R::Store(y, at.index(),
+             Map([&](float value) { return ClampTo(value, limit); }, R::Load(x, at.index())));
+  }
+};
+
+struct LookUpOp {
+  const int32_t* ids;
+  const void* table;
+  int64_t table_rows;
+  void* y;
+  float scale;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const int32_t id = ids[at.row];
+    Floats<R::kLength> values{};
+    if (id >= 0 && id < table_rows) values = R::Load(table, at.In(id));
+    R::Store(y, at.index(), Map([&](float value) { return scale * value; }, values));
+  }
+};
+
+struct CombineOp {
+  const void* rows;
+  const float* weights;
+  const int32_t* places;
+  int top_k;
+  void* y;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    // All loads of a batch are in flight before the first is used.
+    constexpr int kBatch = 4;
+    Floats<R::kLength> sum{};
+    for (int first = 0; first < top_k; first += kBatch) {
+      Floats<R::kLength> values[kBatch] = {};
+      float weight[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int64_t slot = at.row * top_k + first + i;
+        const int32_t place = first + i < top_k ? places[slot] : -1;
+        if (place < 0) continue;
+        values[i] = R::Load(rows, at.In(place));
+        weight[i] = weights[slot];
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        sum = Map([&](float total, float value) { return fmaf(weight[i], value, total); }, sum,
+                  values[i]);
+      }
+    }
+    R::Store(y, at.index(), sum);
+  }
+};
+
+// Goes by token, so that x is read once.
+struct DispatchOp {
+  const void* x;
+  const int32_t* places;
+  int top_k;
+  void* rows;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const auto values = R::Load(x, at.index());
+    for (int slot = 0; slot < top_k; ++slot) {
+      const int32_t place = places[at.row * top_k + slot];
+      if (place >= 0) R::Store(rows, at.In(place), values);
+    }
+  }
+};
+
+struct RopeOp {
+  const void* x;
+  const int32_t* positions;
+  const float* frequencies;
+  int half;
+  void* y;
+  float scale;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const bool second_half = at.column / half % 2 != 0;
+    const auto turn = [&](float own, float partner, float frequency) {
+      float sine;
+      float cosine;
+      sincosf(positions[at.row] * frequency, &sine, &cosine);
+      return scale * (own * cosine + (second_half ? partner : -partner) * sine);
+    };
+    R::Store(
+        y, at.index(),
+        Map(turn, R::Load(x, at.index()), R::Load(x, at.index() + (second_half ? -half : half)),
+            Run<float, R::kLength>::Load(frequencies, at.column % half)));
+  }
+};
+
+struct SigmoidGateOp {
+  const void* x;
+  const float* gate;
+  void* y;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const float weight = Sigmoid(gate[at.row]);
+    R::Store(y, at.index(),
+             Map([&](float value) { return weight * value; }, R::Load(x, at.index())));
+  }
+};
+
+struct SliceOp {
+  const void* x;
+  int64_t x_columns;
+  int64_t begin;
+  void* y;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    R::Store(y, at.index(), R::Load(x, at.row * x_columns + begin + at.column));
+  }
+};
+
+struct SwigluOp {
+  const void* x;
+  void* y;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    const auto swiglu = [](float gate, float up) { return gate * Sigmoid(gate) * up; };
+    R::Store(y, at.index(),
+             Map(swiglu, R::Load(x, at.In(2 * at.row)), R::Load(x, at.In(2 * at.row + 1))));
+  }
+};
+
+struct RepeatRowOp {
+  const float* row;
+  void* y;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    R::Store(y, at.index(), Run<float, R::kLength>::Load(row, at.column));
+  }
+};
+
+cudaError_t LookUp(const Queue& queue, const Tensor& ids, const Tensor& table, const Tensor& y,
+                   float scale) {
+  return ForEachRun(queue, y,
+                    LookUpOp{ids.as<int32_t>(), table.data, table.dims[0], y.data, scale});
+}
+
+}  // namespace
+
+cudaError_t Add(const Queue& queue, const Call& call, float scale) {
+  const Tensor& sum = call.outputs[0];
+  return ForEachRun(queue, sum, AddOp{call.inputs[0].data, call.inputs[1].data, sum.data, scale});
+}
+
+cudaError_t CacheWrite(const Queue& queue, const Call& call) {
+  const auto& in = call.inputs;
+  const CacheWriteOp op{in[0].data, in[1].data, in[5].data, LayoutOf(call, 2)};
+  return ForEachRun(queue, in[0], op, op.layout.head_size);
+}
+
+cudaError_t Clamp(const Queue& queue, const Call& call, float limit) {
+  const Tensor& y = call.outputs[0];
+  return ForEachRun(queue, y, ClampOp{call.inputs[0].data, y.data, limit});
+}
+
+cudaError_t Embedding(const Queue& queue, const Call& call, float scale) {
+  return LookUp(queue, call.inputs[0], call.inputs[1], call.outputs[0], scale);
+}
+
+cudaError_t TakeRows(const Queue& queue, const Call& call) {
+  return LookUp(queue, call.inputs[1], call.inputs[0], call.outputs[0], 1);
+}
+
+cudaError_t EpCombine(const Queue& queue, const Call& call) {
+  const auto& in = call.inputs;
+  const Tensor& y = call.outputs[0];
+  const int top_k = in[2].dims[1];
+  return ForEachRun(queue, y,
+                    CombineOp{in[0].data, in[1].as<float>(), in[2].as<int32_t>(), top_k, y.data});
+}
+
+cudaError_t EpDispatch(const Queue& queue, const Call& call) {
+  const Tensor& x = call.inputs[0];
+  const Tensor& places = call.inputs[3];
+  const int top_k = places.dims[1];
+  return ForEachRun(queue, x,
+                    DispatchOp{x.data, places.as<int32_t>(), top_k, call.outputs[0].data});
+}
+
+cudaError_t Rope(const Queue& queue, const Call& call, float scale) {
+  const auto& in = call.inputs;
+  const Tensor& y = call.outputs[0];
+  const int half = in[2].dims[0];
+  return ForEachRun(queue, y,
+                    RopeOp{in[0].data, in[1].as<int32_t>(), in[2].as<float>(), half, y.data, scale},
+                    half);
+}
+
+cudaError_t SigmoidGate(const Queue& queue, const Call& call) {
+  const Tensor& y = call.outputs[0];
+  return ForEachRun(queue, y,
+                    SigmoidGateOp{call.inputs[0].data, call.inputs[1].as<float>(), y.data});
+}
+
+cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin) {
+  const Tensor& x = call.inputs[0];
+  const Tensor& y = call.outputs[0];
+  return ForEachRun(queue, y, SliceOp{x.data, x.columns(), begin, y.data},
+                    std::gcd(begin, x.columns()));
+}
+
+cudaError_t Swiglu(const Queue& queue, const Call& call) {
+  const Tensor& y = call.outputs[0];
+  return ForEachRun(queue, y, SwigluOp{call.inputs[0].data, y.data});
+}
+
+cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target) {
+  return ForEachRun(queue, target, RepeatRowOp{row.as<float>(), target.data});
+}
+
+}  // namespace moe::cuda
