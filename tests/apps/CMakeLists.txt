@@ -1,0 +1,10 @@
+moe_test(cli
+  SOURCES
+    command.cc
+    failures_test.cc
+    hub_test.cc
+    text_commands_test.cc
+    tool_commands_test.cc
+  DEPS engine nlohmann_json::nlohmann_json)
+add_dependencies(cli_test engine_cli)
+set_target_properties(cli_test PROPERTIES BUILD_RPATH_USE_ORIGIN ON)

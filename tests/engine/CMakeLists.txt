@@ -3,3 +3,4 @@ add_subdirectory(text)
 moe_test(runtime
   SOURCES context_test.cc layer_test.cc parity_test.cc
   DEPS moe_runtime moe_test_devices)
+add_subdirectory(api)

@@ -1,0 +1,131 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "engine/experimental/tools.h"
+#include "tests/apps/command.h"
+
+namespace moe::test {
+namespace {
+
+class Failures : public CommandTest {
+ protected:
+  std::string Imported() const {
+    Output({"import", model_, "-o", "model.moe"});
+    return ReadFile(folder_ / "model.moe");
+  }
+  Outcome GenerateFrom(const std::string& bytes) const {
+    WriteFile(folder_ / "bad.moe", bytes);
+    return Engine({"generate", "bad.moe", "--prompt", "a"});
+  }
+};
+
+TEST_F(Failures, TruncatedFile) {
+  const std::string whole = Imported();
+  for (const size_t kept : {size_t{0}, size_t{10}, size_t{200}, whole.size() - 1}) {
+    ExpectFailure(GenerateFrom(whole.substr(0, kept)), "bad.moe");
+  }
+}
+
+TEST_F(Failures, CorruptFile) {
+  const std::string whole = Imported();
+  std::string bytes = whole;
+  bytes[300] ^= 1;
+  ExpectFailure(GenerateFrom(bytes), "checksum");
+  bytes = whole;
+  for (size_t i = whole.size() / 2; i < whole.size() / 2 + 8192; ++i) bytes[i] ^= 1;
+  WriteFile(folder_ / "bad.moe", bytes);
+  ExpectFailure(Engine({"inspect", "bad.moe", "--verify"}), "hash");
+}
+
+TEST_F(Failures, ForeignFile) {
+  ExpectFailure(GenerateFrom("GGUF" + std::string(100, '\3')), "GGUF");
+  ExpectFailure(GenerateFrom(ReadFile(model_ + "/model.safetensors")), "safetensors");
+  ExpectFailure(Engine({"inspect", folder_.path()}), "config.json");
+  ExpectFailure(Engine({"run", model_, "-i", model_ + "/config.json", "-o", "out"}), "config.json");
+}
+
+TEST_F(Failures, TokenIdOutOfRange) {
+  for (const int64_t id : {int64_t{267}, int64_t{-1}, (int64_t{1} << 32) + 5}) {
+    experimental::WriteSafetensors(folder_ / "in", {{"input_ids", {&id, kInt64, {1, 1}}}}).value();
+    ExpectFailure(Engine({"run", model_, "-i", "in", "-o", "out"}),
+                  "token id " + std::to_string(id));
+    EXPECT_FALSE(std::filesystem::exists(folder_ / "out"));
+  }
+}
+
+TEST_F(Failures, PromptPastTheContext) {
+  ExpectFailure(Engine({"generate", model_, "--prompt", std::string(600, 'x')}),
+                "context length of 512");
+  const Tokens ids(513);
+  experimental::WriteSafetensors(folder_ / "in", {{"input_ids", {ids.data(), kInt32, {1, 513}}}})
+      .value();
+  ExpectFailure(Engine({"run", model_, "-i", "in", "-o", "out"}), "context length of 512");
+}
+
+TEST_F(Failures, TooLittleMemory) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer reserves more address space than any limit leaves";
+#endif
+  const Setting small = {.memory = rlim_t{256} << 20};
+  const std::string model = Patched("long", "config.json", {{"max_position_embeddings", 1 << 24}});
+  // In the KV cache, and then in the host's copy of the logits.
+  ExpectFailure(Engine({"generate", model, "--prompt=a", "--max-tokens=10000000", "--device=cpu",
+                        "--threads=1"},
+                       small),
+                "memory");
+  const Tokens ids(1024 * 512);
+  experimental::WriteSafetensors(folder_ / "in", {{"input_ids", {ids.data(), kInt32, {1024, 512}}}})
+      .value();
+  ExpectFailure(
+      Engine({"run", model_, "-i", "in", "-o", "out", "--device=cpu", "--threads=1"}, small),
+      "memory");
+}
+
+TEST_F(Failures, ImportWithNoRoomKeepsTheEarlierFile) {
+  WriteFile(folder_ / "model.moe", "earlier");
+  ExpectFailure(Engine({"import", model_, "-o", "model.moe"}, {.file_size = 4096}), "model.moe");
+  EXPECT_EQ(ReadFile(folder_ / "model.moe"), "earlier");
+  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(folder_.path())), 1);
+}
+
+TEST_F(Failures, FullOrClosedOutput) {
+  const int full = open("/dev/full", O_WRONLY);
+  ExpectFailure(Engine({"generate", model_, "--prompt", "a"}, {.output = full}), "No space left");
+  ExpectFailure(Engine({"--help"}, {.output = full}), "No space left");
+  close(full);
+
+  std::array<int, 2> ends = {};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  close(ends[0]);
+  const Outcome unread = Engine({"generate", model_, "--prompt", "a"}, {.output = ends[1]});
+  close(ends[1]);
+  EXPECT_EQ(unread.status, 1);
+  EXPECT_EQ(unread.err, "");
+}
+
+TEST_F(Failures, MoreThanOneRank) {
+  EXPECT_EQ(Engine({"plan", model_, "--ranks", "1"}).status, 0);
+  ExpectFailure(Engine({"plan", model_, "--ranks", "2"}), "one rank");
+}
+
+TEST_F(Failures, WrongUsageIsStatus2) {
+  const auto generate = [&](const std::string& option) {
+    return Engine({"generate", model_, "--prompt=a", option});
+  };
+  ExpectFailure(Engine({}), "engine --help", 2);
+  ExpectFailure(Engine({"generat"}), "no command 'generat'", 2);
+  ExpectFailure(Engine({"bench"}), "engine bench --help", 2);
+  ExpectFailure(Engine({"generate", model_}), "--prompt", 2);
+  ExpectFailure(Engine({"import", model_}), "--output", 2);
+  ExpectFailure(Engine({"bench", "layer", "--hidden=8"}), "--width", 2);
+  ExpectFailure(Engine({"bench", "model", model_, "--prefill=4y8"}), "4x4096", 2);
+  for (const std::string option :
+       {"--temperature=nan", "--temperature=-1", "--top-p=0", "--max-tokens=0", "--seed=-1",
+        "--max-tokens=99999999999999999999", "--dtype=f64", "--device=tpu", "--ranks=0",
+        "--nope"}) {
+    ExpectFailure(generate(option), option.substr(0, option.find('=')), 2);
+  }
+}
+
+}  // namespace
+}  // namespace moe::test
