@@ -97,14 +97,15 @@ void GroupedGemm(Suite& suite) {
                         Floats({3, 1, 2}, {1, 10, NAN, NAN, -1, 2}), Ints({4}, {0, 1, 1, 3})},
              .expected = {Floats({3, 1}, {21, 5, 7})},
              .rows_in_use = {{0, 3}}});
-  ForGroupedProblems(suite, [&](auto name, const Routing& routing, Matrix matrix, bool heavy) {
-    suite.run({.name = name,
-               .inputs = {routing.Rows(suite.random, matrix.in),
-                          suite.random.Weights({routing.experts, matrix.out, matrix.in}),
-                          routing.offsets},
-               .rows_in_use = {{0, routing.rows_in_use}},
-               .heavy = heavy});
-  });
+  ForGroupedProblems(
+      suite, [&](const auto& name, const Routing& routing, Matrix matrix, bool heavy) {
+        suite.run({.name = name,
+                   .inputs = {routing.Rows(suite.random, matrix.in),
+                              suite.random.Weights({routing.experts, matrix.out, matrix.in}),
+                              routing.offsets},
+                   .rows_in_use = {{0, routing.rows_in_use}},
+                   .heavy = heavy});
+      });
 }
 
 float Silu(float x) { return x / (1 + std::exp(-x)); }
@@ -115,20 +116,21 @@ void GroupedSwiglu(Suite& suite) {
        .inputs = {ByToken(Floats({2, 1}, {1, 2})), Floats({2, 4, 1}, {1, 2, 3, 4, -1, 0, 5, 6}),
                   Ints({3}, {0, 1, 2}), ByToken(Ints({2}, {1, 0}))},
        .expected = {Floats({2, 2}, {Silu(2) * 6, Silu(4) * 8, Silu(-1) * 5, 0})}});
-  ForGroupedProblems(suite, [&](auto name, const Routing& routing, Matrix matrix, bool heavy) {
-    Case test{.name = name,
-              .inputs = {routing.Rows(suite.random, matrix.in),
-                         suite.random.Weights({routing.experts, 2 * matrix.out, matrix.in}),
-                         routing.offsets},
-              .rows_in_use = {{0, routing.rows_in_use}},
-              .heavy = heavy};
-    // The gather is what models use, so a small machine spends its time there.
-    if (suite.large || !heavy) suite.run(test);
-    test.name += "_gathered";
-    test.inputs[0] = ByToken(suite.random.Values({routing.tokens, matrix.in}));
-    test.inputs.push_back(routing.sources);
-    suite.run(test);
-  });
+  ForGroupedProblems(
+      suite, [&](const auto& name, const Routing& routing, Matrix matrix, bool heavy) {
+        Case test{.name = name,
+                  .inputs = {routing.Rows(suite.random, matrix.in),
+                             suite.random.Weights({routing.experts, 2 * matrix.out, matrix.in}),
+                             routing.offsets},
+                  .rows_in_use = {{0, routing.rows_in_use}},
+                  .heavy = heavy};
+        // The gather is what models use, so a small machine spends its time there.
+        if (suite.large || !heavy) suite.run(test);
+        test.name += "_gathered";
+        test.inputs[0] = ByToken(suite.random.Values({routing.tokens, matrix.in}));
+        test.inputs.push_back(routing.sources);
+        suite.run(test);
+      });
 }
 
 void RoutedExperts(Suite& suite) {

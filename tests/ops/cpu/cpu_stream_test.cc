@@ -17,7 +17,7 @@ using test::Must;
 class CpuStream : public testing::Test {
  protected:
   template <typename Work>
-  void Queue(Stream& stream, Work work) {
+  void Queue(Stream& stream, const Work& work) {
     kernels_.push_back({[work](Stream&, const Call&) -> Status {
       if constexpr (std::is_void_v<decltype(work())>) {
         work();
