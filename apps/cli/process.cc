@@ -71,11 +71,20 @@ std::string Drain(int descriptor, const std::string& notice) {
   }
 }
 
+// Drops the escape sequences that colour text.
+std::string Uncoloured(std::string text) {
+  for (size_t start = 0; (start = text.find("\033[", start)) != std::string::npos;) {
+    const size_t last = text.find_first_not_of("0123456789;", start + 2);
+    text.erase(start, last == std::string::npos ? last : last + 1 - start);
+  }
+  return text;
+}
+
 // The last line that names an error, as a Python traceback ends, or else the last of all.
 std::string CauseIn(const std::string& output) {
   std::string last;
   std::string named;
-  std::istringstream lines(output);
+  std::istringstream lines(Uncoloured(output));
   for (std::string line; std::getline(lines, line);) {
     if (!line.empty()) last = line;
     if (line.find("Error:") != std::string::npos) named = line;
@@ -94,7 +103,7 @@ std::string RunProgram(const std::vector<std::string>& arguments, const std::str
   pid_t child = 0;
   const int error = Spawn(arguments, terminal ? STDERR_FILENO : ends[1], child);
   close(ends[1]);
-  const std::string cause = CauseIn(Drain(ends[0], notice));
+  std::string cause = CauseIn(Drain(ends[0], notice));
   close(ends[0]);
   if (error == ENOENT) return Cat("`", name, "` is not on PATH");
   if (error != 0) return Cat("cannot start `", name, "`: ", std::strerror(error));

@@ -42,6 +42,11 @@ class Target(ctypes.Structure):
         ("kernels", c_char_p),
         ("dtype", c_int32),
         ("threads", c_int32),
+        ("group", c_void_p),
+        ("expert_ranks", c_void_p),
+        ("expert_count", c_size_t),
+        ("overlap", c_int32),
+        ("chunks", c_int32),
     )
 
 
@@ -67,8 +72,8 @@ class LayerCall(ctypes.Structure):
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    path = os.environ.get("ENGINE_LIBRARY")
-    loaded = ctypes.CDLL(path or Path(__file__).resolve().parents[2] / "build/lib/libengine.so")
+    built = Path(__file__).resolve().parent / "../../build/lib/libengine.so"
+    loaded = ctypes.CDLL(os.environ.get("ENGINE_LIBRARY") or str(built))
     loaded.moe_error_message.restype = c_char_p
     return loaded
 

@@ -59,10 +59,10 @@ TEST_F(Hub, FindsTheCacheWhereTheHubsToolsKeepIt) {
 
 TEST_F(Hub, FollowsARevision) {
   Cache(kDefaultCache, "v2");
-  InstallClient("echo 'Error: no such revision' >&2; echo 'Try again.' >&2; exit 1");
+  InstallClient(R"(printf '\033[1;31mError:\033[0m no such revision\nTry again.\n' >&2; exit 1)");
   EXPECT_EQ(FamilyOf("acme/tiny@v2"), "granitemoe");
   EXPECT_EQ(FamilyOf(std::string("acme/tiny@") + kCommit), "granitemoe");
-  ExpectFailure(Engine({"inspect", "acme/tiny@v3"}), "Error: no such revision");
+  ExpectFailure(Engine({"inspect", "acme/tiny@v3"}), "hub: Error: no such revision");
   EXPECT_THAT(ReadFile(folder_ / "calls"), testing::HasSubstr("--revision v3"));
 }
 
