@@ -1,0 +1,154 @@
+"""Runs clang-tidy on the given files of a configured build folder.
+
+Most of clang-tidy's time goes on system headers, again for each file. So files with the same flags
+are first checked end to end, as one. Only a batch that fails, whether for a finding or because its
+files do not go together, is checked file by file, and only that is reported.
+"""
+
+import argparse
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+BATCH_FILES = 12
+HEADERS = (".h", ".cuh")
+CUDA_FLAGS = (
+    "-xcuda",
+    "--cuda-host-only",
+    "-nocudalib",
+    "--cuda-gpu-arch=sm_90a",
+    "-Wno-unknown-cuda-version",
+    "-std=c++20",
+    # nvcc defines these, and CuTe chooses its types by them.
+    "-D__CUDACC_VER_MAJOR__=13",
+    "-D__CUDACC_VER_MINOR__=0",
+)
+# A name that a file declares outside any class or function. Formatted code has it in column 0.
+DECLARATION = re.compile(
+    r"^(?!namespace \S+ \{|TEST|INSTANTIATE|static_assert|extern)(?:template <.*?> )?"
+    r"\w.*?(?<![:\w])(?!__launch_bounds__)(\w+)(?:[({;[]| [={:]| final)",
+    re.MULTILINE,
+)
+# A macro between files also ends the reach of readability-duplicate-include.
+SEPARATOR = "#define MOE_NEXT_FILE\n#undef MOE_NEXT_FILE\n"
+
+Flags = tuple[str, ...]
+
+
+@dataclass
+class Batch:
+    flags: Flags
+    files: list[Path] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+
+
+def clang_flags(source: Path, command: str, scratch: Path) -> Flags:
+    """The part of a GCC or nvcc command that decides what the code means."""
+    words = shlex.split(re.sub(r" -isystem[ =]", " -isystem", command))
+    kept = tuple(word for word in words if word.startswith(("-I", "-isystem", "-D", "-std=")))
+    if source.suffix != ".cu":
+        return kept
+    nvcc = next(Path(word) for word in words if word.endswith("nvcc"))
+    toolkit = nvcc.resolve().parents[1]
+    # Clang 19 still includes this header, which CUDA 13 no longer has.
+    (scratch / "texture_fetch_functions.h").touch()
+    return (
+        *kept,
+        *CUDA_FLAGS,
+        f"--cuda-path={toolkit}",
+        f"-isystem{toolkit}/include/cccl",
+        f"-isystem{scratch}",
+    )
+
+
+def read_database(build: Path, scratch: Path) -> dict[Path, Flags]:
+    database = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"])
+        database[source] = clang_flags(source, entry["command"], scratch)
+    return database
+
+
+def choose_sources(files: list[Path], database: dict[Path, Flags]) -> list[Path]:
+    """A header is checked through a source that includes it."""
+    sources = {file for file in files if file in database}
+    texts = {source: source.read_text() for source in database}
+    for file in files:
+        if file.suffix in HEADERS:
+            line = f'{file.parent.name}/{file.name}"'
+            readers = [source for source, text in texts.items() if line in text]
+            if sources.isdisjoint(readers):
+                sources.update(readers[:1])
+        elif file not in database:
+            print(f"no target of this build has {file}, so it is not checked", file=sys.stderr)
+    return sorted(sources)
+
+
+def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch]:
+    """Puts each file in the first batch with its flags and none of its names."""
+    batches: list[Batch] = []
+    alone: list[Batch] = []
+    for source in sources:
+        flags, text = database[source], source.read_text()
+        if "foreach_target.h" in text:  # Highway includes such a file in itself.
+            alone.append(Batch(flags, [source]))
+            continue
+        names = set(DECLARATION.findall(text))
+        for batch in batches:
+            has_room = len(batch.files) < BATCH_FILES
+            if has_room and batch.flags == flags and batch.names.isdisjoint(names):
+                batch.files.append(source)
+                batch.names |= names
+                break
+        else:
+            batches.append(Batch(flags, [source], names))
+    return sorted(batches + alone, key=lambda batch: -len(batch.files))
+
+
+def findings(source: Path, flags: Flags) -> str:
+    command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(source), "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        return ""
+    return result.stdout or f"clang-tidy failed on {source}:\n{result.stderr}"
+
+
+def passes_as_one(batch: Batch, scratch: Path) -> bool:
+    if len(batch.files) == 1:
+        return False
+    with tempfile.NamedTemporaryFile("w", suffix=batch.files[0].suffix, dir=scratch) as joined:
+        joined.write(SEPARATOR.join(file.read_text() for file in batch.files))
+        joined.flush()
+        return not findings(Path(joined.name), batch.flags)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True)
+    parser.add_argument("--jobs", type=int, required=True)
+    parser.add_argument("files", type=Path, nargs="+")
+    arguments = parser.parse_args()
+
+    clean = True
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
+        scratch = Path(folder)
+        database = read_database(arguments.build, scratch)
+        sources = choose_sources([file.resolve() for file in arguments.files], database)
+        batches = make_batches(sources, database)
+        verdicts = pool.map(lambda batch: passes_as_one(batch, scratch), batches)
+        failed = [batch for batch, passed in zip(batches, verdicts, strict=True) if not passed]
+        doubtful = [file for batch in failed for file in batch.files]
+        for text in pool.map(lambda file: findings(file, database[file]), doubtful):
+            print(text, end="", flush=True)
+            clean = clean and not text
+    return 0 if clean else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
