@@ -12,23 +12,33 @@ moe_library(defs
     defs/clamp.cc
     defs/embedding.cc
     defs/ep_combine.cc
+    defs/ep_combine_grad.cc
     defs/ep_dispatch.cc
+    defs/ep_dispatch_grad.cc
     defs/ep_prepare.cc
     defs/grouped_gemm.cc
+    defs/grouped_input_grad.cc
     defs/grouped_swiglu.cc
+    defs/grouped_weight_grad.cc
     defs/linear.cc
+    defs/linear_input_grad.cc
+    defs/linear_weight_grad.cc
     defs/op_def.cc
     defs/ops.cc
     defs/paged_attention.cc
     defs/rms_norm.cc
     defs/rope.cc
     defs/route.cc
+    defs/route_grad.cc
     defs/routed_experts.cc
+    defs/routed_swiglu_grad.cc
     defs/rules.cc
     defs/sample.cc
     defs/sigmoid_gate.cc
+    defs/sigmoid_gate_grad.cc
     defs/slice.cc
     defs/swiglu.cc
+    defs/swiglu_grad.cc
     defs/take_rows.cc
   DEPS moe_base)
 
@@ -38,3 +48,4 @@ add_subdirectory(cpu)
 if(ENGINE_CUDA)
   add_subdirectory(cuda)
 endif()
+add_subdirectory(ranks)

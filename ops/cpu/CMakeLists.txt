@@ -16,6 +16,7 @@ moe_library(cpu
     machine.cc
     reference/attention.cc
     reference/experts.cc
+    reference/gradients.cc
     reference/matrix.cc
     reference/rows.cc
     reference/sample.cc

@@ -4,6 +4,7 @@
 
 #include "ops/cuda/cublaslt.h"
 #include "ops/cuda/cuda_stream.h"
+#include "ops/cuda/kernels/gradient_launchers.h"
 
 namespace moe::cuda {
 namespace {
@@ -148,6 +149,19 @@ void AddPortable(KernelTable& table) {
       [](const Problem& problem) { return Calling(Slice, problem.attributes.Int("begin")); });
   add("swiglu", Taking(Swiglu));
   add("take_rows", Taking(TakeRows));
+
+  add("ep_combine_grad", Taking(EpDispatch));
+  add("ep_dispatch_grad", Taking(EpDispatchGrad));
+  add("grouped_input_grad", Taking(PortableGroupedInputGrad));
+  add("grouped_weight_grad", Taking(PortableGroupedWeightGrad));
+  add("linear_input_grad", Taking(PortableLinearInputGrad, "scale"));
+  add("linear_weight_grad", Taking(PortableLinearWeightGrad, "scale"));
+  add("route_grad", [](const Problem& problem) {
+    return Calling(RouteGrad, RouteOptionsOf(problem.attributes));
+  });
+  add("routed_swiglu_grad", Taking(RoutedSwigluGrad));
+  add("sigmoid_gate_grad", Taking(SigmoidGateGrad));
+  add("swiglu_grad", Taking(SwigluGrad));
 }
 
 }  // namespace

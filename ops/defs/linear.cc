@@ -1,6 +1,7 @@
 // y[t] = scale * (weight x[t]) + bias, summed in f32. weight is [out, in]. With `f32_output` the
 // result stays f32 in any precision, as logits must.
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
 
@@ -20,6 +21,16 @@ Cost Estimate(const Problem& problem) {
           .bytes = OperandBytes(problem)};
 }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  if (emit.Wants(in[2])) return Unsupported("a bias has none, so it must be frozen");
+  const auto x = in[0], weight = in[1], dy = emit.GradientOf(out[0]);
+  const Attributes scale = {{"scale", attributes.Float("scale")}};
+  if (emit.Wants(x)) emit.Contribute(x, emit.Apply("linear_input_grad", {dy, weight}, scale));
+  if (emit.Wants(weight)) emit.Contribute(weight, emit.Apply("linear_weight_grad", {dy, x}, scale));
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef Linear() {
@@ -35,6 +46,7 @@ OpDef Linear() {
       .attributes = {{"scale", 1.0}, {"f32_output", false}},
       .infer = Infer,
       .cost = Estimate,
+      .gradient = Gradient,
   };
 }
 

@@ -12,7 +12,9 @@ bool Holds(Element element, DType dtype, DType activation) {
       return dtype == activation;
     case Element::kWeight:
       return IsFloat(dtype);
-    case Element::kF32:
+    case Element::kAny:
+return true;
+case Element::kF32:
       return dtype == DType::kF32;
     case Element::kI32:
       return dtype == DType::kI32;
@@ -74,7 +76,7 @@ double OperandBytes(const Problem& problem) {
 
 Cost CostOf(const Problem& problem) {
   if (problem.op->cost != nullptr) return problem.op->cost(problem);
-  return {.bytes = OperandBytes(problem)};
+  return {.bytes = OperandBytes(problem) * problem.occupancy};
 }
 
 }  // namespace moe

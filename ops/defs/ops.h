@@ -29,6 +29,18 @@ OpDef PagedAttention();
 OpDef Sample();
 OpDef TakeRows();
 
+// Made by differentiation.
+OpDef EpCombineGrad();
+OpDef EpDispatchGrad();
+OpDef GroupedInputGrad();
+OpDef GroupedWeightGrad();
+OpDef LinearInputGrad();
+OpDef LinearWeightGrad();
+OpDef RouteGrad();
+OpDef RoutedSwigluGrad();
+OpDef SigmoidGateGrad();
+OpDef SwigluGrad();
+
 // Made by fusion.
 OpDef AddRmsNorm();
 OpDef AttentionInputs();

@@ -6,6 +6,7 @@
 // `replay` dictates the ids (held within range); the weights still come from the logits.
 // non_finite[0] grows by the number of rows with a logit that is not finite.
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 #include "ops/defs/routing.h"
 #include "ops/defs/rules.h"
@@ -20,6 +21,18 @@ RouteOptions RouteOptionsOf(const Attributes& attributes) {
 }
 
 namespace defs {
+namespace {
+
+// The bias only steers the choice, so it has no gradient.
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  if (!emit.Wants(in[0])) return OkStatus();
+  emit.Contribute(in[0],
+                  emit.Apply("route_grad", {emit.GradientOf(out[1]), in[0], out[0]}, attributes));
+  return OkStatus();
+}
+
+}  // namespace
 
 std::vector<AttributeDef> RouteAttributes() {
   return {{"top_k", int64_t{0}},
@@ -58,11 +71,13 @@ OpDef Route() {
                .element = Element::kI64,
                .rank = 1,
                .optional = true,
-               .updated = true},
+               .updated = true,
+               .counter = true},
           },
       .outputs = {"ids", "weights"},
       .attributes = RouteAttributes(),
       .infer = [](const Signature& op) { return InferRoute(op, op[0], 1); },
+      .gradient = Gradient,
   };
 }
 

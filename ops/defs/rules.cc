@@ -7,6 +7,17 @@
 
 namespace moe::defs {
 
+Status RequireType(std::string_view name, const TensorType& operand, const TensorType& expected) {
+  MOE_REQUIRE(operand == expected, name, " is ", operand, ", expected ", expected);
+  return OkStatus();
+}
+
+Status RequireF32OrActivation(std::string_view name, const TensorType& operand, DType activation) {
+  MOE_REQUIRE(operand.dtype == DType::kF32 || operand.dtype == activation, name, " is ", operand,
+              ", expected f32 or the activations' type");
+  return OkStatus();
+}
+
 Status RequireSameRows(std::string_view name, const TensorType& operand, const TensorType& like) {
   MOE_REQUIRE(operand.SameRows(like), name, " is ", operand, ", expected the rows of ", like);
   return OkStatus();
@@ -33,6 +44,13 @@ Status RequireNormWeight(const TensorType& weight, int64_t columns, double epsil
   return OkStatus();
 }
 
+Status RequireRowForEachPlace(std::string_view name, const TensorType& operand,
+                              const TensorType& places) {
+  MOE_REQUIRE(operand.symbol == places.symbol && operand.dims[0] == places.dims.Count(), name,
+              " is ", operand, ", expected a row for each of the places ", places);
+  return OkStatus();
+}
+
 Status RequireExpertWeights(const TensorType& weights, int64_t columns, const TensorType& offsets) {
   MOE_REQUIRE(weights.dims[2] == columns, "weights are ", weights, ", expected ", columns,
               " columns");
@@ -46,9 +64,18 @@ double TouchedBytes(const Tensor& weights, int64_t rows) {
 
 Cost GroupedProductCost(const Problem& problem) {
   const Tensor& weights = problem.inputs[1];
-  const int64_t rows = problem.outputs[0].dims[0];
+  const Tensor& y = problem.outputs[0];
+  const auto rows = static_cast<int64_t>(std::ceil(y.dims[0] * problem.occupancy));
+  const double row_bytes = (problem.inputs[0].dims[1] + y.dims[1]) * SizeOf(y.dtype);
   return {.flops = 2.0 * rows * weights.columns(),
-          .bytes = OperandBytes(problem) - weights.bytes() + TouchedBytes(weights, rows)};
+          .bytes = rows * row_bytes + TouchedBytes(weights, rows)};
+}
+
+Cost WeightGradientCost(const Problem& problem) {
+  const Tensor& dy = problem.inputs[0];
+  const Tensor& x = problem.inputs[1];
+  return {.flops = 2 * problem.occupancy * dy.dims.Count() * x.dims[1],
+          .bytes = problem.occupancy * (dy.bytes() + x.bytes()) + problem.outputs[0].bytes()};
 }
 
 Status RequirePagedCache(const Signature& op, int positions, const TensorType& rows) {

@@ -6,6 +6,8 @@
 
 namespace moe::defs {
 
+Status RequireType(std::string_view name, const TensorType& operand, const TensorType& expected);
+Status RequireF32OrActivation(std::string_view name, const TensorType& operand, DType activation);
 Status RequireSameRows(std::string_view name, const TensorType& operand, const TensorType& like);
 Status RequireVector(std::string_view name, const TensorType& operand, int64_t length);
 // `heads` whole heads of `head_size` columns.
@@ -14,12 +16,17 @@ Status RequireHeads(std::string_view name, const TensorType& operand, int64_t he
 // A norm's weight spans the whole row of `columns`, or equal parts of it.
 Status RequireNormWeight(const TensorType& weight, int64_t columns, double epsilon);
 
+// Kernels follow `places` into the operand unchecked.
+Status RequireRowForEachPlace(std::string_view name, const TensorType& operand,
+                              const TensorType& places);
 // [experts, out, in] weights for rows of `columns`, and one more offset than experts.
 Status RequireExpertWeights(const TensorType& weights, int64_t columns, const TensorType& offsets);
 // The bytes of the experts that `rows` evenly routed rows are expected to touch.
 double TouchedBytes(const Tensor& weights, int64_t rows);
 // For ops with the operands (rows, weights, ...) whose first result has one row a product.
 Cost GroupedProductCost(const Problem& problem);
+// For ops with the operands (dy, x, ...), whose result is written whole however few rows there are.
+Cost WeightGradientCost(const Problem& problem);
 
 std::vector<AttributeDef> RouteAttributes();
 // The types of ids and weights. `bias` is the index of the operands (bias, replay, non_finite).

@@ -1,5 +1,6 @@
 // y[t] = sigmoid(gate[t, 0]) * x[t]
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 
 namespace moe::defs {
@@ -11,6 +12,14 @@ OutputTypes Infer(const Signature& op) {
   return {{op[0]}};
 }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  const auto both = emit.ApplyAll("sigmoid_gate_grad", {emit.GradientOf(out[0]), in[0], in[1]}, {});
+  emit.Contribute(in[0], both[0]);
+  emit.Contribute(in[1], both[1]);
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef SigmoidGate() {
@@ -19,6 +28,7 @@ OpDef SigmoidGate() {
       .inputs = {{"x", Element::kActivation, 2}, {"gate", Element::kF32, 2}},
       .outputs = {"y"},
       .infer = Infer,
+      .gradient = Gradient,
   };
 }
 

@@ -1,5 +1,6 @@
 // y = silu(gate) * up, where each row of x holds its gate half and then its up half.
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 
 namespace moe::defs {
@@ -10,6 +11,12 @@ OutputTypes Infer(const Signature& op) {
   return {{op[0].WithColumns(op.activation, op[0].dims[1] / 2)}};
 }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  emit.Contribute(in[0], emit.Apply("swiglu_grad", {emit.GradientOf(out[0]), in[0]}));
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef Swiglu() {
@@ -18,6 +25,7 @@ OpDef Swiglu() {
       .inputs = {{"x", Element::kActivation, 2}},
       .outputs = {"y"},
       .infer = Infer,
+      .gradient = Gradient,
   };
 }
 

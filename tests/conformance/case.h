@@ -49,6 +49,7 @@ using CaseList = std::map<std::string_view, void (*)(Suite&)>;
 
 // The cases of each op, by topic.
 CaseList AttentionCases();
+CaseList GradientCases();
 CaseList ProductCases();
 CaseList RoutingCases();
 CaseList RowCases();

@@ -16,6 +16,8 @@ struct Operand {
   // With a symbol, dims[0] is `per_count` times the size of that symbol.
   Symbol symbol = Symbol::kNone;
   int64_t per_count = 1;
+  // Floats that an op takes in any type have the activations' type, unless this is set.
+  bool stays_f32 = false;
 
   bool present() const { return dims.rank() > 0; }
 

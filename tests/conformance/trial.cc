@@ -19,7 +19,11 @@ std::vector<std::byte> Dirt(int64_t bytes) {
   return {first, first + bytes};
 }
 
-DType DTypeOf(Element element, Precision precision) {
+DType DTypeOf(Element element, const Operand& operand, Precision precision) {
+  if (element == Element::kAny) {
+    if (!operand.ints.empty()) return DType::kI32;
+    return operand.stays_f32 ? DType::kF32 : precision.activation;
+  }
   if (element == Element::kActivation) return precision.activation;
   if (element == Element::kWeight) return precision.weight;
   if (element == Element::kF32) return DType::kF32;
@@ -60,7 +64,9 @@ class Trial::Placement {
     const bool misalign = trial_.fit_ == Fit::kShrunk && device_.info().shares_host_memory;
     for (const Slot& slot : trial_.slots_) {
       MOE_ASSIGN_OR_RETURN(std::byte* const block, Allocate(std::ssize(slot.image) + 2));
-      images_.push_back(block + (misalign && slot.tensor.constant ? 2 : 0));
+      const bool weight =
+          !slot.written && slot.symbol == Symbol::kNone && IsFloat(slot.tensor.dtype);
+      images_.push_back(block + (misalign && weight ? 2 : 0));
       MOE_RETURN_IF_ERROR(stream_.Copy(images_.back(), slot.image.data(), slot.image.size()));
 
       Tensor& tensor = slot.output ? call_.outputs[slot.index] : call_.inputs[slot.index];
@@ -159,7 +165,7 @@ Trial::Trial(const OpDef& op, const Case& test, Precision precision, Fit fit)
   for (int i = 0; i < test.inputs.size(); ++i) {
     const Operand& input = test.inputs[i];
     if (!input.present()) continue;
-    types[i] = {DTypeOf(op.inputs[i].element, precision), input.dims, input.symbol};
+    types[i] = {DTypeOf(op.inputs[i].element, input, precision), input.dims, input.symbol};
     if (input.symbol == Symbol::kNone) continue;
     types[i]->dims[0] = input.per_count;
     const int64_t size = input.dims[0] / input.per_count;
@@ -188,8 +194,7 @@ void Trial::AddSlot(Slot slot, const TensorType& type, const Operand& contents) 
   slot.live = type.Resolve(live_);
   slot.tensor = {.dtype = type.dtype,
                  .dims = type.Resolve(launched_),
-                 .rows_per_count = type.symbol == Symbol::kNone ? 1 : type.dims[0],
-                 .constant = !slot.written && type.symbol == Symbol::kNone && IsFloat(type.dtype)};
+                 .rows_per_count = type.symbol == Symbol::kNone ? 1 : type.dims[0]};
   Tensor& planned = slot.output ? problem_.outputs[slot.index] : problem_.inputs[slot.index];
   planned = slot.tensor;
   planned.dims = type.Resolve(prepared_);

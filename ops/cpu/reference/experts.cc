@@ -11,20 +11,6 @@
 namespace moe::cpu::reference {
 namespace {
 
-using Scores = std::array<double, kMaxExperts>;
-
-Scores ScoresOf(const float* logits, int experts, bool sigmoid) {
-  Scores scores{};
-  double largest = -INFINITY;
-  for (int e = 0; e < experts; ++e) largest = std::max<double>(largest, logits[e]);
-  for (int e = 0; e < experts; ++e) {
-    scores[e] = sigmoid ? Sigmoid(logits[e]) : std::exp(logits[e] - largest);
-  }
-  const double total = sigmoid ? 1 : std::reduce(scores.begin(), scores.begin() + experts);
-  for (int e = 0; e < experts; ++e) scores[e] /= total;
-  return scores;
-}
-
 // `first` is the index of the operands (logits, bias, replay, non_finite).
 void RouteTokens(const Launch& op, int first) {
   const RouteOptions options = RouteOptionsOf(op.attributes);
@@ -61,18 +47,6 @@ void RouteTokens(const Launch& op, int first) {
   });
 }
 
-// Sets each element of the rows in use to value(expert, row, column).
-template <typename Value>
-void GenerateGrouped(const Launch& op, const Tensor& handle, Value value) {
-  const Matrix y(op.out());
-  const auto* offsets = handle.as<const int32_t>();
-  const int64_t experts = handle.dims[0] - 1;
-  op.ParallelFor(offsets[experts], [&](int64_t row) {
-    const int64_t expert = std::upper_bound(offsets, offsets + experts, row) - offsets - 1;
-    for (int64_t i = 0; i < y.columns(); ++i) y.Set(row, i, value(expert, row, i));
-  });
-}
-
 // Unit i of an expert's hidden layer. `weights` has the rows of all experts, one after another.
 double HiddenUnit(const Matrix& x, int64_t row, const Matrix& weights, int64_t expert,
                   int64_t width, int64_t i) {
@@ -81,6 +55,18 @@ double HiddenUnit(const Matrix& x, int64_t row, const Matrix& weights, int64_t e
 }
 
 }  // namespace
+
+Scores ScoresOf(const float* logits, int experts, bool sigmoid) {
+  Scores scores{};
+  double largest = -INFINITY;
+  for (int e = 0; e < experts; ++e) largest = std::max<double>(largest, logits[e]);
+  for (int e = 0; e < experts; ++e) {
+    scores[e] = sigmoid ? Sigmoid(logits[e]) : std::exp(logits[e] - largest);
+  }
+  const double total = sigmoid ? 1 : std::reduce(scores.begin(), scores.begin() + experts);
+  for (int e = 0; e < experts; ++e) scores[e] /= total;
+  return scores;
+}
 
 void Route(const Launch& op) { RouteTokens(op, 0); }
 

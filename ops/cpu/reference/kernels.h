@@ -2,11 +2,14 @@
 
 // The reference kernels. The file of each op in ops/defs/ says what it computes.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ops/cpu/reference/matrix.h"
 #include "ops/cpu/thread_pool.h"
 #include "ops/defs/op_def.h"
+#include "ops/defs/routing.h"
 #include "ops/device/kernel.h"
 
 namespace moe::cpu::reference {
@@ -34,6 +37,18 @@ struct Launch {
   }
 };
 
+// Sets each element of the rows in use to value(expert, row, column).
+template <typename Value>
+void GenerateGrouped(const Launch& op, const Tensor& handle, Value value) {
+  const Matrix y(op.out());
+  const auto* offsets = handle.as<const int32_t>();
+  const int64_t experts = handle.dims[0] - 1;
+  op.ParallelFor(offsets[experts], [&](int64_t row) {
+    const int64_t expert = std::upper_bound(offsets, offsets + experts, row) - offsets - 1;
+    for (int64_t i = 0; i < y.columns(); ++i) y.Set(row, i, value(expert, row, i));
+  });
+}
+
 inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double Gated(double gate, double up) { return gate * Sigmoid(gate) * up; }
 // A NaN fails both comparisons, and so stays.
@@ -45,6 +60,10 @@ inline float NanAsLowest(float x) { return std::isnan(x) ? -INFINITY : x; }
 
 // 1 / sqrt(mean(x^2) + epsilon) over `length` columns of a row.
 double InverseRms(const Matrix& x, int64_t row, int64_t first, int64_t length, double epsilon);
+
+// The softmax or the sigmoids of one token's logits.
+using Scores = std::array<double, kMaxExperts>;
+Scores ScoresOf(const float* logits, int experts, bool sigmoid);
 
 // rows.cc
 void Add(const Launch& op);
@@ -74,6 +93,17 @@ void GroupedSwiglu(const Launch& op);
 void Route(const Launch& op);
 void RoutedExperts(const Launch& op);
 int64_t RoutedExpertsWorkspace(const Problem& problem);
+
+// gradients.cc
+void EpDispatchGrad(const Launch& op);
+void GroupedInputGrad(const Launch& op);
+void GroupedWeightGrad(const Launch& op);
+void LinearInputGrad(const Launch& op);
+void LinearWeightGrad(const Launch& op);
+void RouteGrad(const Launch& op);
+void RoutedSwigluGrad(const Launch& op);
+void SigmoidGateGrad(const Launch& op);
+void SwigluGrad(const Launch& op);
 
 // sample.cc
 void Sample(const Launch& op);

@@ -1,28 +1,25 @@
-// Dense and grouped products of any type and size, in plain f32 arithmetic.
+// Dense and grouped products of any type and size, and their gradients, in plain f32 arithmetic.
 
 #include "ops/cuda/kernels/elements.cuh"
+#include "ops/cuda/kernels/gradient_launchers.h"
 #include "ops/cuda/kernels/groups.cuh"
 #include "ops/cuda/kernels/launch.cuh"
+#include "ops/cuda/kernels/tiled_product.cuh"
 
 namespace moe::cuda {
 namespace {
 
-// Each of kSide x kSide threads sums kEach x kEach results of a square tile.
-constexpr int kSide = 16;
-constexpr int kEach = 4;
-constexpr int kTile = kSide * kEach;
-
-struct Product {
-  const void* x;
-  const void* weights;
+// The rows that share a matrix of weights.
+struct Groups {
   const int32_t* offsets;  // Null for one group of all live rows.
-  const float* bias;
-  void* y;
+  int count;
   Rows rows;
-  int groups;
-  int outputs;
-  int depth;
-  float scale;
+
+  static Groups One(const Call& call) { return {nullptr, 1, call.inputs[0].rows()}; }
+  static Groups OfExperts(const Call& call) {
+    const Tensor& offsets = call.inputs[2];
+    return {offsets.as<int32_t>(), static_cast<int>(offsets.dims[0] - 1), call.inputs[0].rows()};
+  }
 
   __device__ RowSpan operator()(int group) const {
     return offsets != nullptr ? ExpertRows{offsets}(group)
@@ -30,80 +27,132 @@ struct Product {
   }
 };
 
-template <typename In, typename Out>
+struct Product {
+  const void* x;
+  const void* weights;
+  const float* bias;
+  void* y;
+  Groups groups;
+  int outputs;
+  int depth;
+  float scale;
+};
+
+// A group's weights are [outputs, depth], or with kTransposed [depth, outputs].
+template <typename In, typename Weight, typename Out, bool kTransposed>
 __global__ void __launch_bounds__(kSide* kSide) ProductKernel(Product p) {
-  __shared__ float x_tile[kSide][kTile + 1];
-  __shared__ float w_tile[kSide][kTile + 1];
   AwaitPreviousKernel();
   const int column_tiles = CeilDiv(p.outputs, kTile);
   const int tile = blockIdx.x / column_tiles;
   Group group;
-  if (!GroupCursor(p, p.groups, kTile).Seek(tile, group)) return;
+  if (!GroupCursor(p.groups, p.groups.count, kTile).Seek(tile, group)) return;
   const RowSpan rows = group.RowsOf(tile, kTile);
   const int first_output = blockIdx.x % column_tiles * kTile;
-  const In* x = static_cast<const In*>(p.x) + int64_t{rows.first} * p.depth;
-  const In* w = static_cast<const In*>(p.weights) +
-                (int64_t{group.index} * p.outputs + first_output) * p.depth;
-  const int across = threadIdx.x % kSide;
-  const int down = threadIdx.x / kSide;
+  const Weight* weights =
+      static_cast<const Weight*>(p.weights) + int64_t{group.index} * p.outputs * p.depth;
 
-  float sums[kEach][kEach] = {};
-  for (int first = 0; first < p.depth; first += kSide) {
-    const int k = first + across;
-    for (int row = down; row < kTile; row += kSide) {
-      const int64_t index = int64_t{row} * p.depth + k;
-      x_tile[across][row] = k < p.depth && row < rows.count ? static_cast<float>(x[index]) : 0;
-      w_tile[across][row] =
-          k < p.depth && first_output + row < p.outputs ? static_cast<float>(w[index]) : 0;
-    }
-    __syncthreads();
-#pragma unroll
-    for (int step = 0; step < kSide; ++step) {
-#pragma unroll
-      for (int i = 0; i < kEach * kEach; ++i) {
-        sums[i / kEach][i % kEach] +=
-            x_tile[step][down + i / kEach * kSide] * w_tile[step][across + i % kEach * kSide];
-      }
-    }
-    __syncthreads();
-  }
-#pragma unroll
-  for (int i = 0; i < kEach * kEach; ++i) {
-    const int row = down + i / kEach * kSide;
-    const int output = first_output + across + i % kEach * kSide;
-    if (row >= rows.count || output >= p.outputs) continue;
+  const auto x = Panel<In, false>::Of(static_cast<const In*>(p.x), p.depth, rows.first,
+                                      rows.first + rows.count);
+  const auto w = Panel<Weight, kTransposed>::Of(weights, kTransposed ? p.outputs : p.depth,
+                                                first_output, p.outputs);
+  MultiplyPanels(x, w, p.depth, [&](int row, int column, float sum) {
+    const int output = first_output + column;
     static_cast<Out*>(p.y)[int64_t{rows.first + row} * p.outputs + output] =
-        p.scale * sums[i / kEach][i % kEach] + (p.bias != nullptr ? p.bias[output] : 0);
-  }
+        p.scale * sum + (p.bias != nullptr ? p.bias[output] : 0);
+  });
 }
 
-cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
+// With bf16 weights, logits are the results that stay f32 and their gradients the operands that do.
+template <bool kTransposed>
+cudaError_t LaunchProduct(const Queue& queue, const Call& call, const Groups& groups,
+                          float scale = 1, const float* bias = nullptr) {
   const Tensor& x = call.inputs[0];
+  const Tensor& weights = call.inputs[1];
   const Tensor& y = call.outputs[0];
-  p.x = x.data;
-  p.weights = call.inputs[1].data;
-  p.y = y.data;
-  p.rows = x.rows();
-  p.outputs = y.dims[1];
-  p.depth = x.dims[1];
-  const auto kernel = x.dtype == DType::kF32   ? ProductKernel<float, float>
-                      : y.dtype == DType::kF32 ? ProductKernel<bf16, float>
-                                               : ProductKernel<bf16, bf16>;
-  const dim3 grid(MostTiles(x.dims[0], p.groups, kTile) * CeilDiv(p.outputs, kTile));
-  return Launch(kernel, queue, {grid, kSide * kSide}, p);
+  auto kernel = ProductKernel<bf16, bf16, bf16, kTransposed>;
+  if (weights.dtype == DType::kF32) {
+    kernel = ProductKernel<float, float, float, kTransposed>;
+  } else if (x.dtype != y.dtype) {
+    kernel = kTransposed ? ProductKernel<float, bf16, bf16, true>
+                         : ProductKernel<bf16, bf16, float, false>;
+  }
+  const int outputs = y.dims[1];
+  const int depth = x.dims[1];
+  const dim3 grid(MostTiles(x.dims[0], groups.count, kTile) * CeilDiv(outputs, kTile));
+  return Launch(kernel, queue, {grid, kSide * kSide},
+                Product{x.data, weights.data, bias, y.data, groups, outputs, depth, scale});
+}
+
+struct WeightGradient {
+  const void* dy;
+  const void* x;
+  float* dweights;
+  Groups groups;
+  int outputs;
+  int inputs;
+  float scale;
+};
+
+// The sum runs along a group's rows. Without any, the block stores the zeros that it starts from.
+template <typename Gradient, typename In>
+__global__ void __launch_bounds__(kSide* kSide) WeightGradientKernel(WeightGradient p) {
+  AwaitPreviousKernel();
+  const int group = blockIdx.y;
+  const RowSpan rows = p.groups(group);
+  const int input_tiles = CeilDiv(p.inputs, kTile);
+  const int first_output = blockIdx.x / input_tiles * kTile;
+  const int first_input = blockIdx.x % input_tiles * kTile;
+
+  const auto dy = Panel<Gradient, true>::Of(
+      static_cast<const Gradient*>(p.dy) + int64_t{rows.first} * p.outputs, p.outputs, first_output,
+      p.outputs);
+  const auto x = Panel<In, true>::Of(static_cast<const In*>(p.x) + int64_t{rows.first} * p.inputs,
+                                     p.inputs, first_input, p.inputs);
+  MultiplyPanels(dy, x, rows.count, [&](int output, int input, float sum) {
+    const int64_t row = int64_t{group} * p.outputs + first_output + output;
+    p.dweights[row * p.inputs + first_input + input] = p.scale * sum;
+  });
+}
+
+cudaError_t LaunchWeightGradient(const Queue& queue, const Call& call, const Groups& groups,
+                                 float scale = 1) {
+  const Tensor& dy = call.inputs[0];
+  const Tensor& x = call.inputs[1];
+  const auto kernel = x.dtype == DType::kF32    ? WeightGradientKernel<float, float>
+                      : dy.dtype == DType::kF32 ? WeightGradientKernel<float, bf16>
+                                                : WeightGradientKernel<bf16, bf16>;
+  const int outputs = dy.dims[1];
+  const int inputs = x.dims[1];
+  const dim3 grid(CeilDiv(outputs, kTile) * CeilDiv(inputs, kTile), groups.count);
+  return Launch(
+      kernel, queue, {grid, kSide * kSide},
+      WeightGradient{dy.data, x.data, call.outputs[0].as<float>(), groups, outputs, inputs, scale});
 }
 
 }  // namespace
 
 cudaError_t PortableLinear(const Queue& queue, const Call& call, float scale) {
-  return LaunchProduct(queue, call,
-                       {.bias = call.inputs[2].as<float>(), .groups = 1, .scale = scale});
+  return LaunchProduct<false>(queue, call, Groups::One(call), scale, call.inputs[2].as<float>());
+}
+
+cudaError_t PortableLinearInputGrad(const Queue& queue, const Call& call, float scale) {
+  return LaunchProduct<true>(queue, call, Groups::One(call), scale);
+}
+
+cudaError_t PortableLinearWeightGrad(const Queue& queue, const Call& call, float scale) {
+  return LaunchWeightGradient(queue, call, Groups::One(call), scale);
 }
 
 cudaError_t PortableGroupedGemm(const Queue& queue, const Call& call) {
-  const int experts = call.inputs[1].dims[0];
-  return LaunchProduct(queue, call,
-                       {.offsets = call.inputs[2].as<int32_t>(), .groups = experts, .scale = 1});
+  return LaunchProduct<false>(queue, call, Groups::OfExperts(call));
+}
+
+cudaError_t PortableGroupedInputGrad(const Queue& queue, const Call& call) {
+  return LaunchProduct<true>(queue, call, Groups::OfExperts(call));
+}
+
+cudaError_t PortableGroupedWeightGrad(const Queue& queue, const Call& call) {
+  return LaunchWeightGradient(queue, call, Groups::OfExperts(call));
 }
 
 }  // namespace moe::cuda

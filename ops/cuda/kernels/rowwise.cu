@@ -1,50 +1,12 @@
 // Ops in which each run of a row is worked out on its own. Each is a functor over one run.
 
-#include <algorithm>
 #include <numeric>
 
-#include "ops/cuda/kernels/elements.cuh"
-#include "ops/cuda/kernels/launch.cuh"
 #include "ops/cuda/kernels/paged.cuh"
-#include "ops/cuda/kernels/reduce.cuh"
+#include "ops/cuda/kernels/rowwise.cuh"
 
 namespace moe::cuda {
 namespace {
-
-constexpr int kThreads = 256;
-
-struct Place {
-  int64_t row;
-  int64_t column;
-  int64_t columns;
-
-  __device__ int64_t index() const { return In(row); }
-  // The same column of another row.
-  __device__ int64_t In(int64_t other) const { return other * columns + column; }
-};
-
-template <typename R, typename Op>
-__global__ void __launch_bounds__(kThreads) RowwiseKernel(Op op, Rows rows, int64_t columns) {
-  AwaitPreviousKernel();
-  if (blockIdx.x >= rows.Live()) return;
-  const int64_t stride = int64_t{gridDim.y} * blockDim.x * R::kLength;
-  for (int64_t column = (blockIdx.y * blockDim.x + threadIdx.x) * R::kLength; column < columns;
-       column += stride) {
-    op.template Apply<R>({blockIdx.x, column, columns});
-  }
-}
-
-// Covers `over`. No run crosses a multiple of `granule`.
-template <typename Op>
-cudaError_t ForEachRun(const Queue& queue, const Tensor& over, const Op& op, int64_t granule = 0) {
-  const int64_t columns = over.columns();
-  return WithRun(over.dtype, std::gcd(columns, granule), [&]<typename R>(R) {
-    const int64_t runs = columns / R::kLength;
-    const int threads = std::min<int64_t>(kThreads, RoundUp(runs, kWarp));
-    const dim3 grid(over.dims[0], std::min<int64_t>(CeilDiv(runs, threads), 1024));
-    return Launch(RowwiseKernel<R, Op>, queue, {grid, threads}, op, over.rows(), columns);
-  });
-}
 
 struct AddOp {
   const void* a;
@@ -105,7 +67,7 @@ struct LookUpOp {
 
 struct CombineOp {
   const void* rows;
-  const float* weights;
+  const float* weights;  // Null for a plain sum.
   const int32_t* places;
   int top_k;
   void* y;
@@ -124,7 +86,7 @@ struct CombineOp {
         const int32_t place = first + i < top_k ? places[slot] : -1;
         if (place < 0) continue;
         values[i] = R::Load(rows, at.In(place));
-        weight[i] = weights[slot];
+        weight[i] = weights != nullptr ? weights[slot] : 1;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {

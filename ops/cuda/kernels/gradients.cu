@@ -1,0 +1,240 @@
+// The ops that differentiation makes, other than products.
+
+#include "ops/cuda/kernels/gradient_launchers.h"
+#include "ops/cuda/kernels/rowwise.cuh"
+
+namespace moe::cuda {
+namespace {
+
+constexpr int kWarpsABlock = 4;
+
+template <typename R, typename Op>
+__global__ void __launch_bounds__(kWarpsABlock* kWarp) WarpwiseKernel(Op op, Rows items) {
+  AwaitPreviousKernel();
+  const int64_t item = int64_t{blockIdx.x} * kWarpsABlock + WarpIndex();
+  if (item < items.Live()) op.template Apply<R>(item);
+}
+
+// For an op that sums along a row: a whole warp takes each live item, in runs of type R.
+template <typename R, typename Op>
+cudaError_t ForEachItem(const Queue& queue, const Rows& items, const Op& op) {
+  const dim3 grid(CeilDiv(items.bound, kWarpsABlock));
+  return Launch(WarpwiseKernel<R, Op>, queue, {grid, kWarpsABlock * kWarp}, op, items);
+}
+
+// A run of SwiGLU's units: the same columns of a row's gate half and up half.
+template <typename R>
+struct GatedRun {
+  using Values = Floats<R::kLength>;
+
+  __device__ GatedRun(const void* x, Place at)
+      : at(at), gate(R::Load(x, at.In(2 * at.row))), up(R::Load(x, at.In(2 * at.row + 1))) {}
+
+  __device__ Values Activation() const {
+    return Map([](float g, float u) { return g * Sigmoid(g) * u; }, gate, up);
+  }
+
+  __device__ void StoreGradient(void* dx, const Values& dy) const {
+    const auto of_gate = [](float d, float g, float u) {
+      const float sigmoid = Sigmoid(g);
+      return d * u * sigmoid * fmaf(g, 1 - sigmoid, 1);
+    };
+    const auto of_up = [](float d, float g) { return d * g * Sigmoid(g); };
+    R::Store(dx, at.In(2 * at.row), Map(of_gate, dy, gate, up));
+    R::Store(dx, at.In(2 * at.row + 1), Map(of_up, dy, gate));
+  }
+
+  Place at;
+  Values gate;
+  Values up;
+};
+
+struct SwigluGradOp {
+  const void* dy;
+  const void* x;
+  void* dx;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    GatedRun<R>(x, at).StoreGradient(dx, R::Load(dy, at.index()));
+  }
+};
+
+// Goes by slot, which gives the row and its mixing weight with no search.
+struct RoutedSwigluGradOp {
+  const void* g;
+  const void* x;
+  const float* weights;
+  const int32_t* places;
+  int64_t width;
+  void* dx;
+  void* weighted;
+  float* row_scalars;
+
+  template <typename R>
+  __device__ void Apply(int64_t slot) const {
+    const int32_t row = places[slot];
+    if (row < 0) return;
+    const auto weigh = [weight = weights[slot]](float value) { return weight * value; };
+    float dweight = 0;
+    for (int64_t column = LaneIndex() * R::kLength; column < width; column += kWarp * R::kLength) {
+      const Place at{row, column, width};
+      const GatedRun<R> units(x, at);
+      const auto activation = units.Activation();
+      const auto gradient = R::Load(g, at.index());
+      dweight = Dot(gradient, activation, dweight);
+      R::Store(weighted, at.index(), Map(weigh, activation));
+      units.StoreGradient(dx, Map(weigh, gradient));
+    }
+    dweight = WarpReduce<Sum>(dweight);
+    if (LaneIndex() == 0) row_scalars[row] = dweight;
+  }
+};
+
+struct SigmoidGateGradOp {
+  const void* dy;
+  const void* x;
+  const float* gate;
+  int64_t columns;
+  void* dx;
+  float* dgate;
+
+  template <typename R>
+  __device__ void Apply(int64_t row) const {
+    const float weight = Sigmoid(gate[row]);
+    float sum = 0;
+    for (int64_t column = LaneIndex() * R::kLength; column < columns;
+         column += kWarp * R::kLength) {
+      const int64_t index = row * columns + column;
+      const auto gradient = R::Load(dy, index);
+      sum = Dot(gradient, R::Load(x, index), sum);
+      R::Store(dx, index, Map([&](float value) { return weight * value; }, gradient));
+    }
+    sum = WarpReduce<Sum>(sum);
+    if (LaneIndex() == 0) dgate[row] = weight * Sigmoid(-gate[row]) * sum;
+  }
+};
+
+struct SlotScalarOp {
+  const float* row_scalars;
+  const int32_t* places;
+  float* of_slots;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    for (int64_t slot = at.index(); slot < at.index() + R::kLength; ++slot) {
+      of_slots[slot] = places[slot] < 0 ? 0 : row_scalars[places[slot]];
+    }
+  }
+};
+
+// Lane k holds the token's k-th slot, and the lanes past the last hold zeros.
+struct RouteGradOp {
+  const float* dweights;
+  const float* logits;
+  const int32_t* ids;
+  int experts;
+  RouteOptions options;
+  float* dlogits;
+
+  template <typename R>
+  __device__ void Apply(int64_t token) const {
+    const int lane = LaneIndex();
+    const float* row = logits + token * experts;
+    float largest = -INFINITY;
+    float total = 0;
+    if (!options.sigmoid) {
+      for (int e = lane; e < experts; e += kWarp) largest = fmaxf(largest, row[e]);
+      largest = WarpReduce<Largest>(largest);
+      for (int e = lane; e < experts; e += kWarp) total += expf(row[e] - largest);
+      total = WarpReduce<Sum>(total);
+    }
+    const auto score = [&](int expert) {
+      return options.sigmoid ? Sigmoid(row[expert]) : expf(row[expert] - largest) / total;
+    };
+
+    const bool chosen = lane < options.top_k;
+    const int64_t slot = token * options.top_k + lane;
+    const int id = chosen ? min(max(ids[slot], 0), experts - 1) : 0;
+    const float dweight = chosen ? dweights[slot] : 0;
+    float share = chosen ? score(id) : 0;
+    float lead = dweight;
+    if (options.renormalise) {
+      share /= WarpReduce<Sum>(share) + kRenormaliseEpsilon;
+      lead = 0;
+      for (int k = 0; k < options.top_k; ++k) {
+        lead += OfLane(share, k) * (dweight - OfLane(dweight, k));
+      }
+    }
+    float gradient = options.scale * share * lead;
+    const bool coupled = !options.sigmoid && !options.renormalise;
+    const float taken = coupled ? WarpReduce<Sum>(gradient) : 0;
+    if (options.sigmoid) gradient *= Sigmoid(-row[id]);
+
+    for (int first = 0; first < experts; first += kWarp) {
+      const int expert = first + lane;
+      float sum = 0;
+      for (int k = 0; k < options.top_k; ++k) {
+        const float of_slot = OfLane(gradient, k);
+        if (OfLane(id, k) == expert) sum += of_slot;
+      }
+      if (expert < experts) {
+        dlogits[token * experts + expert] = coupled ? sum - score(expert) * taken : sum;
+      }
+    }
+  }
+
+  template <typename T>
+  static __device__ T OfLane(T value, int lane) {
+    return __shfl_sync(kAllLanes, value, lane);
+  }
+};
+
+}  // namespace
+
+cudaError_t EpDispatchGrad(const Queue& queue, const Call& call) {
+  Call unweighted = call;
+  unweighted.inputs[1] = {};
+  if (const cudaError_t error = EpCombine(queue, unweighted); error != cudaSuccess) return error;
+  const Tensor& dweights = call.outputs[1];
+  return ForEachRun(
+      queue, dweights,
+      SlotScalarOp{call.inputs[1].as<float>(), call.inputs[2].as<int32_t>(), dweights.as<float>()},
+      /*granule=*/1);
+}
+
+cudaError_t RouteGrad(const Queue& queue, const Call& call, const RouteOptions& options) {
+  const auto& in = call.inputs;
+  const int experts = in[1].dims[1];
+  return ForEachItem<Run<float, 1>>(
+      queue, in[1].rows(),
+      RouteGradOp{in[0].as<float>(), in[1].as<float>(), in[2].as<int32_t>(), experts, options,
+                  call.outputs[0].as<float>()});
+}
+
+cudaError_t RoutedSwigluGrad(const Queue& queue, const Call& call) {
+  const auto& in = call.inputs;
+  const auto& out = call.outputs;
+  const RoutedSwigluGradOp op{in[0].data,    in[1].data,  in[2].as<float>(), in[5].as<int32_t>(),
+                              in[0].dims[1], out[0].data, out[1].data,       out[2].as<float>()};
+  const Rows tokens = in[5].rows();
+  const int64_t top_k = in[5].dims[1];
+  const Rows slots{tokens.bound * top_k, tokens.count, tokens.per_count * top_k};
+  return WithRun(in[0].dtype, op.width,
+                 [&]<typename R>(R) { return ForEachItem<R>(queue, slots, op); });
+}
+
+cudaError_t SigmoidGateGrad(const Queue& queue, const Call& call) {
+  const auto& in = call.inputs;
+  const SigmoidGateGradOp op{in[0].data,    in[1].data,           in[2].as<float>(),
+                             in[0].dims[1], call.outputs[0].data, call.outputs[1].as<float>()};
+  return WithRun(in[0].dtype, op.columns,
+                 [&]<typename R>(R) { return ForEachItem<R>(queue, in[0].rows(), op); });
+}
+
+cudaError_t SwigluGrad(const Queue& queue, const Call& call) {
+  const Tensor& dy = call.inputs[0];
+  return ForEachRun(queue, dy, SwigluGradOp{dy.data, call.inputs[1].data, call.outputs[0].data});
+}
+
+}  // namespace moe::cuda
