@@ -5,6 +5,7 @@ moe_library(graph
     layers/attention.cc
     layers/decoder.cc
     layers/feed_forward.cc
+    passes/differentiate.cc
     passes/fuse.cc
     passes/precision.cc
     passes/rewriter.cc

@@ -14,6 +14,17 @@ StatusOr<Node> MakeNode(std::string_view op, std::vector<ValueId> inputs,
   return Node{def, std::move(inputs), std::move(outputs), std::move(attributes)};
 }
 
+StatusOr<std::vector<ValueId>> AppendNode(Graph& graph, std::string_view op,
+                                          std::vector<ValueId> inputs, Attributes attributes) {
+  MOE_ASSIGN_OR_RETURN(Node node, MakeNode(op, std::move(inputs), {}, std::move(attributes)));
+  MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> types, graph.Infer(node));
+  for (const TensorType& type : types) {
+    MOE_RETURN_IF_ERROR(ValidateType(type));
+    node.outputs.push_back(graph.Add({.type = type}));
+  }
+  return graph.nodes.emplace_back(std::move(node)).outputs;
+}
+
 ValueId GraphBuilder::Input(std::string name, const TensorType& type) {
   return Declare({std::move(name), Role::kInput, type});
 }
@@ -46,24 +57,12 @@ ValueId GraphBuilder::Apply(std::string_view op, std::vector<ValueId> inputs,
 std::vector<ValueId> GraphBuilder::ApplyAll(std::string_view op, std::vector<ValueId> inputs,
                                             Attributes attributes) {
   if (status_.ok()) {
-    auto results = Append(op, std::move(inputs), std::move(attributes));
+    auto results = AppendNode(graph_, op, std::move(inputs), std::move(attributes));
     if (results.ok()) return *std::move(results);
     status_ = Within(op, results.status());
   }
   std::vector<ValueId> none(kMaxOutputs, kAbsent);
   return none;
-}
-
-StatusOr<std::vector<ValueId>> GraphBuilder::Append(std::string_view op,
-                                                    std::vector<ValueId> inputs,
-                                                    Attributes attributes) {
-  MOE_ASSIGN_OR_RETURN(Node node, MakeNode(op, std::move(inputs), {}, std::move(attributes)));
-  MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> types, graph_.Infer(node));
-  for (const TensorType& type : types) {
-    MOE_RETURN_IF_ERROR(ValidateType(type));
-    node.outputs.push_back(graph_.Add({.type = type}));
-  }
-  return graph_.nodes.emplace_back(std::move(node)).outputs;
 }
 
 int64_t GraphBuilder::Columns(ValueId value) const {

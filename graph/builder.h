@@ -13,6 +13,10 @@ namespace moe {
 StatusOr<Node> MakeNode(std::string_view op, std::vector<ValueId> inputs,
                         std::vector<ValueId> outputs, Attributes attributes = {});
 
+// Adds such a node to the end of `graph`, with a new temporary for each result, and returns those.
+StatusOr<std::vector<ValueId>> AppendNode(Graph& graph, std::string_view op,
+                                          std::vector<ValueId> inputs, Attributes attributes = {});
+
 // Builds a logical graph. The first error sticks and is returned by Finish, so a model reads as a
 // plain list of calls.
 class GraphBuilder {
@@ -34,8 +38,6 @@ class GraphBuilder {
 
  private:
   ValueId Declare(Value value);
-  StatusOr<std::vector<ValueId>> Append(std::string_view op, std::vector<ValueId> inputs,
-                                        Attributes attributes);
 
   Graph graph_;
   Status status_;

@@ -88,7 +88,10 @@ class NodeChecker {
 
   // A product that is given offsets alone follows them through its first operand.
   Status CheckRoutedRows(const Node& node, const Node& prepare) const {
-    if (!node.Is("grouped_gemm")) return OkStatus();
+    if (!node.Is("grouped_gemm") && !node.Is("grouped_input_grad") &&
+        !node.Is("grouped_weight_grad")) {
+      return OkStatus();
+    }
     const TensorType& x = graph_.values[node.inputs[0]].type;
     const TensorType& sources = graph_.values[prepare.outputs[1]].type;
     MOE_REQUIRE(x.SameRows(sources), "x is ", x, ", expected a row for each of ", sources);
@@ -143,7 +146,8 @@ Status ValidateLogical(Graph& graph) {
   }
   MOE_RETURN_IF_ERROR(Validate(graph));
   for (ValueId id = 0; id < graph.values.size(); ++id) {
-    const auto& [name, role, type] = graph.values[id];
+    const Role role = graph.values[id].role;
+    const TensorType& type = graph.values[id].type;
     MOE_REQUIRE(role != Role::kState, graph.Label(id), " is state, which is made at load");
     MOE_REQUIRE(!IsFloat(type.dtype) || type.dtype == DType::kF32, graph.Label(id), " is ", type,
                 ", but a stored graph is f32: precision is chosen at load");
