@@ -2,11 +2,14 @@ add_subdirectory(text)
 
 moe_library(runtime
   SOURCES
+    agreement.cc
     context.cc
+    host_tensor.cc
     layer.cc
     model.cc
     page_book.cc
     run_graph.cc
+    run_language_model.cc
     serving_program.cc
     step_checks.cc
     step_runner.cc

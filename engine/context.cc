@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/agreement.h"
 #include "engine/step_checks.h"
 #include "ops/defs/paging.h"
 #include "ops/defs/sampling.h"
@@ -25,10 +26,10 @@ Context::Context(std::shared_ptr<const Model> model, ServingProgram program)
 
 StatusOr<std::unique_ptr<Context>> Context::Create(std::shared_ptr<const Model> model,
                                                    const ContextOptions& options) {
-  MOE_ASSIGN_OR_RETURN(
-      ServingProgram made,
-      ServingProgram::Make(model->checkpoint(), model->graph(), model->target(), options));
-  std::unique_ptr<Context> context(new Context(std::move(model), std::move(made)));
+  StatusOr<ServingProgram> made =
+      ServingProgram::Make(model->checkpoint(), model->graph(), model->target(), options);
+  MOE_RETURN_IF_ERROR(Agree(model->target().ranks.get(), "creating a context", made.status()));
+  std::unique_ptr<Context> context(new Context(std::move(model), *std::move(made)));
   const ServingProgram& program = context->program_;
   const ContextOptions& limits = program.options;
   MOE_ASSIGN_OR_RETURN(context->runner_, StepRunner::Create(*context->model_, program));
@@ -39,43 +40,80 @@ StatusOr<std::unique_ptr<Context>> Context::Create(std::shared_ptr<const Model> 
   context->book_ =
       std::make_unique<PageBook>(program.pages, limits.max_sequences, limits.max_length);
   context->parts_.reserve(limits.max_sequences);
+  context->votes_.resize(context->model_->target().planning.ranks);
   return context;
 }
 
 Status Context::Step(std::span<const Extension> extensions, const StepBuffers& buffers) {
   MOE_RETURN_IF_ERROR(failure_);
-  MOE_RETURN_IF_ERROR(CheckStep(program_, *book_, extensions, buffers));
-  failure_ = RunChunks(extensions, buffers);
-  // Queued copies may still name the caller's buffers.
-  if (!failure_.ok()) runner_->Synchronize().IgnoreError();
-  return failure_;
+  Communicator* ranks = model_->target().ranks.get();
+  const Status checked = CheckStep(program_, *book_, extensions, buffers);
+  Cursor cursor;
+  int64_t all_rows = 0;
+  for (bool more = true; more;) {
+    const StatusOr<Round> round =
+        Vote(checked.ok() ? TakeParts(extensions, cursor) : Round{.refused = 1});
+    if (!round.ok()) return failure_ = round.status();
+    if (round->refused != 0) return Agree(ranks, "refusing a step", checked);
+    if (round->rows > 0) failure_ = RunParts(extensions, buffers, *round, cursor);
+    if (!failure_.ok()) {
+      if (ranks != nullptr) ranks->Abort(failure_);
+      // Queued copies may still name the caller's buffers.
+      runner_->Synchronize().IgnoreError();
+      return failure_;
+    }
+    all_rows += round->all_rows;
+    more = round->more != 0;
+  }
+  if (buffers.tokens_of_all_ranks != nullptr) *buffers.tokens_of_all_ranks = all_rows;
+  return OkStatus();
 }
 
-// Packs the extensions, in order, into runs that are as full as the context allows.
-Status Context::RunChunks(std::span<const Extension> extensions, const StepBuffers& buffers) {
-  const Cursor capacity{program_.options.chunk_tokens, program_.options.chunk_logits};
-  Cursor room = capacity;
-  Cursor done;
-  for (int index = 0; index < extensions.size(); ++index) {
-    const Extension& extension = extensions[index];
-    const int64_t count = std::ssize(extension.tokens);
-    for (int64_t first = 0; first < count;) {
-      Part part{index, first, std::min(count - first, room.tokens), 0};
-      if (extension.logits == Logits::kAll) {
-        part.outputs = part.rows = std::min(part.rows, room.outputs);
-      } else if (extension.logits == Logits::kLast && first + part.rows == count) {
-        part.outputs = 1;
-      }
-      parts_.push_back(part);
-      first += part.rows;
-      room = {room.tokens - part.rows, room.outputs - part.outputs};
-      if (room.tokens == 0 || room.outputs == 0) {
-        MOE_RETURN_IF_ERROR(RunParts(extensions, buffers, done));
-        room = capacity;
-      }
-    }
+Status Context::Refuse(const Status& cause) {
+  MOE_RETURN_IF_ERROR(failure_);
+  if (const StatusOr<Round> round = Vote({.refused = 1}); !round.ok()) {
+    return failure_ = round.status();
   }
-  return parts_.empty() ? OkStatus() : RunParts(extensions, buffers, done);
+  return Agree(model_->target().ranks.get(), "refusing a step", cause);
+}
+
+// Packs what is left of the extensions, in order, into a run as full as the context allows.
+Context::Round Context::TakeParts(std::span<const Extension> extensions, Cursor& cursor) {
+  parts_.clear();
+  int64_t rows = 0;
+  int64_t outputs_left = program_.options.chunk_logits;
+  while (cursor.extension < extensions.size() && rows < program_.options.chunk_tokens &&
+         outputs_left > 0) {
+    const Extension& extension = extensions[cursor.extension];
+    const int64_t left = std::ssize(extension.tokens) - cursor.first;
+    Part part{cursor.extension, cursor.first, std::min(left, program_.options.chunk_tokens - rows),
+              0};
+    if (extension.logits == Logits::kAll) {
+      part.outputs = part.rows = std::min(part.rows, outputs_left);
+    } else if (extension.logits == Logits::kLast && part.rows == left) {
+      part.outputs = 1;
+    }
+    parts_.push_back(part);
+    rows += part.rows;
+    outputs_left -= part.outputs;
+    cursor.first = part.rows == left ? 0 : cursor.first + part.rows;
+    cursor.extension += part.rows == left ? 1 : 0;
+  }
+  return {rows, rows, rows != std::ssize(parts_), cursor.extension < extensions.size()};
+}
+
+StatusOr<Context::Round> Context::Vote(const Round& mine) {
+  MOE_RETURN_IF_ERROR(
+      GatherFromRanks<Round>(model_->target().ranks.get(), "the start of a step", mine, votes_));
+  Round all;
+  for (const Round& vote : votes_) {
+    all.rows = std::max(all.rows, vote.rows);
+    all.all_rows += vote.all_rows;
+    all.prompts |= vote.prompts;
+    all.more |= vote.more;
+    all.refused |= vote.refused;
+  }
+  return all;
 }
 
 // Writes the inputs for `parts_`, and gives their sequences the pages that they need.
@@ -119,37 +157,38 @@ Sizes Context::StageParts(std::span<const Extension> extensions, const StepRunne
 }
 
 Status Context::RunParts(std::span<const Extension> extensions, const StepBuffers& buffers,
-                         Cursor& done) {
-  int64_t rows = 0;
-  for (const Part& part : parts_) rows += part.rows;
-  const StepRunner::Bucket& bucket =
-      runner_->BucketFor(rows, /*decode=*/rows == std::ssize(parts_));
+                         const Round& round, Cursor& done) {
+  const StepRunner::Bucket& bucket = runner_->BucketFor(round.rows, /*decode=*/round.prompts == 0);
   const Sizes sizes = StageParts(extensions, bucket);
+  const int64_t rows = sizes[Symbol::kTokens];
   const int64_t outputs = sizes[Symbol::kOutputs];
   const int64_t top_k = program_.info.top_k;
   const int64_t ids_a_token = program_.info.moe_layers * top_k;
-  for (size_t layer = 0; layer < program_.replayed.size(); ++layer) {
+  for (size_t layer = 0; rows > 0 && layer < program_.replayed.size(); ++layer) {
     CopyRows(&buffers.replayed_routing[done.tokens * ids_a_token + layer * top_k], ids_a_token,
              static_cast<int32_t*>(bucket.staged[program_.replayed[layer]]), top_k, rows, top_k);
   }
-  MOE_RETURN_IF_ERROR(runner_->Run(bucket, sizes));
+  MOE_RETURN_IF_ERROR(runner_->Run(bucket, sizes, round.rows));
 
   auto* next_tokens = reinterpret_cast<int32_t*>(fetched_.get());
   int32_t* routing = next_tokens + program_.options.chunk_logits;
-  const size_t recorded_layers = buffers.recorded_routing.empty() ? 0 : program_.recorded.size();
+  const size_t recorded_layers =
+      rows == 0 || buffers.recorded_routing.empty() ? 0 : program_.recorded.size();
   MOE_RETURN_IF_ERROR(
       runner_->Fetch(next_tokens, program_.values.next_tokens, outputs * sizeof(int32_t)));
   for (size_t layer = 0; layer < recorded_layers; ++layer) {
     MOE_RETURN_IF_ERROR(runner_->Fetch(routing + layer * rows * top_k, program_.recorded[layer],
                                        rows * top_k * sizeof(int32_t)));
   }
+  MOE_RETURN_IF_ERROR(runner_->Synchronize());
+  // A copy to the caller's memory blocks without a deadline, so it starts only now.
   if (!buffers.logits.empty()) {
     const int64_t vocabulary = program_.info.vocabulary;
     MOE_RETURN_IF_ERROR(runner_->Fetch(buffers.logits.data() + done.outputs * vocabulary,
                                        program_.values.logits,
                                        outputs * vocabulary * sizeof(float)));
+    MOE_RETURN_IF_ERROR(runner_->Synchronize());
   }
-  MOE_RETURN_IF_ERROR(runner_->Synchronize());
 
   for (size_t layer = 0; layer < recorded_layers; ++layer) {
     CopyRows(routing + layer * rows * top_k, top_k,
@@ -161,8 +200,8 @@ Status Context::RunParts(std::span<const Extension> extensions, const StepBuffer
     if (buffers.next_tokens.empty()) continue;
     buffers.next_tokens[part.extension] = part.outputs > 0 ? next_tokens[-1] : -1;
   }
-  done = {done.tokens + rows, done.outputs + outputs};
-  parts_.clear();
+  done.tokens += rows;
+  done.outputs += outputs;
   return OkStatus();
 }
 
@@ -180,6 +219,21 @@ Status Context::Truncate(int sequence, int64_t length) {
 }
 
 int64_t Context::free_tokens() const { return book_->free_pages() * kPageTokens; }
+
+StatusOr<std::vector<int64_t>> Context::ExpertLoad() {
+  MOE_RETURN_IF_ERROR(failure_);
+  MOE_REQUIRE(program_.options.count_load, "the context was not made to count the experts' load");
+  const int64_t experts = program_.info.experts;
+  std::vector<int64_t> load(program_.loads.size() * experts);
+  Status status;
+  for (size_t layer = 0; layer < program_.loads.size(); ++layer) {
+    status.Update(
+        runner_->Fetch(&load[layer * experts], program_.loads[layer], experts * sizeof(int64_t)));
+  }
+  status.Update(runner_->Synchronize());
+  MOE_RETURN_IF_ERROR(status);
+  return load;
+}
 
 StatusOr<int64_t> Context::NonFiniteRows() {
   MOE_RETURN_IF_ERROR(failure_);

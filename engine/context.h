@@ -36,6 +36,7 @@ struct StepBuffers {
   // Each [tokens, moe_layers, top_k], for a context made to record or to replay.
   std::span<int32_t> recorded_routing;
   std::span<const int32_t> replayed_routing;
+  int64_t* tokens_of_all_ranks = nullptr;  // Gets the number that the step took, over all ranks.
 };
 
 // Sequences in a paged KV cache, and the means to extend them. One thread uses it at a time.
@@ -47,7 +48,12 @@ class Context {
   // Extends different sequences, by any number of tokens each, in as many chunks as it takes, and
   // waits for the results. A refused step changes nothing. After a failure of the device the
   // context gives that error for good.
+  //
+  // On several ranks it is collective: each extends its own sequences, and one with nothing to do
+  // gives no extensions. A step that one rank refuses is refused by all.
   Status Step(std::span<const Extension> extensions, const StepBuffers& buffers);
+  // In place of a Step that the caller has found wrong: all ranks refuse it, with `cause`.
+  Status Refuse(const Status& cause);
 
   StatusOr<int64_t> Length(int sequence) const;
   // Forgets the tokens from `length` on, and frees their pages.
@@ -58,6 +64,11 @@ class Context {
   int64_t free_tokens() const;
   // The rows, summed over layers and steps, on which a router met a NaN or an infinity.
   StatusOr<int64_t> NonFiniteRows();
+  // [moe_layers, experts]: how often this rank's tokens chose each expert, if the context counts.
+  StatusOr<std::vector<int64_t>> ExpertLoad();
+
+  // Steps report to `observer`, and are not replayed from a capture, until it is set to null.
+  void Observe(Observer* observer) { runner_->Observe(observer); }
 
  private:
   // The share of one extension in one run of a plan.
@@ -67,22 +78,35 @@ class Context {
     int64_t rows;
     int64_t outputs;  // Its last so many rows give logits.
   };
-  // How far a step has come in its buffers.
+  // How far a step has come, in its extensions and in its buffers.
   struct Cursor {
+    int extension = 0;
+    int64_t first = 0;
     int64_t tokens = 0;
     int64_t outputs = 0;
+  };
+  // What a rank brings to the next run of a plan, and after Vote what all ranks do together.
+  struct Round {
+    int64_t rows = 0;  // Together: the most.
+    int64_t all_rows = 0;
+    int32_t prompts = 0;  // Not every sequence has one row.
+    int16_t more = 0;     // Another run must follow.
+    int16_t refused = 0;
   };
 
   Context(std::shared_ptr<const Model> model, ServingProgram program);
 
-  Status RunChunks(std::span<const Extension> extensions, const StepBuffers& buffers);
-  Status RunParts(std::span<const Extension> extensions, const StepBuffers& buffers, Cursor& done);
+  Round TakeParts(std::span<const Extension> extensions, Cursor& cursor);
+  StatusOr<Round> Vote(const Round& mine);
+  Status RunParts(std::span<const Extension> extensions, const StepBuffers& buffers,
+                  const Round& round, Cursor& done);
   Sizes StageParts(std::span<const Extension> extensions, const StepRunner::Bucket& bucket);
 
   std::shared_ptr<const Model> model_;
   ServingProgram program_;
   std::unique_ptr<PageBook> book_;
   std::vector<Part> parts_;
+  std::vector<Round> votes_;
   Buffer fetched_;  // The next tokens of a run, and then its routing, layer by layer.
   std::unique_ptr<StepRunner> runner_;
   Status failure_;

@@ -18,7 +18,7 @@ bool IsAligned(const void* data, int64_t alignment) {
   return reinterpret_cast<uintptr_t>(data) % alignment == 0;
 }
 
-bool Overlap(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
+bool Intersect(const void* a, int64_t a_bytes, const void* b, int64_t b_bytes) {
   const auto first = reinterpret_cast<uintptr_t>(a);
   const auto second = reinterpret_cast<uintptr_t>(b);
   return first < second + b_bytes && second < first + a_bytes;
@@ -86,9 +86,9 @@ Status Layer::Forward(const LayerTensors& tensors, std::span<std::byte> workspac
     MOE_REQUIRE(tensor.data != nullptr && IsAligned(tensor.data, alignment), value.name,
                 " needs data that is aligned to ", alignment, " bytes");
     MOE_REQUIRE(&tensor == &tensors.y ||
-                    !Overlap(tensor.data, tensor.bytes(), tensors.y.data, tensors.y.bytes()),
+                    !Intersect(tensor.data, tensor.bytes(), tensors.y.data, tensors.y.bytes()),
                 "y overlaps ", value.name);
-    MOE_REQUIRE(!Overlap(tensor.data, tensor.bytes(), workspace.data(), std::ssize(workspace)),
+    MOE_REQUIRE(!Intersect(tensor.data, tensor.bytes(), workspace.data(), std::ssize(workspace)),
                 "the workspace overlaps ", value.name);
     addresses[operands_[i]] = tensor.data;
   }

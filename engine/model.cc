@@ -1,6 +1,8 @@
 #include "engine/model.h"
 
+#include "engine/agreement.h"
 #include "engine/value_block.h"
+#include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
 
 namespace moe {
@@ -12,6 +14,43 @@ const std::byte* InPlace(const StoredTensor& stored, DType dtype, const DeviceIn
   const Piece& piece = stored.pieces.front();
   const bool aligned = reinterpret_cast<uintptr_t>(piece.bytes.data()) % SizeOf(dtype) == 0;
   return piece.dtype == dtype && aligned ? piece.bytes.data() : nullptr;
+}
+
+// The matrices of `experts`, which ascend, out of a tensor with `each` elements for every expert.
+StoredTensor ShareOf(const StoredTensor& stored, int64_t each, std::span<const int32_t> experts) {
+  StoredTensor share;
+  auto piece = stored.pieces.begin();
+  int64_t piece_start = 0;
+  for (size_t i = 0; i < experts.size();) {
+    // A run of consecutive experts stays in one piece, where it was in one.
+    int64_t next = experts[i] * each;
+    int64_t end = next;
+    for (; i < experts.size() && experts[i] * each == end; ++i) end += each;
+    while (next < end) {
+      const int64_t size = SizeOf(piece->dtype);
+      const int64_t piece_end = piece_start + std::ssize(piece->bytes) / size;
+      if (next >= piece_end) {
+        piece_start = piece_end;
+        ++piece;
+        continue;
+      }
+      const int64_t count = std::min(end, piece_end) - next;
+      share.pieces.push_back({piece->dtype,
+                              piece->bytes.subspan((next - piece_start) * size, count * size),
+                              piece->mapped});
+      next += count;
+    }
+  }
+  return share;
+}
+
+// What tells one model from another without reading its weights.
+std::string FingerprintOf(const Checkpoint& checkpoint) {
+  std::string text = Cat(checkpoint.graph.nodes.size());
+  for (const Value& value : checkpoint.graph.values) {
+    if (value.role == Role::kParameter) text += Cat(value.name, value.type);
+  }
+  return text;
 }
 
 }  // namespace
@@ -29,52 +68,82 @@ StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
 StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpoint> checkpoint,
                                                    Target target, const Progress& progress) {
   auto model = std::make_shared<Model>();
-  MOE_ASSIGN_OR_RETURN(model->graph_, GraphFor(*checkpoint, target));
   model->checkpoint_ = std::move(checkpoint);
   model->target_ = std::move(target);
-  MOE_RETURN_IF_ERROR(model->PlaceWeights(progress));
+  const auto load = [&]() -> Status {
+    MOE_ASSIGN_OR_RETURN(model->graph_, GraphFor(*model->checkpoint_, model->target_));
+    MOE_ASSIGN_OR_RETURN(const Weights weights, model->ChooseWeights());
+    return model->PlaceWeights(weights, progress);
+  };
+  Communicator* ranks = model->target_.ranks.get();
+  MOE_RETURN_IF_ERROR(
+      Agree(ranks, "loading a model", load(), ranks ? FingerprintOf(*model->checkpoint_) : ""));
   return model;
 }
 
-Status Model::PlaceWeights(const Progress& progress) {
-  addresses_.resize(graph_.values.size());
-  std::vector<ValueId> copied;
-  int64_t total = 0;
-  for (const ValueId id : graph_.WithRole(Role::kParameter)) {
-    const Value& value = graph_.values[id];
-    const std::byte* stored =
-        InPlace(checkpoint_->tensors.at(value.name), value.type.dtype, target_.device->info());
-    addresses_[id] = const_cast<std::byte*>(stored);  // Plans never write a parameter.
-    if (stored != nullptr) continue;
-    copied.push_back(id);
-    total += value.type.Bytes();
-  }
+StatusOr<Model::Weights> Model::ChooseWeights() {
+  Weights weights;
+  for (const ValueId id : graph_.WithRole(Role::kParameter))
+    weights[id] = checkpoint_->tensors.at(graph_.values[id].name);
+  const PlanOptions& planning = target_.planning;
+  if (planning.ranks == 1) return weights;
 
+  for (const Node& node : graph_.nodes) {
+    if (!node.Is("ep_prepare")) continue;
+    const int64_t experts = node.attributes.Int("experts");
+    if (placements_.contains(experts)) continue;
+    MOE_ASSIGN_OR_RETURN(placements_[experts],
+                         Placement::Make(experts, planning.ranks, planning.expert_ranks));
+    weights[HomesParameter(graph_, experts)] = {
+        {{DType::kI32, std::as_bytes(std::span(placements_[experts].homes))}}};
+  }
+  for (const ValueId id : ExpertWeights(graph_)) {
+    if (!weights.contains(id))
+      return Unsupported("experts' weights must be parameters to run on several ranks");
+    const Dims& dims = graph_.values[id].type.dims;
+    weights[id] =
+        ShareOf(weights[id], dims.Count(1), placements_.at(dims[0]).ExpertsOf(planning.rank));
+  }
+  return weights;
+}
+
+Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
+  const DeviceInfo& device = target_.device->info();
+  addresses_.resize(graph_.values.size());
+  std::map<ValueId, int64_t> offsets;  // Of the copies.
   ValueBlock block;
-  block.Add(graph_, copied, {});
+  int64_t total = 0;
+  for (const auto& [id, stored] : weights) {
+    const DType dtype = graph_.values[id].type.dtype;
+    addresses_[id] =
+        const_cast<std::byte*>(InPlace(stored, dtype, device));  // Plans never write a parameter.
+    if (addresses_[id] != nullptr) continue;
+    // A rank without experts still has an address for them.
+    offsets[id] = block.Reserve(std::max<int64_t>(stored.elements() * SizeOf(dtype), 1));
+    total += stored.elements() * SizeOf(dtype);
+  }
   MOE_ASSIGN_OR_RETURN(
-      copies_, target_.Allocate(block.bytes(), target_.device->info().shares_host_memory
+      copies_, target_.Allocate(block.bytes(), device.shares_host_memory
                                                    ? "weights that must be joined or converted (an "
                                                      "imported bf16 .moe file is read in place)"
                                                    : "the weights"));
-  block.Bind(copies_.get(), addresses_);
 
   MOE_ASSIGN_OR_RETURN(const auto stream, target_.device->CreateStream(Priority::kNormal));
   int64_t done = 0;
-  for (const ValueId id : copied) {
-    const Value& value = graph_.values[id];
-    auto* next = static_cast<std::byte*>(addresses_[id]);
-    MOE_RETURN_IF_ERROR(checkpoint_->tensors.at(value.name)
-                            .Read(value.type.dtype, [&](std::span<const std::byte> chunk) {
-                              MOE_RETURN_IF_ERROR(stream->Copy(next, chunk.data(), chunk.size()));
-                              MOE_RETURN_IF_ERROR(stream->Synchronize());
-                              next += chunk.size();
-                              done += chunk.size();
-                              return !progress || progress(done, total)
-                                         ? OkStatus()
-                                         : absl::CancelledError("loading was cancelled");
-                            }));
+  for (const auto& [id, offset] : offsets) {
+    std::byte* next = copies_.get() + offset;
+    addresses_[id] = next;
+    MOE_RETURN_IF_ERROR(
+        weights.at(id).Read(graph_.values[id].type.dtype, [&](std::span<const std::byte> chunk) {
+          MOE_RETURN_IF_ERROR(stream->Copy(next, chunk.data(), chunk.size()));
+          MOE_RETURN_IF_ERROR(stream->Synchronize());
+          next += chunk.size();
+          done += chunk.size();
+          return !progress || progress(done, total) ? OkStatus()
+                                                    : absl::CancelledError("loading was cancelled");
+        }));
   }
+  copied_bytes_ = total;
   return OkStatus();
 }
 

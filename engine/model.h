@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "engine/target.h"
+#include "graph/passes/placement.h"
 #include "serialization/checkpoint.h"
 
 namespace moe {
@@ -11,7 +13,8 @@ namespace moe {
 // The graph of `checkpoint` with the types that it takes on `target`.
 StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target);
 
-// A checkpoint's weights on a device. Immutable, so any number of threads may share it.
+// A checkpoint's weights on a device. Immutable, so any number of threads may share it. On several
+// ranks, loading is collective and each rank takes only its own experts.
 class Model {
  public:
   static StatusOr<std::shared_ptr<const Model>> Load(std::shared_ptr<const Checkpoint> checkpoint,
@@ -20,17 +23,24 @@ class Model {
   const Checkpoint& checkpoint() const { return *checkpoint_; }
   const Target& target() const { return target_; }
   const Graph& graph() const { return graph_; }
+  // Of the weights that could not be read where they lie.
+  int64_t copied_bytes() const { return copied_bytes_; }
 
   // A table for Bindings::values of `derived`, a graph made from graph(), with the parameters set.
   std::vector<void*> Addresses(const Graph& derived) const;
 
  private:
-  Status PlaceWeights(const Progress& progress);
+  using Weights = std::map<ValueId, StoredTensor>;
+
+  StatusOr<Weights> ChooseWeights();
+  Status PlaceWeights(const Weights& weights, const Progress& progress);
 
   std::shared_ptr<const Checkpoint> checkpoint_;
   Target target_;
   Graph graph_;
-  Buffer copies_;  // Of the weights that cannot be read where they lie.
+  std::map<int64_t, Placement> placements_;  // By the number of experts.
+  Buffer copies_;
+  int64_t copied_bytes_ = 0;
   std::vector<void*> addresses_;
 };
 

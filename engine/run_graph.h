@@ -5,16 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "engine/host_tensor.h"
 #include "engine/model.h"
+#include "engine/serving_program.h"
+#include "scheduler/executor.h"
 
 namespace moe {
-
-// A dense tensor that owns its host memory.
-struct HostTensor {
-  DType dtype = DType::kF32;
-  Dims dims;
-  std::vector<std::byte> bytes;
-};
 
 using NamedViews = std::map<std::string, Tensor, std::less<>>;
 using NamedResults = std::map<std::string, HostTensor, std::less<>>;
@@ -22,6 +18,7 @@ using NamedResults = std::map<std::string, HostTensor, std::less<>>;
 struct RunOptions {
   // Adds the result `routing`. An input of that name is replayed, whatever this says.
   bool record_routing = false;
+  Observer* observer = nullptr;
 };
 
 // Runs a model once on named host tensors of any alignment, and waits. Floats come back as f32.
@@ -29,7 +26,15 @@ struct RunOptions {
 // A language model takes input_ids [batch, length] and gives logits [batch, length, vocabulary],
 // with routing as [batch, length, moe_layers, top_k]; a 1-d input_ids drops the batch axis. Any
 // other graph takes and gives what it declares, with one `routing.N` for each route node.
+//
+// On several ranks it is collective: all give the same inputs, each computes a share of the
+// sequences or rows, and all get the whole results.
 StatusOr<NamedResults> RunModel(const std::shared_ptr<const Model>& model, const NamedViews& inputs,
                                 const RunOptions& options = {});
+
+// RunModel for a model that is known to be a language model.
+StatusOr<NamedResults> RunLanguageModel(const std::shared_ptr<const Model>& model,
+                                        const LanguageInfo& info, const NamedViews& inputs,
+                                        const RunOptions& options);
 
 }  // namespace moe

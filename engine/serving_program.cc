@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/passes/routing.h"
+#include "graph/passes/split.h"
 #include "graph/validate.h"
 #include "ops/defs/paging.h"
 
@@ -19,22 +20,26 @@ Status Settle(std::string_view name, int64_t& option, int64_t fallback, int64_t 
   return OkStatus();
 }
 
-StatusOr<ContextOptions> Settled(ContextOptions o, const LanguageInfo& info,
-                                 const DeviceInfo& device) {
+StatusOr<ContextOptions> Settled(ContextOptions o, const LanguageInfo& info, const Target& target) {
   MOE_REQUIRE(o.max_length <= info.context_length, "a length of ", o.max_length,
               " tokens is past the model's context length of ", info.context_length);
   MOE_RETURN_IF_ERROR(Settle("max_sequences", o.max_sequences, 1, kMaxSequences));
   MOE_RETURN_IF_ERROR(Settle("max_length", o.max_length, info.context_length, kMaxTokens));
   const int64_t all = o.max_sequences * RoundUp(o.max_length, kPageTokens);
   MOE_RETURN_IF_ERROR(Settle("cache_tokens", o.cache_tokens, all, kMaxCacheTokens));
-  MOE_RETURN_IF_ERROR(
-      Settle("chunk_tokens", o.chunk_tokens, device.shares_host_memory ? 512 : 8192, kMaxTokens));
+  // A rank must have room for every rank's tokens, so with many ranks each takes fewer at a time.
+  const int ranks = target.planning.ranks;
+  const int64_t usual = target.device->info().shares_host_memory ? 512 : 8192;
+  const int64_t chunk = std::clamp<int64_t>(std::bit_floor<uint64_t>(4 * usual / ranks), 64, usual);
+  MOE_RETURN_IF_ERROR(Settle("chunk_tokens", o.chunk_tokens, chunk, kMaxTokens));
   MOE_RETURN_IF_ERROR(Settle("chunk_logits", o.chunk_logits, 1, kMaxTokens));
   o.cache_tokens = RoundUp(std::min(o.cache_tokens, all), kPageTokens);
   o.chunk_tokens = std::min(o.chunk_tokens, o.cache_tokens);
+  if (ranks > 1) o.chunk_tokens = SplittableSize(o.chunk_tokens);
   o.chunk_logits = std::min(std::max(o.chunk_logits, o.max_sequences), o.chunk_tokens);
-  MOE_REQUIRE(info.top_k > 0 || !(o.record_routing || o.replay_routing),
-              "recording and replaying routing need a model with MoE layers, all of one shape");
+  MOE_REQUIRE(
+      info.top_k > 0 || !(o.record_routing || o.replay_routing || o.count_load),
+      "recording, replaying and counting routing need a model with MoE layers, all of one shape");
   return o;
 }
 
@@ -64,11 +69,12 @@ StatusOr<ServingProgram> ServingProgram::Make(const Checkpoint& checkpoint, Grap
                                               const Target& target, const ContextOptions& options) {
   ServingProgram program{.graph = std::move(graph)};
   MOE_ASSIGN_OR_RETURN(program.info, LanguageInfo::Of(checkpoint));
-  MOE_ASSIGN_OR_RETURN(program.options, Settled(options, program.info, target.device->info()));
+  MOE_ASSIGN_OR_RETURN(program.options, Settled(options, program.info, target));
   program.pages = program.options.cache_tokens / kPageTokens;
   MOE_ASSIGN_OR_RETURN(program.values, PrepareForServing(program.graph));
   if (options.record_routing) program.recorded = RecordRouting(program.graph);
   if (options.replay_routing) program.replayed = ReplayRouting(program.graph);
+  if (options.count_load) program.loads = CountLoad(program.graph);
   program.non_finite_rows = CountNonFiniteRows(program.graph);
   return program;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/agreement.h"
 #include "scheduler/planner.h"
 
 namespace moe {
@@ -9,19 +10,32 @@ namespace moe {
 StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const Model& model,
                                                          const ServingProgram& program) {
   const Target& target = model.target();
-  const ContextOptions& options = program.options;
-  std::unique_ptr<StepRunner> runner(new StepRunner(program));
-  MOE_ASSIGN_OR_RETURN(runner->stream_, target.device->CreateStream(Priority::kNormal));
+  Communicator* ranks = target.ranks.get();
+  std::unique_ptr<StepRunner> runner(new StepRunner(program, ranks));
+  const Status status = runner->PlanAndAllocate(model);
+  std::string collectives;
+  for (const Bucket& bucket : runner->buckets_) {
+    collectives += Cat(bucket.plan.bucket[Symbol::kTokens], ":", bucket.plan.CollectiveHash(), " ");
+  }
+  MOE_RETURN_IF_ERROR(Agree(ranks, "the order of their collectives", status, collectives));
+  if (target.device->info().can_capture && (ranks == nullptr || ranks->can_capture())) {
+    MOE_RETURN_IF_ERROR(runner->CaptureDecodeBuckets());
+  }
+  MOE_RETURN_IF_ERROR(runner->stream_->Synchronize());
+  return runner;
+}
+
+Status StepRunner::PlanAndAllocate(const Model& model) {
+  const Target& target = model.target();
+  const ContextOptions& options = program_.options;
+  MOE_ASSIGN_OR_RETURN(stream_, target.device->CreateStream(Priority::kNormal));
   for (const int64_t tokens : BucketSizes(std::min(options.max_sequences, options.chunk_tokens))) {
-    MOE_RETURN_IF_ERROR(runner->AddBucket(target, tokens, /*decode=*/true));
+    MOE_RETURN_IF_ERROR(AddBucket(target, tokens, /*decode=*/true));
   }
   for (const int64_t tokens : BucketSizes(options.chunk_tokens)) {
-    if (tokens > 1) MOE_RETURN_IF_ERROR(runner->AddBucket(target, tokens, /*decode=*/false));
+    if (tokens > 1) MOE_RETURN_IF_ERROR(AddBucket(target, tokens, /*decode=*/false));
   }
-  MOE_RETURN_IF_ERROR(runner->AllocateMemory(model));
-  if (target.device->info().can_capture) MOE_RETURN_IF_ERROR(runner->CaptureDecodeBuckets());
-  MOE_RETURN_IF_ERROR(runner->Synchronize());
-  return runner;
+  return AllocateMemory(model);
 }
 
 Status StepRunner::AddBucket(const Target& target, int64_t tokens, bool decode) {
@@ -68,7 +82,12 @@ Status StepRunner::AllocateMemory(const Model& model) {
     bucket.staged.resize(graph.values.size());
     bucket.inputs.Bind(staging_.get(), bucket.staged);
   }
-  return stream_->Fill(buckets_.front().addresses[program_.non_finite_rows], 0, sizeof(int64_t));
+  const auto clear = [&](ValueId counter) {
+    return stream_->Fill(buckets_.front().addresses[counter], 0,
+                         graph.values[counter].type.Bytes());
+  };
+  for (const ValueId load : program_.loads) MOE_RETURN_IF_ERROR(clear(load));
+  return clear(program_.non_finite_rows);
 }
 
 // A decode step is many short kernels, which the host could not launch as fast as they run.
@@ -90,16 +109,24 @@ const StepRunner::Bucket& StepRunner::BucketFor(int64_t tokens, bool decode) con
   });
 }
 
-Status StepRunner::Run(const Bucket& bucket, const Sizes& sizes) {
-  auto* counts = reinterpret_cast<int32_t*>(staging_.get());
-  for (int symbol = 0; symbol < kSymbolCount; ++symbol) {
-    counts[symbol] = static_cast<int32_t>(sizes[static_cast<Symbol>(symbol)]);
-  }
+Status StepRunner::Run(const Bucket& bucket, const Sizes& live, int64_t most_tokens) {
+  const Plan& plan = bucket.plan;
+  // A peer may replay while this rank is observed, so a captured bucket always runs at full size.
+  const bool captured = bucket.recording != nullptr;
+  Sizes most = live;
+  most[Symbol::kTokens] = most_tokens;
+  const Sizes bounds = captured ? plan.bucket : plan.Bounds(most);
+
+  auto* staged = reinterpret_cast<int32_t*>(staging_.get());
+  std::ranges::copy(plan.LiveCounts(bounds, live), staged);
   const auto* table = static_cast<const int32_t*>(bucket.staged[program_.values.page_table]);
-  const int64_t words = table + sizes[Symbol::kTableEntries] - counts;
-  MOE_RETURN_IF_ERROR(stream_->Copy(inputs_, counts, words * sizeof(int32_t)));
-  if (bucket.recording != nullptr) return stream_->Replay(*bucket.recording);
-  return executor_.Run(bucket.plan, {bucket.addresses, arena_, sizes}, *stream_);
+  const int64_t words = table + live[Symbol::kTableEntries] - staged;
+  MOE_RETURN_IF_ERROR(stream_->Copy(inputs_, staged, words * sizeof(int32_t)));
+  if (captured && observer_ == nullptr) return stream_->Replay(*bucket.recording);
+
+  const bool exact = bounds[Symbol::kTokens] == live[Symbol::kTokens] && !captured;
+  const auto* live_counts = exact ? nullptr : reinterpret_cast<const int32_t*>(inputs_);
+  return executor_.Run(plan, {bucket.addresses, arena_, bounds, live_counts}, *stream_, observer_);
 }
 
 Status StepRunner::Fetch(void* host, ValueId value, int64_t bytes) {

@@ -25,24 +25,28 @@ class StepRunner {
     std::unique_ptr<Recording> recording;
   };
 
-  // `model` and `program` must outlive the runner.
+  // `model` and `program` must outlive the runner. Collective on several ranks.
   static StatusOr<std::unique_ptr<StepRunner>> Create(const Model& model,
                                                       const ServingProgram& program);
 
   const Bucket& BucketFor(int64_t tokens, bool decode) const;
 
-  // Queues the inputs that the host has staged for `bucket`, and its plan at `sizes`. Nothing may
-  // be staged again before Synchronize.
-  Status Run(const Bucket& bucket, const Sizes& sizes);
+  // Queues the inputs that the host has staged for `bucket`, and its plan at the `live` sizes. No
+  // rank
+  // has more than `most_tokens`. Nothing may be staged again before Synchronize.
+  Status Run(const Bucket& bucket, const Sizes& live, int64_t most_tokens);
   // Queues a copy of the start of an output or of state.
   Status Fetch(void* host, ValueId value, int64_t bytes);
-  Status Synchronize() { return stream_->Synchronize(); }
+  Status Synchronize() { return executor_.Await(*stream_); }
 
+  void Observe(Observer* observer) { observer_ = observer; }
   int64_t device_bytes() const { return device_bytes_; }
 
  private:
-  explicit StepRunner(const ServingProgram& program) : program_(program) {}
+  StepRunner(const ServingProgram& program, Communicator* ranks)
+      : program_(program), executor_(ranks) {}
 
+  Status PlanAndAllocate(const Model& model);
   Status AddBucket(const Target& target, int64_t tokens, bool decode);
   Status AllocateMemory(const Model& model);
   Status CaptureDecodeBuckets();
@@ -55,6 +59,7 @@ class StepRunner {
   std::byte* arena_ = nullptr;
   std::vector<Bucket> buckets_;  // Of each kind, the smallest first.
   Executor executor_;
+  Observer* observer_ = nullptr;
   std::unique_ptr<Stream> stream_;  // Last, so that it drains before anything else goes.
 };
 

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "graph/graph.h"
-#include "ops/device/device.h"
+#include "ops/device/communicator.h"
 #include "ops/select/kernel_table.h"
-#include "scheduler/plan.h"
+#include "scheduler/planner.h"
 
 namespace moe {
 
@@ -14,12 +14,21 @@ struct TargetOptions {
   std::string device = "auto";   // auto, cpu, cuda or cuda:N
   DType dtype = DType::kBF16;    // bf16 or f32
   std::string kernels = "auto";  // See KernelPolicy.
-  int threads = 0;
+  int threads = 0;               // 0 shares the cores among the ranks of this machine.
+  // Null on one rank. With it, opening the target and all that is done on it is collective, and a
+  // GPU that is not named is chosen by the local rank.
+  std::shared_ptr<Communicator> ranks;
+  Overlap overlap;
+  // The rank of each expert, for every layer with that many. Empty deals them out in even runs.
+  std::vector<int32_t> expert_ranks;
 };
 
 // Where and how graphs are to run. Copies share the device.
 struct Target {
   static StatusOr<Target> Open(const TargetOptions& options);
+
+  // A view for planning alone, as rank 0 of `size` ranks joined by `link`.
+  Target Imagine(int size, const Link& link) const;
 
   StatusOr<Plan> MakePlan(const Graph& graph, const Sizes& bucket) const;
   // Device memory, refused at once if the device lacks that much. `purpose` names it in the error.
@@ -27,7 +36,8 @@ struct Target {
 
   std::shared_ptr<Device> device;
   DType dtype;
-  KernelPolicy policy;
+  PlanOptions planning;
+  std::shared_ptr<Communicator> ranks;
 };
 
 }  // namespace moe

@@ -7,10 +7,13 @@ moe_library(graph
     layers/feed_forward.cc
     passes/differentiate.cc
     passes/fuse.cc
+    passes/placement.cc
     passes/precision.cc
     passes/rewriter.cc
     passes/routing.cc
     passes/serving.cc
+    passes/shard.cc
+    passes/split.cc
     text_form.cc
     validate.cc
   DEPS moe_defs)

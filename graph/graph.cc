@@ -34,6 +34,7 @@ std::vector<ValueId> Graph::WithRole(Role role) const {
 }
 
 std::string Graph::Label(ValueId id) const {
+  if (values[id].whole != kAbsent) return Cat(Label(values[id].whole), "#", values[id].chunk);
   return "%" + (values[id].name.empty() ? std::to_string(id) : values[id].name);
 }
 
@@ -49,11 +50,9 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
   const auto describe = [&](ValueId id) -> Tensor {
     if (id == kAbsent) return {};
     const Value& value = values[id];
-    return {.dtype = value.type.dtype,
-            .dims = value.type.Resolve(sizes),
-            .constant = value.role == Role::kParameter};
+    return {.dtype = value.type.dtype, .dims = value.type.Resolve(sizes)};
   };
-  Problem problem{.op = node.op, .attributes = node.attributes};
+  Problem problem{.op = node.op, .attributes = node.attributes, .occupancy = node.occupancy};
   std::ranges::transform(node.inputs, std::back_inserter(problem.inputs), describe);
   std::ranges::transform(node.outputs, std::back_inserter(problem.outputs), describe);
   return problem;

@@ -27,6 +27,9 @@ struct Value {
   std::string name;  // Unique; a temporary needs none.
   Role role = Role::kTemporary;
   TensorType type;
+  // Set when it is no buffer of its own, but the rows of another value that fall in one chunk.
+  ValueId whole = kAbsent;
+  int chunk = 0;
 };
 
 enum class StreamKind : uint8_t { kCompute, kCollective };
@@ -39,8 +42,12 @@ struct Node {
   std::vector<ValueId> outputs;
   Attributes attributes;
   StreamKind stream = StreamKind::kCompute;
+  double occupancy = 1;    // See Problem.
+  std::string_view label;  // What a plan calls it, if not by its op. Has static storage.
+  int chunk = 0;
 
-  bool Is(std::string_view name) const { return op->name == name; }
+  // Never a collective, some of which share a logical op's name.
+  bool Is(std::string_view name) const { return op->name == name && !op->collective; }
 };
 
 // Nodes stand in an order in which they can run, and each output or temporary is written once.
@@ -53,6 +60,8 @@ struct Graph {
   // kAbsent when no value has that name.
   ValueId Find(std::string_view name) const;
   std::vector<ValueId> WithRole(Role role) const;
+  // The value whose buffer holds `id`.
+  ValueId Root(ValueId id) const { return values[id].whole == kAbsent ? id : values[id].whole; }
   // "%name", or "%12" for a value without one.
   std::string Label(ValueId id) const;
 

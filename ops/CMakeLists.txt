@@ -10,6 +10,9 @@ moe_library(defs
     defs/attention_inputs.cc
     defs/cache_write.cc
     defs/clamp.cc
+    defs/clip_sequences.cc
+    defs/collectives.cc
+    defs/count_load.cc
     defs/embedding.cc
     defs/ep_combine.cc
     defs/ep_combine_grad.cc
@@ -25,7 +28,9 @@ moe_library(defs
     defs/linear_weight_grad.cc
     defs/op_def.cc
     defs/ops.cc
+    defs/own_experts.cc
     defs/paged_attention.cc
+    defs/pick_ranks.cc
     defs/rms_norm.cc
     defs/rope.cc
     defs/route.cc
@@ -34,9 +39,12 @@ moe_library(defs
     defs/routed_swiglu_grad.cc
     defs/rules.cc
     defs/sample.cc
+    defs/scatter_rows.cc
     defs/sigmoid_gate.cc
     defs/sigmoid_gate_grad.cc
     defs/slice.cc
+    defs/sum_blocks.cc
+    defs/sum_rows.cc
     defs/swiglu.cc
     defs/swiglu_grad.cc
     defs/take_rows.cc

@@ -1,3 +1,4 @@
 moe_library(scheduler
-  SOURCES arena.cc checker.cc executor.cc ordering.cc planner.cc
-  DEPS moe_graph moe_select)
+  SOURCES arena.cc checker.cc collectives.cc executor.cc ordering.cc plan.cc planner.cc strategy.cc
+    timeline.cc trace.cc
+  DEPS moe_graph moe_select PkgConfig::xxhash)

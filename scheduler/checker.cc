@@ -68,15 +68,16 @@ class Checker {
  private:
   std::string Name(int time) const {
     const Step& step = plan_.steps[time - kFirstStepTime];
-    return Cat("step ", time - kFirstStepTime, " (", step.op != nullptr ? step.op->name : "event",
-               ")");
+    return Cat("step ", time - kFirstStepTime, " (", step.op != nullptr ? step.name : "event", ")");
   }
 
   Status Visit(const Step& step, int time) {
     const int stream = static_cast<int>(step.stream);
     VectorClock& clock = clocks_[stream];
     clock[stream] = time;
-    if (step.kind == Step::Kind::kLaunch) return VisitLaunch(step, stream);
+    MOE_REQUIRE(step.kind != Step::Kind::kCollective || step.stream == StreamKind::kCollective,
+                "is a collective off the collective stream");
+    if (step.works()) return VisitLaunch(step, stream);
 
     MOE_REQUIRE(step.event >= 0 && step.event < plan_.events, "names no event of the plan");
     if (step.kind == Step::Kind::kRecord) {

@@ -5,7 +5,7 @@
 namespace moe {
 namespace {
 
-void* Address(const Region& region, const Bindings& bindings) {
+std::byte* Address(const Region& region, const Bindings& bindings) {
   void* base = region.slot == kArena ? bindings.arena : bindings.values[region.slot];
   return static_cast<std::byte*>(base) + region.offset;
 }
@@ -13,20 +13,27 @@ void* Address(const Region& region, const Bindings& bindings) {
 Tensor Bind(const Operand& operand, const Bindings& bindings) {
   if (operand.value == kAbsent) return {};
   const TensorType& type = operand.type;
-  const bool counted = bindings.live_counts != nullptr && type.symbol != Symbol::kNone;
-  return {.data = Address(operand.region, bindings),
+  const bool counted = bindings.live_counts != nullptr && type.symbol != Symbol::kNone &&
+                       type.symbol != Symbol::kCapacity;
+  // Chunks lie end to end at the run's sizes, which may be less than the bucket's.
+  const int64_t closer = operand.chunk * (operand.region.bytes - type.Bytes(bindings.sizes));
+  return {.data = Address(operand.region, bindings) - closer,
           .dtype = type.dtype,
           .dims = type.Resolve(bindings.sizes),
           .live_count = counted ? bindings.live_counts + static_cast<int>(type.symbol) : nullptr,
-          .rows_per_count = type.dims[0],
-          .constant = operand.constant};
+          .rows_per_count = type.dims[0]};
 }
 
-Status Launch(const Step& step, const Bindings& bindings, Stream& stream) {
-  Call call{.workspace = Address(step.workspace, bindings)};
+Status Queue(const Step& step, const Bindings& bindings, Stream& stream, Call call) {
+  call.workspace = Address(step.workspace, bindings);
+  call.spare_multiprocessors = step.spare_multiprocessors;
   const auto bind = [&](const Operand& operand) { return Bind(operand, bindings); };
   std::ranges::transform(step.inputs, call.inputs.begin(), bind);
   std::ranges::transform(step.outputs, call.outputs.begin(), bind);
+  if (step.kind == Step::Kind::kCollective) {
+    MOE_REQUIRE(call.communicator != nullptr, "a plan for several ranks cannot run on one");
+    return step.kernel.launch(stream, call);
+  }
 
   // A chunk in the middle of a prompt wants no logits, which leaves the head nothing to do.
   const auto outputs = std::span(call.outputs).first(step.outputs.size());
@@ -34,14 +41,18 @@ Status Launch(const Step& step, const Bindings& bindings, Stream& stream) {
       std::ranges::all_of(outputs, [](const Tensor& t) { return t.dims[0] == 0; })) {
     return OkStatus();
   }
-  return Within(step.op->name, stream.Launch(step.kernel, call));
+  return Within(step.name, stream.Launch(step.kernel, call));
 }
 
 }  // namespace
 
 Status Executor::Reserve(Device& device, const Plan& plan) {
   if (plan.events > 0 && collective_ == nullptr) {
-    MOE_ASSIGN_OR_RETURN(collective_, device.CreateStream(Priority::kHigh));
+    if (communicator_ != nullptr) collective_ = communicator_->lent_stream();
+    if (collective_ == nullptr) {
+      MOE_ASSIGN_OR_RETURN(own_collective_, device.CreateStream(Priority::kHigh));
+      collective_ = own_collective_.get();
+    }
   }
   while (events_.size() < plan.events) {
     MOE_ASSIGN_OR_RETURN(auto event, device.CreateEvent());
@@ -50,22 +61,34 @@ Status Executor::Reserve(Device& device, const Plan& plan) {
   return OkStatus();
 }
 
-Status Executor::Run(const Plan& plan, const Bindings& bindings, Stream& compute) {
-  for (const Step& step : plan.steps) {
+Status Executor::Run(const Plan& plan, const Bindings& bindings, Stream& compute,
+                     Observer* observer) {
+  const auto run = [&](const Step& step, int index) {
     Stream& stream = step.stream == StreamKind::kCompute ? compute : *collective_;
-    switch (step.kind) {
-      case Step::Kind::kLaunch:
-        MOE_RETURN_IF_ERROR(Launch(step, bindings, stream));
-        break;
-      case Step::Kind::kRecord:
-        MOE_RETURN_IF_ERROR(stream.Record(*events_[step.event]));
-        break;
-      case Step::Kind::kWait:
-        MOE_RETURN_IF_ERROR(stream.Wait(*events_[step.event]));
-        break;
-    }
+    if (step.kind == Step::Kind::kRecord) return stream.Record(*events_[step.event]);
+    if (step.kind == Step::Kind::kWait) return stream.Wait(*events_[step.event]);
+    if (observer != nullptr) MOE_RETURN_IF_ERROR(observer->Before(step, index, stream));
+    MOE_RETURN_IF_ERROR(
+        Queue(step, bindings, stream, {.communicator = communicator_, .step = index}));
+    return observer != nullptr ? observer->After(step, index, stream) : OkStatus();
+  };
+  for (int index = 0; index < plan.steps.size(); ++index) {
+    Status status = run(plan.steps[index], index);
+    if (status.ok()) continue;
+    if (communicator_ != nullptr) communicator_->Abort(status);
+    return status;
   }
   return OkStatus();
+}
+
+Status Executor::Await(Stream& compute) {
+  if (communicator_ == nullptr) return compute.Synchronize();
+  Status status = communicator_->Await(compute);
+  if (status.ok()) return status;
+  // A run that was cut short has not joined its collective stream.
+  communicator_->Abort(status);
+  if (collective_ != nullptr) communicator_->Await(*collective_).IgnoreError();
+  return status;
 }
 
 }  // namespace moe

@@ -4,7 +4,7 @@
 
 namespace moe {
 
-Ordering::Ordering(const Graph& graph) {
+Ordering::Ordering(const Graph& graph, bool serial) {
   std::vector<Clock> last_write(graph.values.size(), kStart);
   std::vector<Clock> last_access(graph.values.size(), kStart);
   std::array<Clock, kStreamCount> known = {kStart, kStart};
@@ -15,7 +15,7 @@ Ordering::Ordering(const Graph& graph) {
     const int other = 1 - own;
 
     // A read follows the value's writer; an update follows its readers too.
-    int needed = -1;
+    int needed = serial ? known[other][other] : -1;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId id = node.inputs[i];
       if (id == kAbsent) continue;
@@ -24,7 +24,10 @@ Ordering::Ordering(const Graph& graph) {
       last_access[id][own] = index;
       if (updated) last_write[id][own] = index;
     }
-    for (const ValueId id : node.outputs) last_write[id][own] = last_access[id][own] = index;
+    for (const ValueId part : node.outputs) {
+      for (const ValueId id : {part, graph.Root(part)})
+        last_write[id][own] = last_access[id][own] = index;
+    }
 
     Clock& clock = known[own];
     waits_for.push_back(needed > clock[other] ? needed : -1);

@@ -9,7 +9,8 @@ namespace moe {
 
 // How the nodes of a graph, taken in order on their streams, wait for each other.
 struct Ordering {
-  explicit Ordering(const Graph& graph);
+  // With `serial`, each waits for the node before it too.
+  Ordering(const Graph& graph, bool serial);
 
   // For each node, the node of the other stream that it must wait for, or -1 when earlier waits
   // already cover all that it depends on.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -20,28 +21,36 @@ struct Region {
 };
 
 struct Operand {
-  ValueId value = kAbsent;
+  ValueId value = kAbsent;  // That owns the buffer.
   TensorType type;
   Region region;  // At the bucket's sizes.
   bool written = false;
-  bool constant = false;
+  int chunk = 0;  // It starts this many times its own size into that buffer.
 };
 
 struct Step {
-  enum class Kind { kLaunch, kRecord, kWait };
+  enum class Kind { kLaunch, kCollective, kRecord, kWait };
 
   Kind kind = Kind::kLaunch;
   StreamKind stream = StreamKind::kCompute;
   int event = 0;  // Of a record or a wait.
 
-  // Of a launch.
+  // Of a launch or a collective.
   const OpDef* op = nullptr;
+  std::string_view name;  // The op's, or the node's label.
+  int chunk = 0;
   std::string_view variant;
   Kernel kernel;
   Cost cost;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   Region workspace;
+  int spare_multiprocessors = 0;
+  // When the cost model expects it to start, and for how long to run.
+  double predicted_start = 0;
+  double predicted_seconds = 0;
+
+  bool works() const { return kind == Kind::kLaunch || kind == Kind::kCollective; }
 };
 
 // All that a run does, in the order in which the host queues it. It starts and ends on the compute
@@ -51,6 +60,16 @@ struct Plan {
   std::vector<Step> steps;
   int events = 0;
   int64_t arena_bytes = 0;
+  int chunks = 1;          // That the tokens are split into.
+  bool keeps_own = false;  // A rank's own experts take its tokens apart from the others'.
+  double predicted_seconds = 0;
+
+  // Bindings::sizes for a run in which no rank has more than sizes[kTokens] tokens.
+  Sizes Bounds(Sizes sizes) const;
+  // Bindings::live_counts, for a rank with the sizes `live` in a run of `bounds`.
+  std::array<int32_t, kSymbolCount> LiveCounts(const Sizes& bounds, const Sizes& live) const;
+  // Of its collectives, in order, with their sizes. All ranks must have the same.
+  uint64_t CollectiveHash() const;
 };
 
 }  // namespace moe

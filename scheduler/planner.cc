@@ -2,80 +2,115 @@
 
 #include <algorithm>
 
-#include "graph/passes/fuse.h"
 #include "scheduler/arena.h"
 #include "scheduler/checker.h"
+#include "scheduler/collectives.h"
 #include "scheduler/ordering.h"
+#include "scheduler/strategy.h"
 
 namespace moe {
 namespace {
 
-StatusOr<Step> MakeLaunch(const Graph& graph, const Node& node, const Sizes& bucket,
-                          const KernelTable& kernels, const KernelPolicy& policy) {
-  const Problem problem = graph.ProblemOf(node, bucket);
-  const Variant* variant = kernels.Select(problem, policy);
-  if (variant == nullptr) return Unsupported("this device has no kernel for it");
+Operand OperandOf(const Graph& graph, ValueId id, const Sizes& sizes, bool written) {
+  if (id == kAbsent) return {};
+  const Value& value = graph.values[id];
+  const ValueId root = graph.Root(id);
+  const Slot slot = graph.values[root].role == Role::kTemporary ? kArena : root;
+  const int64_t bytes = value.type.Bytes(sizes);
+  return {root, value.type, {slot, value.chunk * bytes, bytes}, written, value.chunk};
+}
 
-  Step step{
-      .stream = node.stream, .op = node.op, .variant = variant->name, .cost = CostOf(problem)};
-  MOE_ASSIGN_OR_RETURN(step.kernel, variant->prepare(problem));
-  const auto operand = [&](ValueId id, bool written) -> Operand {
-    if (id == kAbsent) return {};
-    const Value& value = graph.values[id];
-    const Slot slot = value.role == Role::kTemporary ? kArena : id;
-    return {id,
-            value.type,
-            {slot, 0, value.type.Bytes(bucket)},
-            written,
-            value.role == Role::kParameter};
-  };
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    step.inputs.push_back(operand(node.inputs[i], node.op->inputs[i].updated));
+StatusOr<Step> MakeStep(const Graph& graph, const Node& node, const Sizes& sizes,
+                        const KernelTable& kernels, const KernelPolicy& policy) {
+  const Problem problem = graph.ProblemOf(node, sizes);
+  Step step{.stream = node.stream,
+            .op = node.op,
+            .name = node.label.empty() ? node.op->name : node.label,
+            .chunk = node.chunk,
+            .cost = CostOf(problem)};
+  if (node.op->collective) {
+    step.kind = Step::Kind::kCollective;
+    step.variant = "transfer";
+    MOE_ASSIGN_OR_RETURN(step.kernel, PrepareCollective(problem, kernels, policy));
+  } else {
+    const Variant* variant = kernels.Select(problem, policy);
+    if (variant == nullptr) return Unsupported("this device has no kernel for it");
+    step.variant = variant->name;
+    MOE_ASSIGN_OR_RETURN(step.kernel, variant->prepare(problem));
   }
-  for (const ValueId id : node.outputs) step.outputs.push_back(operand(id, true));
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    step.inputs.push_back(OperandOf(graph, node.inputs[i], sizes, node.op->inputs[i].updated));
+  }
+  for (const ValueId id : node.outputs) step.outputs.push_back(OperandOf(graph, id, sizes, true));
   return step;
 }
 
+template <typename Visit>
+void ForEachTemporary(Step& step, Visit visit) {
+  for (std::vector<Operand>* operands : {&step.inputs, &step.outputs}) {
+    for (Operand& operand : *operands) {
+      if (operand.value != kAbsent && operand.region.slot == kArena) visit(operand);
+    }
+  }
+}
+
 // Gives each temporary and workspace its offset, and returns the size of the arena.
-int64_t PlaceBuffers(const Graph& graph, const Ordering& ordering, std::vector<Step>& launches) {
-  struct Placement {
-    int64_t offset = 0;
+int64_t PlaceBuffers(const Schedule& schedule, const Ordering& ordering, bool keep_buffers,
+                     std::vector<Step>& steps) {
+  struct Buffer {
+    int64_t offset = -1;
     int uses_left = 0;
     Clock last_use = kStart;
   };
-  std::vector<Placement> placements(graph.values.size());
-  const Uses uses(graph);
+  std::vector<Buffer> buffers(schedule.graph.values.size());
+  for (Step& step : steps) {
+    ForEachTemporary(step, [&](const Operand& operand) { ++buffers[operand.value].uses_left; });
+  }
+
   Arena arena;
-  for (int index = 0; index < launches.size(); ++index) {
-    Step& step = launches[index];
-    const int stream = static_cast<int>(step.stream);
-    const Clock& after = ordering.after[index];
-    for (const Operand& output : step.outputs) {
-      if (output.region.slot != kArena) continue;
-      placements[output.value] = {arena.Allocate(output.region.bytes, after),
-                                  1 + static_cast<int>(uses.consumers[output.value].size())};
-    }
+  for (int index = 0; index < steps.size(); ++index) {
+    Step& step = steps[index];
+    const auto allocate = [&](Buffer& buffer, int64_t bytes) {
+      if (buffer.offset < 0) buffer.offset = arena.Allocate(bytes, ordering.after[index]);
+      return buffer.offset;
+    };
+    const auto finish_use = [&](Buffer& buffer) {
+      buffer.last_use[static_cast<int>(step.stream)] = index;
+      if (--buffer.uses_left == 0 && !keep_buffers) arena.Release(buffer.offset, buffer.last_use);
+    };
+    ForEachTemporary(step, [&](Operand& operand) {
+      const int64_t bytes = schedule.graph.values[operand.value].type.Bytes(schedule.sizes);
+      operand.region.offset += allocate(buffers[operand.value], bytes);
+    });
     if (const int64_t bytes = step.kernel.workspace_bytes; bytes > 0) {
-      step.workspace = {kArena, arena.Allocate(bytes, after), bytes};
-      Clock last_use = kStart;
-      last_use[stream] = index;
-      arena.Release(step.workspace.offset, last_use);
+      Buffer workspace{.uses_left = 1};
+      step.workspace = {kArena, allocate(workspace, bytes), bytes};
+      finish_use(workspace);
     }
-    for (std::vector<Operand>* operands : {&step.inputs, &step.outputs}) {
-      for (Operand& operand : *operands) {
-        if (operand.value == kAbsent || operand.region.slot != kArena) continue;
-        Placement& placement = placements[operand.value];
-        operand.region.offset = placement.offset;
-        placement.last_use[stream] = index;
-        if (--placement.uses_left == 0) arena.Release(placement.offset, placement.last_use);
-      }
-    }
+    ForEachTemporary(step, [&](const Operand& operand) { finish_use(buffers[operand.value]); });
   }
   return arena.bytes();
 }
 
-// Lays the launches out with the records and waits between them.
-void AppendSteps(std::vector<Step> launches, const Ordering& ordering, Plan& plan) {
+// Marks each launch of the compute stream that a collective is neither before nor after.
+void LeaveRoomForTransfers(const Ordering& ordering, int multiprocessors,
+                           std::vector<Step>& steps) {
+  constexpr int kCompute = static_cast<int>(StreamKind::kCompute);
+  constexpr int kCollective = static_cast<int>(StreamKind::kCollective);
+  int pending = 0;  // The first collective that the compute stream has not waited for.
+  for (int index = 0; index < steps.size(); ++index) {
+    if (steps[index].stream != StreamKind::kCompute) continue;
+    while (pending < steps.size() && (steps[pending].kind != Step::Kind::kCollective ||
+                                      pending <= ordering.after[index][kCollective]))
+      ++pending;
+    if (pending < steps.size() && ordering.after[pending][kCompute] < index) {
+      steps[index].spare_multiprocessors = multiprocessors;
+    }
+  }
+}
+
+// Lays the steps out with the records and waits between them.
+void AppendSteps(std::vector<Step> steps, const Ordering& ordering, Plan& plan) {
   const auto record = [&](StreamKind stream) {
     plan.steps.push_back({.kind = Step::Kind::kRecord, .stream = stream, .event = plan.events});
     return plan.events++;
@@ -88,14 +123,14 @@ void AppendSteps(std::vector<Step> launches, const Ordering& ordering, Plan& pla
   for (const int node : ordering.waits_for) events.emplace(node, 0);
   events.emplace(ordering.unjoined, 0);
 
-  const auto first = std::ranges::find(launches, StreamKind::kCollective, &Step::stream);
-  if (first != launches.end() && ordering.waits_for[first - launches.begin()] < 0) {
+  const auto first = std::ranges::find(steps, StreamKind::kCollective, &Step::stream);
+  if (first != steps.end() && ordering.waits_for[first - steps.begin()] < 0) {
     wait(StreamKind::kCollective, record(StreamKind::kCompute));
   }
-  for (int index = 0; index < launches.size(); ++index) {
-    const StreamKind stream = launches[index].stream;
+  for (int index = 0; index < steps.size(); ++index) {
+    const StreamKind stream = steps[index].stream;
     if (const int awaited = ordering.waits_for[index]; awaited >= 0) wait(stream, events[awaited]);
-    plan.steps.push_back(std::move(launches[index]));
+    plan.steps.push_back(std::move(steps[index]));
     if (events.contains(index)) events[index] = record(stream);
   }
   if (ordering.unjoined >= 0) wait(StreamKind::kCompute, events[ordering.unjoined]);
@@ -104,21 +139,25 @@ void AppendSteps(std::vector<Step> launches, const Ordering& ordering, Plan& pla
 }  // namespace
 
 StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const KernelTable& kernels,
-                        const KernelPolicy& policy) {
-  Fuse(graph, [&](const Node& fused) {
-    const Variant* variant = kernels.Select(graph.ProblemOf(fused, bucket), policy);
-    return variant != nullptr && !variant->portable;
-  });
-
-  std::vector<Step> launches;
-  for (const Node& node : graph.nodes) {
-    StatusOr<Step> launch = MakeLaunch(graph, node, bucket, kernels, policy);
-    if (!launch.ok()) return Within(Cat("op ", node.op->name), launch.status());
-    launches.push_back(*std::move(launch));
+                        const PlanOptions& options) {
+  MOE_ASSIGN_OR_RETURN(const Schedule schedule,
+                       ChooseSchedule(std::move(graph), bucket, kernels, options));
+  std::vector<Step> steps;
+  for (size_t index = 0; const Node& node : schedule.graph.nodes) {
+    StatusOr<Step> step = MakeStep(schedule.graph, node, schedule.sizes, kernels, options.policy);
+    if (!step.ok()) return Within(Cat("op ", node.op->name), step.status());
+    step->predicted_start = schedule.timeline.starts[index];
+    step->predicted_seconds = schedule.timeline.seconds[index++];
+    steps.push_back(*std::move(step));
   }
-  const Ordering ordering(graph);
-  Plan plan{.bucket = bucket, .arena_bytes = PlaceBuffers(graph, ordering, launches)};
-  AppendSteps(std::move(launches), ordering, plan);
+  const Ordering ordering(schedule.graph, schedule.serial);
+  LeaveRoomForTransfers(ordering, options.link.multiprocessors, steps);
+  Plan plan{.bucket = schedule.sizes,
+            .arena_bytes = PlaceBuffers(schedule, ordering, options.keep_buffers, steps),
+            .chunks = schedule.chunks,
+            .keeps_own = schedule.keeps_own,
+            .predicted_seconds = schedule.timeline.total};
+  AppendSteps(std::move(steps), ordering, plan);
   MOE_RETURN_IF_ERROR(CheckPlan(plan));
   return plan;
 }

@@ -3,15 +3,36 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "ops/device/communicator.h"
 #include "ops/select/kernel_table.h"
 #include "scheduler/plan.h"
 
 namespace moe {
 
-// Fuses `graph` for the sizes of `bucket`, chooses its kernels, orders its streams and places its
-// temporaries. The plan has passed CheckPlan.
+// How hard to try to hide transfers.
+struct Overlap {
+  bool enabled = true;  // Otherwise nothing runs beside a transfer.
+  // 0 leaves both to the cost model. A bucket that does not divide takes fewer chunks.
+  int chunks = 0;
+  bool keep_own = false;  // With `chunks`: see Plan::keeps_own.
+};
+
+struct PlanOptions {
+  KernelPolicy policy;
+  int rank = 0;
+  int ranks = 1;
+  std::vector<int32_t> expert_ranks;  // See Placement.
+  Overlap overlap;
+  Speeds speeds;
+  Link link;
+  // Gives every temporary a place of its own, so that steps can be timed out of their order.
+  bool keep_buffers = false;
+};
+
+// Shards, splits and fuses `graph` for the sizes of `bucket`, chooses its kernels, orders its
+// streams and places its temporaries. The plan has passed CheckPlan.
 StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const KernelTable& kernels,
-                        const KernelPolicy& policy);
+                        const PlanOptions& options);
 
 // The sizes worth a plan of their own, up to `largest`: the powers of two below it, and itself.
 std::vector<int64_t> BucketSizes(int64_t largest);

@@ -34,12 +34,13 @@ Status CheckTensor(const StoredTensor& tensor, const TensorType& type) {
 
 Status CheckTensors(const Checkpoint& checkpoint) {
   std::set<std::string_view> parameters;
-  for (const auto& [name, role, type] : checkpoint.graph.values) {
-    if (role != Role::kParameter) continue;
+  for (const Value& value : checkpoint.graph.values) {
+    const std::string& name = value.name;
+    if (value.role != Role::kParameter) continue;
     parameters.insert(name);
     const auto found = checkpoint.tensors.find(name);
     MOE_REQUIRE(found != checkpoint.tensors.end(), "parameter ", Quoted(name), " has no tensor");
-    const Status status = CheckTensor(found->second, type);
+    const Status status = CheckTensor(found->second, value.type);
     if (!status.ok()) return Within(Cat("tensor ", Quoted(name)), status);
   }
   for (const auto& [name, tensor] : checkpoint.tensors) {

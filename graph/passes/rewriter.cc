@@ -52,6 +52,8 @@ void Rewrite(Graph& graph, std::string_view last_op, const Pattern& pattern,
       continue;
     }
     for (const int node : match.nodes()) taken[node] = true;
+    fused->occupancy = match.last().occupancy;
+    fused->chunk = match.last().chunk;
     replacements.emplace(index, *std::move(fused));
   }
   if (replacements.empty()) return;

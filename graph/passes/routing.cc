@@ -32,6 +32,19 @@ std::vector<ValueId> ReplayRouting(Graph& graph) {
   return replayed;
 }
 
+std::vector<ValueId> CountLoad(Graph& graph) {
+  std::vector<ValueId> loads;
+  // After all other nodes, so that none of them stands in the way of a fusion.
+  for (const Node& node : std::vector(graph.nodes)) {
+    if (!node.Is("route")) continue;
+    const int64_t experts = graph.values[node.inputs[0]].type.dims[1];
+    loads.push_back(
+        graph.Add({Cat("load.", loads.size()), Role::kState, {DType::kI64, {experts}}}));
+    graph.nodes.push_back({FindOp("count_load"), {node.outputs[0], loads.back()}});
+  }
+  return loads;
+}
+
 ValueId CountNonFiniteRows(Graph& graph) {
   const ValueId counter = graph.Add({"non_finite_rows", Role::kState, {DType::kI64, {1}}});
   for (Node& node : graph.nodes) {

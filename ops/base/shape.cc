@@ -6,7 +6,8 @@ namespace moe {
 namespace {
 
 constexpr std::array<std::string_view, kSymbolCount> kSymbolNames = {
-    "", "tokens", "sequences", "outputs", "pages", "table_entries"};
+    "",       "tokens", "sequences", "outputs", "pages",  "table_entries", "capacity", "chunk0",
+    "chunk1", "chunk2", "chunk3",    "chunk4",  "chunk5", "chunk6",        "chunk7"};
 
 std::ostream& Print(std::ostream& out, const Dims& dims, Symbol symbol) {
   out << '[';

@@ -53,8 +53,17 @@ enum class Symbol : uint8_t {
   kOutputs,       // Rows whose logits are wanted.
   kPages,         // Pages of the KV cache.
   kTableEntries,  // Entries of the page table.
+  // Rows set aside for each rank in an exchange: the bound on a chunk's tokens, which all ranks
+  // share. Alone among the symbols it has no live count.
+  kCapacity,
+  kFirstChunk,  // The tokens of each chunk, when a plan splits them.
 };
-inline constexpr int kSymbolCount = 6;
+inline constexpr int kMaxChunks = 8;
+inline constexpr int kSymbolCount = static_cast<int>(Symbol::kFirstChunk) + kMaxChunks;
+
+constexpr Symbol ChunkSymbol(int chunk) {
+  return static_cast<Symbol>(static_cast<int>(Symbol::kFirstChunk) + chunk);
+}
 
 std::string_view NameOf(Symbol symbol);
 std::optional<Symbol> ParseSymbol(std::string_view name);

@@ -17,8 +17,6 @@ struct Tensor {
   // the other rows, and what they contain never reaches a live one.
   const int32_t* live_count = nullptr;
   int64_t rows_per_count = 1;
-  // No kernel of the plan writes it, so it may be read before the previous kernel has finished.
-  bool constant = false;
 
   bool present() const { return dims.rank() > 0; }
   Rows rows() const { return {dims[0], live_count, rows_per_count}; }

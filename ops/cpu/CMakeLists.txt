@@ -18,6 +18,7 @@ moe_library(cpu
     reference/experts.cc
     reference/gradients.cc
     reference/matrix.cc
+    reference/ranks.cc
     reference/rows.cc
     reference/sample.cc
     reference/variants.cc

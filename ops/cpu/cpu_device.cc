@@ -67,6 +67,7 @@ class CpuDevice final : public Device {
     return CreateQueuedStream();
   }
   StatusOr<std::unique_ptr<Event>> CreateEvent() override { return cpu::CreateEvent(); }
+  StatusOr<std::unique_ptr<Timestamp>> CreateTimestamp() override { return cpu::CreateTimestamp(); }
 
   Status WithNativeStream(void* /*native*/, const std::function<Status(Stream&)>& queue) override {
     const std::unique_ptr<Stream> stream = CreateInlineStream();

@@ -1,6 +1,7 @@
 #include "ops/cpu/cpu_stream.h"
 
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <limits>
 #include <mutex>
@@ -60,9 +61,11 @@ struct LaunchCommand {
 struct CopyCommand {
   void* target;
   const void* source;
-  int64_t bytes;
+  Rows rows;
+  int64_t row_bytes;
   Status Run(Stream& /*stream*/) const {
-    if (bytes > 0) std::memmove(target, source, bytes);
+    if (const int64_t bytes = rows.Live() * row_bytes; bytes > 0)
+      std::memmove(target, source, bytes);
     return OkStatus();
   }
 };
@@ -85,7 +88,23 @@ struct WaitCommand {
   }
 };
 
-using Command = std::variant<WaitCommand, LaunchCommand, CopyCommand, FillCommand>;
+struct CpuTimestamp final : Timestamp {
+  StatusOr<double> SecondsSince(const Timestamp& other) const override {
+    return std::chrono::duration<double>(time - static_cast<const CpuTimestamp&>(other).time)
+        .count();
+  }
+  std::chrono::steady_clock::time_point time;
+};
+
+struct StampCommand {
+  CpuTimestamp* timestamp;
+  Status Run(Stream& /*stream*/) const {
+    timestamp->time = std::chrono::steady_clock::now();
+    return OkStatus();
+  }
+};
+
+using Command = std::variant<WaitCommand, LaunchCommand, CopyCommand, FillCommand, StampCommand>;
 
 // An event is only a place in a stream's queue, so recording one queues nothing.
 class CpuEvent final : public Event {
@@ -110,7 +129,10 @@ class CpuStream : public Stream {
     return Submit(LaunchCommand{&kernel, call});
   }
   Status Copy(void* target, const void* source, int64_t bytes) final {
-    return Submit(CopyCommand{target, source, bytes});
+    return CopyRows(target, source, {1}, bytes);
+  }
+  Status CopyRows(void* target, const void* source, const Rows& rows, int64_t row_bytes) final {
+    return Submit(CopyCommand{target, source, rows, row_bytes});
   }
   Status Fill(void* target, uint8_t byte, int64_t bytes) final {
     return Submit(FillCommand{target, byte, bytes});
@@ -126,6 +148,11 @@ class CpuStream : public Stream {
     auto* ours = dynamic_cast<CpuEvent*>(&event);
     MOE_REQUIRE(ours != nullptr, "a CPU stream cannot wait for another device's event");
     return Submit(ours->Get());
+  }
+  Status Stamp(Timestamp& timestamp) final {
+    auto* ours = dynamic_cast<CpuTimestamp*>(&timestamp);
+    MOE_REQUIRE(ours != nullptr, "a CPU stream cannot set another device's timestamp");
+    return Submit(StampCommand{ours});
   }
   Status Synchronize() final { return progress_->Await(Submitted(), kHostPatience); }
 
@@ -216,5 +243,7 @@ StatusOr<std::unique_ptr<Stream>> CreateQueuedStream() {
 std::unique_ptr<Stream> CreateInlineStream() { return std::make_unique<InlineStream>(); }
 
 std::unique_ptr<Event> CreateEvent() { return std::make_unique<CpuEvent>(); }
+
+std::unique_ptr<Timestamp> CreateTimestamp() { return std::make_unique<CpuTimestamp>(); }
 
 }  // namespace moe::cpu

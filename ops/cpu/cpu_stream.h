@@ -13,5 +13,6 @@ std::unique_ptr<Stream> CreateInlineStream();
 
 // Works with both kinds of stream, and may be destroyed while a stream still waits for it.
 std::unique_ptr<Event> CreateEvent();
+std::unique_ptr<Timestamp> CreateTimestamp();
 
 }  // namespace moe::cpu

@@ -1,9 +1,11 @@
 moe_kernels(cuda_kernels
+  kernels/addressing.cu
   kernels/attention_inputs.cu
   kernels/flash_attention.cu
   kernels/gradients.cu
   kernels/mma_gemm.cu
   kernels/norm.cu
+  kernels/paced_copy.cu
   kernels/portable_attention.cu
   kernels/portable_gemm.cu
   kernels/routing.cu
@@ -16,7 +18,7 @@ target_include_directories(moe_hopper_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_IN
 set_target_properties(moe_hopper_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
 
 moe_library(cuda
-  SOURCES cublaslt.cc cuda_device.cc cuda_stream.cc runtime.cc variants.cc
+  SOURCES cublaslt.cc cuda_device.cc cuda_stream.cc paced_copy.cc runtime.cc variants.cc
   DEPS moe_cuda_kernels moe_hopper_kernels moe_select ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

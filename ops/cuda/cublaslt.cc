@@ -129,6 +129,10 @@ Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& 
 
   Descriptors d;
   MOE_RETURN_IF_ERROR(d.Describe(call.inputs[0], y));
+  if (const int32_t target = queue.multiprocessors(); queue.spare > 0) {
+    MOE_RETURN_IF_ERROR(CheckLt(Library::Get()->set_product(
+        &d.product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, &target, sizeof target)));
+  }
   const auto multiply = [&](const cublasLtMatmulAlgo_t& algorithm) {
     return Library::Get()->multiply(handle, &d.product, &scale, call.inputs[1].data, &d.weight,
                                     call.inputs[0].data, &d.input, &beta, y.data, &d.output, y.data,
@@ -163,7 +167,7 @@ std::optional<Variant> CublasLtLinear(const Chip& chip) {
         MOE_ASSIGN_OR_RETURN(const auto choice, ChooseFor(handle.get(), chip, problem));
         const auto scale = static_cast<float>(problem.attributes.Float("scale"));
         const auto launch = [=](Stream& stream, const Call& call) {
-          return Multiply(handle.get(), choice, scale, CudaStream::QueueOf(stream), call);
+          return Multiply(handle.get(), choice, scale, CudaStream::QueueOf(stream).For(call), call);
         };
         return Kernel{launch, static_cast<int64_t>(choice.workspaceSize)};
       },

@@ -12,8 +12,11 @@ class CudaDevice : public Device {
  public:
   CudaDevice(const Chip& chip, std::string name)
       : chip_(chip),
-        info_{
-            .kind = "cuda", .name = std::move(name), .ordinal = chip.ordinal, .can_capture = true},
+        info_{.kind = "cuda",
+              .name = std::move(name),
+              .ordinal = chip.ordinal,
+              .can_capture = true,
+              .speeds = kGpuSpeeds},
         kernels_(MakeKernelTable(chip)) {}
 
   const DeviceInfo& info() const override { return info_; }
@@ -59,23 +62,25 @@ class CudaDevice : public Device {
     return CudaEvent::Create(cudaEventDisableTiming);
   }
 
+  StatusOr<std::unique_ptr<Timestamp>> CreateTimestamp() override {
+    const DeviceScope scope(chip_.ordinal);
+    MOE_ASSIGN_OR_RETURN(auto event, CudaEvent::Create(cudaEventDefault));
+    return std::make_unique<CudaTimestamp>(std::move(event));
+  }
+
   Status WithNativeStream(void* native, const std::function<Status(Stream&)>& queue) override {
     CudaStream stream({static_cast<cudaStream_t>(native), chip_}, /*owned=*/false);
     return queue(stream);
   }
 
   StatusOr<double> Time(Stream& stream, const std::function<Status()>& queue) override {
-    const DeviceScope scope(chip_.ordinal);
-    MOE_ASSIGN_OR_RETURN(const auto start, CudaEvent::Create(cudaEventDefault));
-    MOE_ASSIGN_OR_RETURN(const auto end, CudaEvent::Create(cudaEventDefault));
-    MOE_RETURN_IF_ERROR(stream.Record(*start));
+    MOE_ASSIGN_OR_RETURN(const auto start, CreateTimestamp());
+    MOE_ASSIGN_OR_RETURN(const auto end, CreateTimestamp());
+    MOE_RETURN_IF_ERROR(stream.Stamp(*start));
     MOE_RETURN_IF_ERROR(queue());
-    MOE_RETURN_IF_ERROR(stream.Record(*end));
+    MOE_RETURN_IF_ERROR(stream.Stamp(*end));
     MOE_RETURN_IF_ERROR(stream.Synchronize());
-    float milliseconds = 0;
-    MOE_RETURN_IF_ERROR(Check(cudaEventElapsedTime(&milliseconds, start->native(), end->native()),
-                              "reading a timer"));
-    return milliseconds / 1e3;
+    return end->SecondsSince(*start);
   }
 
  private:
@@ -85,6 +90,11 @@ class CudaDevice : public Device {
 };
 
 }  // namespace
+
+int CountDevices() {
+  int count = 0;
+  return Check(cudaGetDeviceCount(&count), "looking for a GPU").ok() ? count : 0;
+}
 
 StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
   int count = 0;

@@ -6,6 +6,9 @@
 
 namespace moe::cuda {
 
+// 0 without a driver.
+int CountDevices();
+
 // NotFound when the machine has no driver or no such GPU.
 StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal);
 

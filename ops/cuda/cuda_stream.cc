@@ -1,5 +1,9 @@
 #include "ops/cuda/cuda_stream.h"
 
+#include <nvtx3/nvToolsExt.h>
+
+#include <array>
+
 namespace moe::cuda {
 namespace {
 
@@ -16,6 +20,14 @@ StatusOr<std::unique_ptr<CudaEvent>> CudaEvent::Create(unsigned flags) {
   cudaEvent_t event = nullptr;
   MOE_RETURN_IF_ERROR(Check(cudaEventCreateWithFlags(&event, flags), "creating an event"));
   return std::make_unique<CudaEvent>(event);
+}
+
+StatusOr<double> CudaTimestamp::SecondsSince(const Timestamp& other) const {
+  cudaEvent_t start = static_cast<const CudaTimestamp&>(other).event_->native();
+  float milliseconds = 0;
+  MOE_RETURN_IF_ERROR(
+      Check(cudaEventElapsedTime(&milliseconds, start, event_->native()), "reading a timer"));
+  return milliseconds / 1e3;
 }
 
 CudaStream::~CudaStream() {
@@ -54,6 +66,18 @@ Status CudaStream::Synchronize() {
   const DeviceScope scope(queue_.chip.ordinal);
   return Check(cudaStreamSynchronize(queue_.stream), "running queued work");
 }
+
+Status CudaStream::Stamp(Timestamp& timestamp) {
+  return Record(static_cast<CudaTimestamp&>(timestamp).event());
+}
+
+void CudaStream::BeginRange(std::string_view name) {
+  std::array<char, 64> terminated{};
+  name.copy(terminated.data(), terminated.size() - 1);
+  nvtxRangePushA(terminated.data());
+}
+
+void CudaStream::EndRange() { nvtxRangePop(); }
 
 StatusOr<std::unique_ptr<Recording>> CudaStream::Capture(const std::function<Status()>& queue) {
   const DeviceScope scope(queue_.chip.ordinal);

@@ -18,6 +18,17 @@ class CudaEvent : public Event {
   Owned<cudaEvent_t, cudaEventDestroy> event_;
 };
 
+class CudaTimestamp : public Timestamp {
+ public:
+  // `event` was created with timing.
+  explicit CudaTimestamp(std::unique_ptr<CudaEvent> event) : event_(std::move(event)) {}
+  StatusOr<double> SecondsSince(const Timestamp& other) const override;
+  CudaEvent& event() { return *event_; }
+
+ private:
+  std::unique_ptr<CudaEvent> event_;
+};
+
 class CudaStream : public Stream {
  public:
   // A stream that it owns is drained and destroyed with it.
@@ -35,6 +46,9 @@ class CudaStream : public Stream {
   Status Record(Event& event) override;
   Status Wait(Event& event) override;
   Status Synchronize() override;
+  Status Stamp(Timestamp& timestamp) override;
+  void BeginRange(std::string_view name) override;
+  void EndRange() override;
   StatusOr<std::unique_ptr<Recording>> Capture(const std::function<Status()>& queue) override;
   Status Replay(const Recording& recording) override;
 

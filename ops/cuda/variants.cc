@@ -13,7 +13,8 @@ namespace {
 template <typename Launcher, typename... Options>
 Kernel Calling(Launcher launcher, Options... options) {
   return {[=](Stream& stream, const Call& call) {
-    return Check(launcher(CudaStream::QueueOf(stream), call, options...), "launching a kernel");
+    return Check(launcher(CudaStream::QueueOf(stream).For(call), call, options...),
+                 "launching a kernel");
   }};
 }
 
@@ -34,6 +35,14 @@ auto Taking(Launcher launcher, Names... names) {
   };
 }
 
+// Likewise for integer attributes.
+template <typename Launcher, typename... Names>
+auto TakingInts(Launcher launcher, Names... names) {
+  return [=](const Problem& problem) {
+    return Calling(launcher, static_cast<int>(problem.attributes.Int(names))...);
+  };
+}
+
 AttentionOptions AttentionOptionsOf(const Problem& problem) {
   return {Float(problem, "scale"), static_cast<int>(problem.attributes.Int("window")),
           problem.attributes.Bool("decode")};
@@ -48,13 +57,15 @@ bool FitsTensorCores(const Problem& problem) {
   return HasVectorRows(problem.inputs[1]) && HasVectorRows(problem.outputs[0]);
 }
 
+// From about 128 rows an expert on, arithmetic and not memory sets the pace.
+bool HasBusyExperts(const Problem& problem) {
+  return problem.outputs[0].dims[0] * problem.occupancy >= 128 * problem.inputs[1].dims[0];
+}
+
 // Gathering in the loads saves a pass over the rows, but rules out sharing them between a pair of
 // blocks. For wide experts with many rows the pass is the smaller cost.
 bool FitsHopperSwiglu(const Problem& problem) {
-  const Dims& weights = problem.inputs[1].dims;
-
-  const bool wide_and_busy =
-      weights[1] >= 4096 && problem.outputs[0].dims[0] >= kBusyExpertRows * weights[0];
+  const bool wide_and_busy = problem.inputs[1].dims[1] >= 4096 && HasBusyExperts(problem);
   return FitsTensorCores(problem) && !(problem.inputs[3].present() && wide_and_busy);
 }
 
@@ -95,8 +106,11 @@ void AddTuned(KernelTable& table, const Chip& chip) {
                          Calling(StreamingExperts, RouteOptionsOf(problem.attributes)));
   });
   if (chip.capability == 90) {
-    add("grouped_gemm", "hopper", FitsTensorCores, Taking(HopperGroupedGemm));
-    add("grouped_swiglu", "hopper", FitsHopperSwiglu, Taking(HopperGroupedSwiglu));
+    const auto pairing_when_busy = [](auto launcher) {
+      return [=](const Problem& problem) { return Calling(launcher, HasBusyExperts(problem)); };
+    };
+    add("grouped_gemm", "hopper", FitsTensorCores, pairing_when_busy(HopperGroupedGemm));
+    add("grouped_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperGroupedSwiglu));
   }
   add("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
 
@@ -128,6 +142,8 @@ void AddPortable(KernelTable& table) {
   });
   add("cache_write", Taking(CacheWrite));
   add("clamp", Taking(Clamp, "limit"));
+  add("clip_sequences", TakingInts(ClipSequences, "chunk"));
+  add("count_load", Taking(CountLoad));
   add("embedding", Taking(Embedding, "scale"));
   add("ep_combine", Taking(EpCombine));
   add("ep_dispatch", Taking(EpDispatch));
@@ -139,14 +155,18 @@ void AddPortable(KernelTable& table) {
   add("paged_attention", [](const Problem& problem) {
     return Calling(PortablePagedAttention, AttentionOptionsOf(problem));
   });
+  add("own_experts", TakingInts(OwnExperts, "rank", "per_rank"));
+  add("pick_ranks", TakingInts(PickRanks, "per_rank", "skipped_rank"));
   add("rms_norm", Taking(RmsNorm, "epsilon"));
   add("rope", Taking(Rope, "scale"));
   add("route",
       [](const Problem& problem) { return Calling(Route, RouteOptionsOf(problem.attributes)); });
   add("sample", Taking(Sample));
+  add("scatter_rows", Taking(ScatterRows));
   add("sigmoid_gate", Taking(SigmoidGate));
-  add("slice",
-      [](const Problem& problem) { return Calling(Slice, problem.attributes.Int("begin")); });
+  add("slice", TakingInts(Slice, "begin"));
+  add("sum_blocks", Taking(SumBlocks));
+  add("sum_rows", Taking(SumRows));
   add("swiglu", Taking(Swiglu));
   add("take_rows", Taking(TakeRows));
 

@@ -25,6 +25,7 @@ OpDef Swiglu();
 
 // Made for serving.
 OpDef CacheWrite();
+OpDef CountLoad();
 OpDef PagedAttention();
 OpDef Sample();
 OpDef TakeRows();
@@ -40,6 +41,14 @@ OpDef RouteGrad();
 OpDef RoutedSwigluGrad();
 OpDef SigmoidGateGrad();
 OpDef SwigluGrad();
+
+// Made for several ranks.
+OpDef ClipSequences();
+OpDef OwnExperts();
+OpDef PickRanks();
+OpDef ScatterRows();
+OpDef SumBlocks();
+OpDef SumRows();
 
 // Made by fusion.
 OpDef AddRmsNorm();

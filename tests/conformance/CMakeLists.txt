@@ -13,6 +13,7 @@ moe_test(conformance
     paged_batch.cc
     product_cases.cc
     routing.cc
+    rank_cases.cc
     routing_cases.cc
     row_cases.cc
     sample_cases.cc

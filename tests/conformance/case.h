@@ -16,6 +16,9 @@ namespace moe::conformance {
 // The live rows of an op's outputs, and then of the operands that it updates.
 using Results = std::vector<Operand>;
 
+// The size of Symbol::kCapacity in a result is the case's tokens and this many more.
+inline constexpr int64_t kSpareCapacity = 3;
+
 // One use of an op. Optional operands at the end may be left out.
 struct Case {
   std::string name;
@@ -51,6 +54,7 @@ using CaseList = std::map<std::string_view, void (*)(Suite&)>;
 CaseList AttentionCases();
 CaseList GradientCases();
 CaseList ProductCases();
+CaseList RankCases();
 CaseList RoutingCases();
 CaseList RowCases();
 CaseList SampleCases();

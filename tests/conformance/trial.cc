@@ -174,6 +174,11 @@ Trial::Trial(const OpDef& op, const Case& test, Precision precision, Fit fit)
     launched_[input.symbol] = fit == Fit::kPadded ? bucket : size;
     prepared_[input.symbol] = fit == Fit::kShrunk ? 4 * size : launched_[input.symbol];
   }
+  // An exchange has some room to spare, and the same in every fit.
+  if (std::ranges::count(test.inputs, Symbol::kCapacity, &Operand::symbol) == 0) {
+    for (Sizes* sizes : {&live_, &launched_, &prepared_})
+      (*sizes)[Symbol::kCapacity] = live_[Symbol::kTokens] + kSpareCapacity;
+  }
   Require(CompleteAttributes(op, problem_.attributes), test);
   const OutputTypes outputs = InferOutputs(op, {types, problem_.attributes, precision.activation});
   Require(outputs.status(), test);

@@ -106,6 +106,14 @@ void SigmoidGateGrad(const Launch& op);
 void SwigluGrad(const Launch& op);
 
 // sample.cc
+void ClipSequences(const Launch& op);
+void CountLoad(const Launch& op);
+void OwnExperts(const Launch& op);
+void PickRanks(const Launch& op);
+void ScatterRows(const Launch& op);
+void SumBlocks(const Launch& op);
+void SumRows(const Launch& op);
+
 void Sample(const Launch& op);
 int64_t SampleWorkspace(const Problem& problem);
 

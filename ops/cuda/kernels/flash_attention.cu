@@ -119,6 +119,8 @@ __global__ void __launch_bounds__(kThreads) DecodeKernel(Arguments a) {
   const Tile queries{SharedAddress(shared)};
   const Tile pages = queries.From(kMaxFlashGroup + WarpIndex() * kDecodeWarpRows);
   const int sequence = blockIdx.z;
+  // Only in a decode step is `sequences` sure to be an input, which no kernel writes.
+  if (!a.options.decode) AwaitPreviousKernel();
   if (sequence >= a.sequence_count.Live() || a.sequences[sequence].count != 1)
     return AwaitPreviousKernel();
 

@@ -23,6 +23,12 @@ struct Chip {
 struct Queue {
   cudaStream_t stream = nullptr;
   Chip chip;
+  // Multiprocessors to leave to a transfer. A persistent kernel then takes fewer, and no kernel
+  // starts early, since its waiting blocks would sit on them.
+  int spare = 0;
+
+  Queue For(const Call& call) const { return {stream, chip, call.spare_multiprocessors}; }
+  int multiprocessors() const { return chip.multiprocessors - spare; }
 };
 
 // ---- rowwise.cu ----
@@ -33,8 +39,11 @@ cudaError_t Embedding(const Queue& queue, const Call& call, float scale);
 cudaError_t EpCombine(const Queue& queue, const Call& call);
 cudaError_t EpDispatch(const Queue& queue, const Call& call);
 cudaError_t Rope(const Queue& queue, const Call& call, float scale);
+cudaError_t ScatterRows(const Queue& queue, const Call& call);
 cudaError_t SigmoidGate(const Queue& queue, const Call& call);
 cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin);
+cudaError_t SumBlocks(const Queue& queue, const Call& call);
+cudaError_t SumRows(const Queue& queue, const Call& call);
 cudaError_t Swiglu(const Queue& queue, const Call& call);
 cudaError_t TakeRows(const Queue& queue, const Call& call);
 // Sets each row of `target` to the f32 vector `row`.
@@ -49,6 +58,16 @@ cudaError_t Route(const Queue& queue, const Call& call, const RouteOptions& opti
 int64_t EpPrepareWorkspace(int64_t experts);
 cudaError_t EpPrepare(const Queue& queue, const Call& call);
 
+// ---- addressing.cu ----
+cudaError_t ClipSequences(const Queue& queue, const Call& call, int chunk);
+cudaError_t CountLoad(const Queue& queue, const Call& call);
+cudaError_t OwnExperts(const Queue& queue, const Call& call, int rank, int per_rank);
+cudaError_t PickRanks(const Queue& queue, const Call& call, int per_rank, int skipped_rank);
+
+// ---- paced_copy.cu ----
+// Copies each input to the like output, with an even number of `blocks`, evenly over `seconds`.
+cudaError_t PacedCopy(const Queue& queue, const Call& call, int blocks, double seconds);
+
 // ---- sample.cu ----
 cudaError_t Sample(const Queue& queue, const Call& call);
 
@@ -60,10 +79,9 @@ cudaError_t PortableGroupedGemm(const Queue& queue, const Call& call);
 cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call);
 
 // ---- hopper/grouped_gemm.cu: sm_90, bf16, depth and results' width multiples of 8 ----
-// From this many rows an expert on, arithmetic and not memory sets the pace.
-inline constexpr int64_t kBusyExpertRows = 128;
-cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call);
-cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call);
+// With `paired`, two blocks share each tile's tokens, which cuts the traffic from L2 by a third.
+cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, bool paired);
+cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired);
 
 // ---- streaming.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
 inline constexpr int kMaxStreamingLinearRows = 4;

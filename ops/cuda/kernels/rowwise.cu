@@ -164,6 +164,21 @@ struct SliceOp {
   }
 };
 
+struct SumBlocksOp {
+  const void* x;
+  int64_t block_rows;
+  int64_t x_rows;
+  void* y;
+
+  template <typename R>
+  __device__ void Apply(Place at) const {
+    Floats<R::kLength> sum{};
+    for (int64_t row = at.row; row < x_rows; row += block_rows)
+      sum = Map(Sum(), sum, R::Load(x, at.In(row)));
+    R::Store(y, at.index(), sum);
+  }
+};
+
 struct SwigluOp {
   const void* x;
   void* y;
@@ -241,6 +256,27 @@ cudaError_t Rope(const Queue& queue, const Call& call, float scale) {
   return ForEachRun(queue, y,
                     RopeOp{in[0].data, in[1].as<int32_t>(), in[2].as<float>(), half, y.data, scale},
                     half);
+}
+
+cudaError_t ScatterRows(const Queue& queue, const Call& call) {
+  const Tensor& x = call.inputs[0];
+  const Tensor& slots = call.inputs[1];
+  const int top_k = slots.dims[1];
+  return ForEachRun(queue, x, DispatchOp{x.data, slots.as<int32_t>(), top_k, call.outputs[0].data});
+}
+
+cudaError_t SumRows(const Queue& queue, const Call& call) {
+  const Tensor& slots = call.inputs[1];
+  const Tensor& y = call.outputs[0];
+  const int top_k = slots.dims[1];
+  return ForEachRun(queue, y,
+                    CombineOp{call.inputs[0].data, nullptr, slots.as<int32_t>(), top_k, y.data});
+}
+
+cudaError_t SumBlocks(const Queue& queue, const Call& call) {
+  const Tensor& x = call.inputs[0];
+  const Tensor& y = call.outputs[0];
+  return ForEachRun(queue, y, SumBlocksOp{x.data, y.dims[0], x.dims[0], y.data});
 }
 
 cudaError_t SigmoidGate(const Queue& queue, const Call& call) {

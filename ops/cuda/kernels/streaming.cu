@@ -18,7 +18,7 @@ constexpr int kPrefetchVectors = 256;  // A warp.
 
 Shape ShapeFor(const Queue& queue, int64_t items) {
   return {dim3(std::min<int64_t>(CeilDiv(items, kWarps),
-                                 kBlocksAMultiprocessor * queue.chip.multiprocessors)),
+                                 kBlocksAMultiprocessor * queue.multiprocessors())),
           kThreads};
 }
 

@@ -153,7 +153,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 template <typename Epilogue>
-cudaError_t LaunchProduct(const Queue& queue, const Call& call) {
+cudaError_t LaunchProduct(const Queue& queue, const Call& call, bool paired) {
   const Tensor& x = call.inputs[0];
   const Tensor& weights = call.inputs[1];
   const Tensor& sources = call.inputs[3];
@@ -176,7 +176,7 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call) {
   const auto launch = [&]<typename Loader>(std::type_identity<Loader>) {
     const int64_t tiles =
         MostTiles(rows, p.experts, kMaxN) * CeilDiv(p.column_tiles, Loader::kCluster);
-    const int64_t workers = std::min<int64_t>(tiles, queue.chip.multiprocessors / Loader::kCluster);
+    const int64_t workers = std::min<int64_t>(tiles, queue.multiprocessors() / Loader::kCluster);
     return Launch(GroupedGemmKernel<Loader, Epilogue>, queue,
                   {dim3(workers * Loader::kCluster), kThreads, sizeof(Shared), Loader::kCluster},
                   p);
@@ -188,21 +188,19 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call) {
           EncodeMap(p.tokens.map, x.data,
                     {{x.dims[1], 1, kDepthStep}, {rows, x.dims[1], OrderedRows<1>::kBoxRows}}))
     return error;
-  // Large tiles are held back by L2, whose traffic a pair of blocks cuts by a third.
-  const bool paired = rows >= kBusyExpertRows * p.experts && p.column_tiles > 1;
-  return paired ? launch(std::type_identity<OrderedRows<2>>())
-                : launch(std::type_identity<OrderedRows<1>>());
+  return paired && p.column_tiles > 1 ? launch(std::type_identity<OrderedRows<2>>())
+                                      : launch(std::type_identity<OrderedRows<1>>());
 }
 
 }  // namespace
 }  // namespace hopper
 
-cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call) {
-  return hopper::LaunchProduct<hopper::Plain>(queue, call);
+cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, bool paired) {
+  return hopper::LaunchProduct<hopper::Plain>(queue, call, paired);
 }
 
-cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call) {
-  return hopper::LaunchProduct<hopper::Swiglu>(queue, call);
+cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired) {
+  return hopper::LaunchProduct<hopper::Swiglu>(queue, call, paired);
 }
 
 }  // namespace moe::cuda

@@ -1,0 +1,107 @@
+#include "engine/tools/overlap_bench.h"
+
+#include <cmath>
+
+#include "engine/tools/emulated_link.h"
+#include "graph/passes/placement.h"
+#include "graph/passes/precision.h"
+#include "graph/validate.h"
+
+namespace moe::tools {
+namespace {
+
+// The steps of one stream alone, on the compute stream.
+Plan OnlyStream(Plan plan, StreamKind stream) {
+  std::erase_if(plan.steps,
+                [&](const Step& step) { return !step.works() || step.stream != stream; });
+  for (Step& step : plan.steps) step.stream = StreamKind::kCompute;
+  return plan;
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<OverlapBench>> OverlapBench::Create(const Target& target, int64_t hidden,
+                                                             const MoeConfig& config, int ranks) {
+  MOE_REQUIRE(ranks >= 2 && ranks <= kMaxRanks, "ranks is ", ranks, ", expected 2 to ", kMaxRanks);
+  MOE_REQUIRE(config.experts % ranks == 0 && config.shared_width == 0,
+              "the emulated link needs as many experts on each rank, and ", config.experts,
+              " do not divide by ", ranks);
+  auto bench = std::make_unique<OverlapBench>();
+  Graph& graph = bench->graph_;
+  bench->ranks_ = ranks;
+  MOE_ASSIGN_OR_RETURN(graph, BuildMoeLayer(hidden, config));
+  MOE_RETURN_IF_ERROR(
+      SetPrecision(graph, target.dtype, [&](const Value&) { return target.dtype; }));
+  MOE_ASSIGN_OR_RETURN(const Placement placement, Placement::Make(config.experts, ranks, {}));
+  const ValueId homes = HomesParameter(graph, config.experts);
+
+  MOE_ASSIGN_OR_RETURN(bench->storage_, Workbench::Create(target, /*seed=*/0));
+  Workbench& storage = *bench->storage_;
+  bench->addresses_.resize(graph.values.size());
+  for (const char* name : {"router", "w_in", "w_out"}) {
+    const ValueId id = graph.Find(name);
+    Dims dims = graph.values[id].type.dims;
+    if (dims.rank() == 3) dims[0] = placement.per_rank;
+    MOE_ASSIGN_OR_RETURN(const Tensor weights,
+                         storage.Normal(dims, 1 / std::sqrt(dims[dims.rank() - 1])));
+    bench->addresses_[id] = weights.data;
+  }
+  MOE_ASSIGN_OR_RETURN(const auto table, storage.Allocate(std::span(placement.homes).size_bytes()));
+  MOE_RETURN_IF_ERROR(
+      storage.stream().Copy(table.data(), placement.homes.data(), std::ssize(table)));
+  MOE_RETURN_IF_ERROR(storage.stream().Synchronize());
+  bench->addresses_[homes] = table.data();
+  return bench;
+}
+
+StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_second,
+                                          Observer* observer) const {
+  MOE_REQUIRE(tokens >= 1 && tokens <= kMaxTokens, "tokens is ", tokens, ", expected 1 to ",
+              kMaxTokens);
+  Device& device = *storage_->target().device;
+  const std::unique_ptr<Communicator> link = EmulateLink(device, ranks_, link_bytes_per_second);
+  Target target = storage_->target().Imagine(ranks_, link->link());
+  Sizes bucket;
+  bucket[Symbol::kTokens] = tokens;
+  MOE_ASSIGN_OR_RETURN(const Plan overlapped, target.MakePlan(graph_, bucket));
+  target.planning.overlap.enabled = false;
+  target.planning.keep_buffers = true;
+  MOE_ASSIGN_OR_RETURN(const Plan serial, target.MakePlan(graph_, bucket));
+
+  MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(storage_->target(), /*seed=*/tokens));
+  std::vector<void*> addresses = addresses_;
+  const Dims rows = graph_.values[graph_.Find("x")].type.Resolve(bucket);
+  MOE_ASSIGN_OR_RETURN(const Tensor x, bench->Normal(rows));
+  MOE_ASSIGN_OR_RETURN(const Tensor y, bench->Empty(rows));
+  addresses[graph_.Find("x")] = x.data;
+  addresses[graph_.Find("y")] = y.data;
+  MOE_ASSIGN_OR_RETURN(const auto arena,
+                       bench->Allocate(std::max(serial.arena_bytes, overlapped.arena_bytes)));
+  Executor executor(link.get());
+  MOE_RETURN_IF_ERROR(executor.Reserve(device, serial));
+  MOE_RETURN_IF_ERROR(executor.Reserve(device, overlapped));
+  const auto run = [&](const Plan& plan, Observer* watcher) {
+    return executor.Run(plan, {addresses, arena.data(), plan.bucket}, bench->stream(), watcher);
+  };
+  const auto time = [&](const Plan& plan) {
+    return bench->MedianSeconds([&] { return run(plan, nullptr); });
+  };
+
+  // The serial run goes first: it leaves in the arena what each stream needs of the other.
+  OverlapTiming timing{.predicted = overlapped.predicted_seconds,
+                       .chunks = overlapped.chunks,
+                       .keeps_own = overlapped.keeps_own};
+  MOE_ASSIGN_OR_RETURN(timing.serial, time(serial));
+  MOE_ASSIGN_OR_RETURN(timing.transfer, time(OnlyStream(serial, StreamKind::kCollective)));
+  MOE_ASSIGN_OR_RETURN(timing.compute, time(OnlyStream(serial, StreamKind::kCompute)));
+  MOE_ASSIGN_OR_RETURN(timing.overlapped, time(overlapped));
+  for (const Step& step : overlapped.steps) timing.sent_bytes += step.cost.sent_bytes;
+  if (observer != nullptr) {
+    Status status = run(overlapped, observer);
+    status.Update(bench->stream().Synchronize());
+    MOE_RETURN_IF_ERROR(status);
+  }
+  return timing;
+}
+
+}  // namespace moe::tools

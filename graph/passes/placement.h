@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace moe {
+
+// Which rank holds each expert of a layer. A rank numbers its experts from 0, in the order of their
+// ids. Every rank's graph has room for the same number, so that all come to the same schedule; an
+// expert that a rank lacks gets no rows, and its weights need not exist.
+struct Placement {
+  // `expert_ranks` has a rank for each expert, or is empty for even runs of consecutive experts.
+  static StatusOr<Placement> Make(int64_t experts, int ranks,
+                                  std::span<const int32_t> expert_ranks);
+
+  std::vector<int32_t> ExpertsOf(int rank) const;
+
+  int64_t per_rank = 0;
+  std::vector<int32_t> homes;  // By expert: rank * per_rank + its number there.
+};
+
+// The values that hold a matrix for each expert. On a rank they hold those of its own, in order.
+std::vector<ValueId> ExpertWeights(const Graph& graph);
+
+// The parameter that holds Placement::homes for the layers with that many experts, added if new.
+ValueId HomesParameter(Graph& graph, int64_t experts);
+
+}  // namespace moe

@@ -1,0 +1,228 @@
+#include "graph/passes/shard.h"
+
+#include <map>
+#include <unordered_map>
+
+#include "graph/builder.h"
+#include "graph/validate.h"
+#include "ops/defs/collectives.h"
+
+namespace moe {
+namespace {
+
+// One MoE layer's routing, as all its exchanges share it.
+struct Handle {
+  ValueId weights = kAbsent;  // The mixing weights of the rank's own tokens.
+  ValueId slots = kAbsent;
+  ValueId sent_counts = kAbsent;
+  ValueId received_counts = kAbsent;
+  ValueId received_weights = kAbsent;
+  std::map<ValueId, ValueId> received;  // Of each value that has been sent out.
+  std::map<ValueId, ValueId> own;       // With keep_own: each value's twin for the own tokens.
+};
+
+class Sharder {
+ public:
+  Sharder(Graph& graph, const Sharding& sharding)
+      : graph_(graph), sharding_(sharding), uses_(graph), logical_(graph.nodes) {}
+
+  Status Run() {
+    for (const ValueId id : ExpertWeights(graph_)) {
+      Value& weights = graph_.values[id];
+      if (uses_.producer[id] >= 0)
+        return Unsupported("experts' weights that are computed cannot be sharded");
+      MOE_ASSIGN_OR_RETURN(const Placement placement, Place(weights.type.dims[0]));
+      weights.type.dims[0] = placement.per_rank;
+    }
+    graph_.nodes.clear();
+    for (const Node& node : logical_) MOE_RETURN_IF_ERROR(Visit(node));
+    return InferTypes(graph_);
+  }
+
+ private:
+  StatusOr<Placement> Place(int64_t experts) const {
+    return Placement::Make(experts, sharding_.ranks, sharding_.expert_ranks);
+  }
+
+  std::vector<ValueId> Temporaries(size_t count) {
+    std::vector<ValueId> ids(count);
+    for (ValueId& id : ids) id = graph_.Add({});
+    return ids;
+  }
+
+  Status Emit(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
+              Attributes attributes = {}) {
+    MOE_ASSIGN_OR_RETURN(
+        graph_.nodes.emplace_back(),
+        MakeNode(op, std::move(inputs), std::move(outputs), std::move(attributes)));
+    return OkStatus();
+  }
+
+  std::vector<ValueId> Exchange(std::string_view op, ValueId send_counts, ValueId receive_counts,
+                                std::vector<ValueId> payloads) {
+    std::vector<ValueId> received = Temporaries(payloads.size());
+    payloads.insert(payloads.begin(), {send_counts, receive_counts});
+    graph_.nodes.push_back(CollectiveNode(op, std::move(payloads), received, sharding_.ranks));
+    return received;
+  }
+
+  Status Visit(Node node) {
+    if (node.Is("ep_prepare")) return Prepare(std::move(node));
+    for (const ValueId id : node.inputs) {
+      if (const auto found = inside_.find(id); found != inside_.end())
+        return MoveInside(std::move(node), *found->second);
+    }
+    if (!node.Is("linear_weight_grad")) {
+      graph_.nodes.push_back(std::move(node));
+      return OkStatus();
+    }
+    std::vector<ValueId> sum = std::exchange(node.outputs, Temporaries(1));
+    graph_.nodes.push_back(node);
+    graph_.nodes.push_back(
+        CollectiveNode("all_reduce", node.outputs, std::move(sum), sharding_.ranks));
+    return OkStatus();
+  }
+
+  Status Prepare(Node node) {
+    Handle& handle = *handles_.emplace_back(std::make_unique<Handle>());
+    for (const int reader : uses_.consumers[node.outputs[2]]) {
+      if (logical_[reader].Is("ep_combine")) handle.weights = logical_[reader].inputs[1];
+    }
+    if (handle.weights == kAbsent ||
+        uses_.producer[handle.weights] > uses_.producer[node.outputs[2]]) {
+      return Unsupported("a layer's mixing weights must be known at its ep_prepare to be sharded");
+    }
+    const int64_t experts = node.attributes.Int("experts");
+    MOE_ASSIGN_OR_RETURN(const Placement placement, Place(experts));
+    const auto [known, is_new] = homes_.try_emplace(experts);
+    if (is_new) known->second = HomesParameter(graph_, experts);
+    const ValueId homes = known->second;
+    const ValueId ids = node.inputs[0];
+    const int64_t rank = sharding_.rank;
+
+    const std::vector<ValueId> picked = Temporaries(4);
+    MOE_RETURN_IF_ERROR(Emit("pick_ranks", {ids, handle.weights, homes}, picked,
+                             {{"ranks", int64_t{sharding_.ranks}},
+                              {"per_rank", placement.per_rank},
+                              {"skipped_rank", sharding_.keep_own ? rank : -1}}));
+    const std::vector<ValueId> received =
+        Exchange("ep_prepare", kAbsent, kAbsent, {picked[0], picked[2], picked[3]});
+    handle.sent_counts = picked[0];
+    handle.slots = picked[1];
+    handle.received_counts = received[0];
+    handle.received_weights = received[2];
+    handle.received[ids] = received[1];
+    if (sharding_.keep_own) {
+      handle.own[ids] = graph_.Add({});
+      MOE_RETURN_IF_ERROR(Emit("own_experts", {ids, homes}, {handle.own[ids]},
+                               {{"rank", rank}, {"per_rank", placement.per_rank}}));
+    }
+    node.attributes["experts"] = placement.per_rank;
+    return MoveInside(std::move(node), handle);
+  }
+
+  // Gives a node of the layer the received tokens to work on.
+  Status MoveInside(Node node, Handle& handle) {
+    static const std::map<std::string_view, std::string_view> kLabels = {
+        {"ep_prepare", "local_prepare"},
+        {"ep_dispatch", "local_dispatch"},
+        {"ep_combine", "local_combine"},
+        {"ep_combine_grad", "local_combine_grad"},
+        {"ep_dispatch_grad", "local_dispatch_grad"}};
+    const std::string_view op = node.op->name;
+    if (kLabels.contains(op)) node.label = kLabels.at(op);
+    // There are rows for every token of every rank, and one in `ranks` is expected here.
+    node.occupancy = 1.0 / sharding_.ranks;
+    if (sharding_.keep_own) {
+      if (op == "ep_combine_grad")
+        return Unsupported("gradients cannot keep a rank's own tokens apart");
+      AddOwnTwin(node, handle);
+      node.occupancy *= 1 - node.occupancy;
+    }
+
+    if (op == "ep_dispatch" || op == "ep_combine_grad")
+      MOE_RETURN_IF_ERROR(Send(op, node.inputs[0], handle));
+    if (op == "ep_combine" && node.inputs[1] != handle.weights) {
+      return Unsupported("a layer with two sets of mixing weights cannot be sharded");
+    }
+    for (ValueId& id : node.inputs) {
+      if (id == handle.weights) id = handle.received_weights;
+      if (const auto found = handle.received.find(id); found != handle.received.end())
+        id = found->second;
+    }
+    if (op == "ep_combine" || op == "ep_dispatch_grad") return Return(std::move(node), handle);
+
+    for (const ValueId id : node.outputs) {
+      if (op == "grouped_weight_grad") continue;
+      if (graph_.values[id].role == Role::kOutput) {
+        return Unsupported("the output ", graph_.Label(id),
+                           " lies inside an MoE layer, so it cannot be sharded");
+      }
+      inside_[id] = &handle;
+    }
+    graph_.nodes.push_back(std::move(node));
+    return OkStatus();
+  }
+
+  void AddOwnTwin(Node twin, Handle& handle) {
+    for (ValueId& id : twin.inputs) {
+      if (const auto found = handle.own.find(id); found != handle.own.end()) id = found->second;
+    }
+    for (ValueId& id : twin.outputs) {
+      const ValueId original = std::exchange(id, graph_.Add({}));
+      handle.own[original] = id;
+    }
+    graph_.nodes.push_back(std::move(twin));
+  }
+
+  // A value travels once, however many nodes gather from it.
+  Status Send(std::string_view op, ValueId value, Handle& handle) {
+    if (handle.received.contains(value)) return OkStatus();
+    const std::vector<ValueId> rows = Temporaries(1);
+    MOE_RETURN_IF_ERROR(
+        Emit("scatter_rows", {value, handle.slots}, rows, {{"ranks", int64_t{sharding_.ranks}}}));
+    handle.received[value] = Exchange(op, handle.sent_counts, handle.received_counts, rows)[0];
+    return OkStatus();
+  }
+
+  // The node's results become partial sums, which go back to the tokens' ranks to be added up.
+  Status Return(Node node, Handle& handle) {
+    const std::vector<ValueId> results =
+        std::exchange(node.outputs, Temporaries(node.outputs.size()));
+    graph_.nodes.push_back(node);
+    const std::vector<ValueId> returned =
+        Exchange(node.op->name, handle.received_counts, handle.sent_counts, node.outputs);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const ValueId sum = sharding_.keep_own ? graph_.Add({}) : results[i];
+      MOE_RETURN_IF_ERROR(Emit("sum_rows", {returned[i], handle.slots}, {sum}));
+      if (sharding_.keep_own)
+        MOE_RETURN_IF_ERROR(Emit("add", {sum, handle.own.at(results[i])}, {results[i]}));
+    }
+    return OkStatus();
+  }
+
+  Graph& graph_;
+  const Sharding& sharding_;
+  const Uses uses_;
+  const std::vector<Node> logical_;
+  std::vector<std::unique_ptr<Handle>> handles_;
+  std::unordered_map<ValueId, Handle*> inside_;  // The values that now belong to received tokens.
+  std::map<int64_t, ValueId> homes_;
+};
+
+}  // namespace
+
+Status Shard(Graph& graph, const Sharding& sharding) {
+  return Within(Cat("sharding over ", sharding.ranks, " ranks"), Sharder(graph, sharding).Run());
+}
+
+Node CollectiveNode(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
+                    int ranks) {
+  return {FindCollective(op),
+          std::move(inputs),
+          std::move(outputs),
+          {{"ranks", int64_t{ranks}}},
+          StreamKind::kCollective};
+}
+
+}  // namespace moe

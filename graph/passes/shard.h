@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "graph/graph.h"
+#include "graph/passes/placement.h"
+
+namespace moe {
+
+struct Sharding {
+  int rank = 0;
+  int ranks = 1;
+  std::span<const int32_t> expert_ranks;  // See Placement.
+  // The rank's own tokens go through its experts apart from those that it receives, so that they
+  // need not wait for the exchange. For graphs without gradients.
+  bool keep_own = false;
+};
+
+// Makes one rank's graph of a logical one. The rank has its own tokens and its own experts, and
+// the nodes between ep_prepare and ep_combine work on the tokens that it receives:
+//
+//   pick_ranks -> [ep_prepare] -> local_prepare
+//   scatter_rows -> [ep_dispatch] -> local_dispatch -> ... -> local_combine -> [ep_combine] ->
+//   sum_rows
+//
+// Bracketed nodes are collectives; the local_ ones are the logical ops under a label. Gradients
+// travel the same way, and those of replicated weights are summed over the ranks.
+//
+// The caller binds each HomesParameter to Placement::homes, and each of the ExpertWeights, which
+// become [per_rank, out, in] as their gradients do, to the rank's own experts.
+Status Shard(Graph& graph, const Sharding& sharding);
+
+// A node of the named collective (see ops/defs/collectives.h), on the collective stream.
+Node CollectiveNode(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
+                    int ranks);
+
+}  // namespace moe

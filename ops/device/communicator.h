@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "ops/device/device.h"
+
+namespace moe {
+
+inline constexpr int kMaxRanks = 1024;
+
+// What joins a rank to its peers, as the cost model sees it. The same on all ranks.
+struct Link {
+  double bytes_per_second = 0;  // Out of one rank, to all its peers together.
+  double latency_seconds = 0;   // Of one exchange.
+  int multiprocessors = 0;      // That a transfer occupies on a GPU.
+};
+
+// Two device buffers that each hold one block for every rank, in order.
+struct Blocks {
+  const void* send = nullptr;
+  void* receive = nullptr;
+  int64_t rows = 0;  // Of one block.
+  int64_t row_bytes = 0;
+  bool broadcast = false;  // `send` is a single block, which every rank gets.
+
+  int64_t bytes() const { return rows * row_bytes; }
+};
+
+// The one collective from which all others are made: block p of rank r's `send` becomes block r of
+// rank p's `receive`, for each part and with p = r too. All ranks give the same op, step and sizes.
+struct Transfer {
+  std::string_view op;  // Has static storage. With `step`, it names the transfer in errors.
+  int step = 0;         // The index in its plan.
+  std::array<Blocks, 3> parts;
+  int part_count = 0;
+  // Both null, or on the device the rows in use at the start of each block sent and received. A
+  // transport may move the other rows too, whatever they hold.
+  const int32_t* send_counts = nullptr;
+  const int32_t* receive_counts = nullptr;
+};
+
+// One rank's end of a group. One thread uses it at a time, though any may call Abort. Every rank
+// makes the same collective calls in the same order.
+//
+// No wait is endless. A peer that dies, aborts, stays away past the deadline or calls something
+// else ends the wait with an Unavailable error that names the call, and the peer where it is known.
+// The first failure sticks, and reaches all ranks.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  // Among the ranks of this machine, which share its cores and GPUs.
+  virtual int local_rank() const = 0;
+  virtual int local_size() const = 0;
+
+  // Collective, between hosts, and blocking: `all` gets each rank's `mine`, of one length, in
+  // order. `what` names the call, and ranks that give different names fail. No transfer may be in
+  // flight.
+  virtual Status AllGather(std::string_view what, std::span<const std::byte> mine,
+                           std::span<std::byte> all) = 0;
+
+  // Collective. Readies the transport for this rank's device; all that follows needs it. A later
+  // call with another object for the same device is fine; another kind or ordinal is refused.
+  virtual Status Attach(std::shared_ptr<Device> device) = 0;
+
+  // "threads", "mpi", "tcp", "nccl" and so on.
+  virtual std::string_view transport() const = 0;
+  virtual Link link() const = 0;
+  // False when Exchange waits on the host, for its peers or for counts.
+  virtual bool can_capture() const = 0;
+  // The host's own collective stream, on which transfers must then be queued; or null.
+  virtual Stream* lent_stream() { return nullptr; }
+
+  // Collective. Queues `transfer` on `stream`: when the stream has passed it, `receive` is complete
+  // and `send` may be written again.
+  virtual Status Exchange(Stream& stream, const Transfer& transfer) = 0;
+  // Stream::Synchronize for a stream whose work depends on transfers, replayed ones too. When it
+  // returns, with an error or not, no peer and no queued work touches this rank's buffers any more.
+  virtual Status Await(Stream& stream) = 0;
+
+  // Tells the peers that this rank will not go on, so that they need not wait out the deadline.
+  virtual void Abort(const Status& cause) = 0;
+};
+
+}  // namespace moe

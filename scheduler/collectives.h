@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/select/kernel_table.h"
+
+namespace moe {
+
+// A collective as transfers on Call::communicator, with the device's own kernel for any sum between
+// them. Its launch only queues, so the executor calls it on the host's thread.
+StatusOr<Kernel> PrepareCollective(const Problem& problem, const KernelTable& kernels,
+                                   const KernelPolicy& policy);
+
+}  // namespace moe

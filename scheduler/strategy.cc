@@ -1,0 +1,111 @@
+#include "scheduler/strategy.h"
+
+#include <limits>
+
+#include "graph/passes/fuse.h"
+#include "graph/passes/shard.h"
+#include "graph/passes/split.h"
+
+namespace moe {
+namespace {
+
+// The model is rough, so a more elaborate schedule must promise this much more than it costs.
+constexpr double kMargin = 1.03;
+// Per layer, what the serial schedule saves by launching each kernel during the one before it.
+constexpr double kLaunchesSaved = 8;
+
+struct Strategy {
+  int chunks = 1;
+  bool keep_own = false;
+  bool serial = false;
+};
+
+class Candidates {
+ public:
+  Candidates(const Sizes& bucket, const KernelTable& kernels, const PlanOptions& options)
+      : bucket_(bucket), kernels_(kernels), options_(options) {}
+
+  bool Divides(int chunks) const {
+    return chunks == 1 || bucket_[Symbol::kTokens] % (chunks * kChunkGranule) == 0;
+  }
+
+  StatusOr<Schedule> Make(Graph graph, const Strategy& strategy) const {
+    Schedule schedule{.sizes = Plan{.chunks = strategy.chunks}.Bounds(bucket_),
+                      .chunks = strategy.chunks,
+                      .keeps_own = strategy.keep_own,
+                      .serial = strategy.serial};
+    if (options_.ranks > 1) {
+      MOE_RETURN_IF_ERROR(
+          Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks, strategy.keep_own}));
+    }
+    if (strategy.chunks > 1) MOE_RETURN_IF_ERROR(SplitTokens(graph, strategy.chunks));
+    for (const Value& value : graph.values) {
+      MOE_REQUIRE(value.type.symbol != Symbol::kCapacity ||
+                      value.type.Resolve(schedule.sizes)[0] <= std::numeric_limits<int32_t>::max(),
+                  bucket_[Symbol::kTokens], " tokens on each of ", options_.ranks,
+                  " ranks are too many for one step");
+    }
+    Fuse(graph, [&](const Node& fused) {
+      const Variant* variant =
+          kernels_.Select(graph.ProblemOf(fused, schedule.sizes), options_.policy);
+      return variant != nullptr && !variant->portable;
+    });
+    const CostModel model{options_.speeds, options_.link};
+    const bool reorder = options_.ranks > 1 && !strategy.serial;
+    schedule.timeline = reorder ? ScheduleNodes(graph, schedule.sizes, model)
+                                : SerialTimeline(graph, schedule.sizes, model);
+    schedule.graph = std::move(graph);
+    return schedule;
+  }
+
+ private:
+  const Sizes& bucket_;
+  const KernelTable& kernels_;
+  const PlanOptions& options_;
+};
+
+}  // namespace
+
+StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const KernelTable& kernels,
+                                  const PlanOptions& options) {
+  const Candidates candidates(bucket, kernels, options);
+  const Overlap& overlap = options.overlap;
+  MOE_REQUIRE(overlap.chunks >= 0 && overlap.chunks <= kMaxChunks, "chunks is ", overlap.chunks,
+              ", expected 1 to ", kMaxChunks, ", or 0 to leave it to the cost model");
+  if (options.ranks == 1) return candidates.Make(std::move(graph), {});
+  MOE_REQUIRE(options.link.bytes_per_second > 0, "the link's speed must be more than 0");
+  if (!overlap.enabled) return candidates.Make(std::move(graph), {.serial = true});
+
+  if (overlap.chunks > 0) {
+    int chunks = overlap.chunks;
+    while (!candidates.Divides(chunks)) --chunks;
+    StatusOr<Schedule> asked = candidates.Make(graph, {chunks, overlap.keep_own});
+    // A graph that cannot be split still overlaps what it can.
+    return absl::IsUnimplemented(asked.status()) ? candidates.Make(std::move(graph), {}) : asked;
+  }
+
+  MOE_ASSIGN_OR_RETURN(Schedule best, candidates.Make(graph, {.serial = true}));
+  const double layers =
+      std::ranges::count_if(graph.nodes, [](const Node& node) { return node.Is("ep_prepare"); });
+  double to_beat = best.timeline.total - layers * kLaunchesSaved * options.speeds.launch_seconds;
+  const auto consider = [&](const Strategy& strategy) {
+    StatusOr<Schedule> schedule = candidates.Make(graph, strategy);
+    if (!schedule.ok()) return std::numeric_limits<double>::infinity();
+    const double total = schedule->timeline.total;
+    if (total * kMargin < to_beat) {
+      to_beat = total;
+      best = *std::move(schedule);
+    }
+    return total;
+  };
+  double previous = consider({});
+  consider({.keep_own = true});
+  // Smaller chunks hide more, but each reads all the weights again.
+  for (int chunks = 2; chunks <= kMaxChunks && candidates.Divides(chunks); chunks *= 2) {
+    const double total = consider({chunks});
+    if (total >= std::exchange(previous, total)) break;
+  }
+  return best;
+}
+
+}  // namespace moe

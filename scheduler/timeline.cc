@@ -1,0 +1,130 @@
+#include "scheduler/timeline.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <tuple>
+
+namespace moe {
+namespace {
+
+std::vector<double> Durations(const Graph& graph, const Sizes& sizes, const CostModel& model,
+                              bool overlapped) {
+  std::vector<double> seconds;
+  seconds.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    seconds.push_back(
+        model.Seconds(CostOf(graph.ProblemOf(node, sizes)), node, graph.activation, overlapped));
+  }
+  return seconds;
+}
+
+// For each node, the later ones that must follow it.
+std::vector<std::vector<int>> Successors(const Graph& graph) {
+  std::vector<std::vector<int>> successors(graph.nodes.size());
+  std::vector<std::vector<int>> writers(graph.values.size());
+  std::vector<std::vector<int>> readers(graph.values.size());
+  for (int index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      const OperandDef& operand = node.op->inputs[i];
+      if (id == kAbsent || operand.counter) continue;
+      for (const int writer : writers[id]) successors[writer].push_back(index);
+      if (!operand.updated) {
+        readers[id].push_back(index);
+        continue;
+      }
+      for (const int reader : std::exchange(readers[id], {})) successors[reader].push_back(index);
+      writers[id] = {index};
+    }
+    for (const ValueId id : node.outputs) {
+      writers[id] = {index};
+      if (graph.Root(id) != id) writers[graph.Root(id)].push_back(index);
+    }
+  }
+  return successors;
+}
+
+// The least time from the start of each node to the start of a collective that depends on it.
+std::vector<double> TimesToCollective(const Graph& graph,
+                                      const std::vector<std::vector<int>>& successors,
+                                      const std::vector<double>& seconds) {
+  std::vector<double> times(graph.nodes.size(), std::numeric_limits<double>::infinity());
+  for (int index = static_cast<int>(times.size()) - 1; index >= 0; --index) {
+    if (graph.nodes[index].stream == StreamKind::kCollective) times[index] = 0;
+    for (const int next : successors[index])
+      times[index] = std::min(times[index], seconds[index] + times[next]);
+  }
+  return times;
+}
+
+}  // namespace
+
+double CostModel::Seconds(const Cost& cost, const Node& node, DType activation,
+                          bool beside_transfers) const {
+  if (node.op->collective) return link.latency_seconds + cost.sent_bytes / link.bytes_per_second;
+  double rate = activation == DType::kF32 ? speeds.f32_flops_per_second : speeds.flops_per_second;
+  if (beside_transfers && speeds.multiprocessors > 0)
+    rate *= 1 - static_cast<double>(link.multiprocessors) / speeds.multiprocessors;
+  // Arithmetic and memory traffic hide each other only in part. The root of the squares fits the
+  // grouped GEMM within a tenth from one row an expert to thousands.
+  const double arithmetic = cost.flops / rate;
+  const double memory = cost.bytes / speeds.bytes_per_second;
+  return speeds.launch_seconds + std::sqrt(arithmetic * arithmetic + memory * memory);
+}
+
+Timeline SerialTimeline(const Graph& graph, const Sizes& sizes, const CostModel& model) {
+  Timeline timeline{.seconds = Durations(graph, sizes, model, /*overlapped=*/false)};
+  for (const double seconds : timeline.seconds) {
+    timeline.starts.push_back(std::exchange(timeline.total, timeline.total + seconds));
+  }
+  return timeline;
+}
+
+Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model) {
+  const std::vector<double> seconds = Durations(graph, sizes, model, /*overlapped=*/true);
+  const std::vector<std::vector<int>> successors = Successors(graph);
+  const std::vector<double> urgency = TimesToCollective(graph, successors, seconds);
+  std::vector<int> awaited(graph.nodes.size());
+  for (const std::vector<int>& list : successors) {
+    for (const int next : list) ++awaited[next];
+  }
+  std::vector<int> ready;
+  for (int index = 0; index < awaited.size(); ++index) {
+    if (awaited[index] == 0) ready.push_back(index);
+  }
+
+  std::vector<double> inputs_done(graph.nodes.size());
+  std::array<double, kStreamCount> free_at{};
+  const auto stream_of = [&](int index) { return static_cast<int>(graph.nodes[index].stream); };
+  const auto start_of = [&](int index) {
+    return std::max(inputs_done[index], free_at[stream_of(index)]);
+  };
+  Timeline timeline;
+  std::vector<Node> ordered;
+  while (!ready.empty()) {
+    const auto best = std::ranges::min_element(ready, {}, [&](int index) {
+      // Among collectives, the one that has waited longest.
+      const bool collective = graph.nodes[index].stream == StreamKind::kCollective;
+      return std::tuple(start_of(index), !collective,
+                        collective ? inputs_done[index] : urgency[index], index);
+    });
+    const int index = *best;
+    ready.erase(best);
+    const double end = timeline.starts.emplace_back(start_of(index)) +
+                       timeline.seconds.emplace_back(seconds[index]);
+    free_at[stream_of(index)] = end;
+    timeline.total = std::max(timeline.total, end);
+    for (const int next : successors[index]) {
+      inputs_done[next] = std::max(inputs_done[next], end);
+      if (--awaited[next] == 0) ready.push_back(next);
+    }
+    ordered.push_back(std::move(graph.nodes[index]));
+  }
+  graph.nodes = std::move(ordered);
+  return timeline;
+}
+
+}  // namespace moe
