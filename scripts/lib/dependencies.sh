@@ -78,6 +78,9 @@ need_build_packages() {
     libpcre2-dev libgtest-dev libgmock-dev
 }
 
+# Only the tests and mpirun need MPI; a build without it leaves out the adapter.
+need_mpi() { need_apt libopenmpi-dev openmpi-bin; }
+
 # CuTe's headers, where cmake/cuda.cmake looks for them.
 need_cutlass() {
   local version=4.2.0.0
