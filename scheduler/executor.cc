@@ -68,8 +68,11 @@ Status Executor::Run(const Plan& plan, const Bindings& bindings, Stream& compute
     if (step.kind == Step::Kind::kRecord) return stream.Record(*events_[step.event]);
     if (step.kind == Step::Kind::kWait) return stream.Wait(*events_[step.event]);
     if (observer != nullptr) MOE_RETURN_IF_ERROR(observer->Before(step, index, stream));
-    MOE_RETURN_IF_ERROR(
-        Queue(step, bindings, stream, {.communicator = communicator_, .step = index}));
+    stream.BeginRange(step.name);
+    const Status queued =
+        Queue(step, bindings, stream, {.communicator = communicator_, .step = index});
+    stream.EndRange();
+    MOE_RETURN_IF_ERROR(queued);
     return observer != nullptr ? observer->After(step, index, stream) : OkStatus();
   };
   for (int index = 0; index < plan.steps.size(); ++index) {

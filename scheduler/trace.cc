@@ -41,6 +41,34 @@ StatusOr<double> ClockOffset(Communicator* ranks) {
   return least <= 0 && most >= 0 ? 0 : (least + most) / 2;
 }
 
+// Sets `anchor`, and gives its time by the host's clock. A stamp falls between the host's times to
+// queue it and to see it passed, and each of several stamps narrows those bounds.
+StatusOr<double> SetAnchor(Device& device, Timestamp& anchor) {
+  MOE_ASSIGN_OR_RETURN(const auto probe, device.CreateTimestamp());
+  double least = -kInfinity;
+  double most = kInfinity;
+  const auto narrow = [&](Stream& stream) {
+    MOE_RETURN_IF_ERROR(stream.Stamp(anchor));
+    for (int round = 0; round < kClockRounds; ++round) {
+      const double queued = HostSeconds();
+      MOE_RETURN_IF_ERROR(stream.Stamp(*probe));
+      MOE_RETURN_IF_ERROR(stream.Synchronize());
+      const double passed = HostSeconds();
+      MOE_ASSIGN_OR_RETURN(const double later, probe->SecondsSince(anchor));
+      least = std::max(least, queued - later);
+      most = std::min(most, passed - later);
+    }
+    return OkStatus();
+  };
+  if (device.info().shares_host_memory) {
+    MOE_RETURN_IF_ERROR(device.WithNativeStream(nullptr, narrow));  // No thread has to wake.
+  } else {
+    MOE_ASSIGN_OR_RETURN(const auto stream, device.CreateStream(Priority::kNormal));
+    MOE_RETURN_IF_ERROR(narrow(*stream));
+  }
+  return (least + most) / 2;
+}
+
 std::string Label(std::string_view kind, int rank, int lane, std::string_view name) {
   return Cat(R"({"ph":"M","name":")", kind, R"(","pid":)", rank, R"(,"tid":)", lane,
              R"(,"args":{"name":")", name, "\"}}");
@@ -72,10 +100,7 @@ Status Tracer::After(const Step& /*step*/, int /*index*/, Stream& stream) {
 
 StatusOr<std::vector<Tracer::Interval>> Tracer::Intervals() const {
   MOE_ASSIGN_OR_RETURN(const auto anchor, device_->CreateTimestamp());
-  MOE_ASSIGN_OR_RETURN(const auto stream, device_->CreateStream(Priority::kNormal));
-  MOE_RETURN_IF_ERROR(stream->Stamp(*anchor));
-  MOE_RETURN_IF_ERROR(stream->Synchronize());
-  double time = HostSeconds();
+  MOE_ASSIGN_OR_RETURN(double time, SetAnchor(*device_, *anchor));
 
   // A GPU gives a difference as a float, so each start is measured from its neighbour's.
   std::vector<Interval> intervals(slices_.size());
