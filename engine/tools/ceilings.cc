@@ -19,10 +19,10 @@ constexpr Trial kOnHost = {512, 2048, int64_t{256} << 20, 1};
 constexpr Trial kOnGpu = {8192, 8192, int64_t{2} << 30, 3};
 
 StatusOr<double> BestSeconds(Workbench& bench, const Trial& trial,
-                             const std::function<Status()>& queue) {
+                             const std::function<Status()>& queue, bool may_capture = true) {
   double best = std::numeric_limits<double>::infinity();
   for (int attempt = 0; attempt < trial.attempts; ++attempt) {
-    MOE_ASSIGN_OR_RETURN(const double seconds, bench.MedianSeconds(queue));
+    MOE_ASSIGN_OR_RETURN(const double seconds, bench.MedianSeconds(queue, may_capture));
     best = std::min(best, seconds);
   }
   return best;
@@ -55,7 +55,9 @@ StatusOr<double> ByteRate(Workbench& bench, const Trial& trial) {
   MOE_ASSIGN_OR_RETURN(const Tensor source, bench.Normal({std::max<int64_t>(rows, 1), trial.side}));
   MOE_ASSIGN_OR_RETURN(const Tensor copy, bench.Empty(source.dims));
   const auto queue = [&] { return bench.stream().Copy(copy.data, source.data, source.bytes()); };
-  MOE_ASSIGN_OR_RETURN(const double seconds, BestSeconds(bench, trial, queue));
+  // An H100 copies a fifth slower from a captured graph, which would flatter every floor.
+  MOE_ASSIGN_OR_RETURN(const double seconds,
+                       BestSeconds(bench, trial, queue, /*may_capture=*/false));
   const double rate = 2.0 * source.bytes() / seconds;
   if (!target.device->info().shares_host_memory) return rate;
 

@@ -81,12 +81,12 @@ StatusOr<std::function<Status()>> Workbench::Prepare(Graph graph, int64_t tokens
   };
 }
 
-StatusOr<double> Workbench::MedianSeconds(const std::function<Status()>& queue) {
+StatusOr<double> Workbench::MedianSeconds(const std::function<Status()>& queue, bool may_capture) {
   Device& device = *target_.device;
   MOE_ASSIGN_OR_RETURN(double once, device.Time(*stream_, queue));
   std::unique_ptr<Recording> recording;
   const auto run = [&] { return recording != nullptr ? stream_->Replay(*recording) : queue(); };
-  if (device.info().can_capture) {
+  if (may_capture && device.info().can_capture) {
     MOE_ASSIGN_OR_RETURN(recording, stream_->Capture(queue));
     MOE_RETURN_IF_ERROR(run());  // The first replay uploads the recording.
     MOE_ASSIGN_OR_RETURN(once, device.Time(*stream_, run));

@@ -30,7 +30,7 @@ class Workbench {
 
   // The median of the device's time for what `queue` puts on stream(), after a warm-up. It is
   // captured and replayed where the device can, which leaves out the host's time to launch.
-  StatusOr<double> MedianSeconds(const std::function<Status()>& queue);
+  StatusOr<double> MedianSeconds(const std::function<Status()>& queue, bool may_capture = true);
 
  private:
   Workbench(Target target, uint64_t seed) : target_(std::move(target)), random_(seed) {}
