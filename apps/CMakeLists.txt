@@ -1,7 +1,10 @@
+add_subdirectory(ranks)
+
 # The `engine` binary. Its include path holds the public headers and this folder, and no other.
 add_executable(engine_cli
   cli/bench_layer.cc
   cli/bench_model.cc
+  cli/bench_overlap.cc
   cli/chat.cc
   cli/command_line.cc
   cli/console.cc
@@ -16,10 +19,11 @@ add_executable(engine_cli
   cli/plan.cc
   cli/process.cc
   cli/progress_bar.cc
+  cli/rank.cc
   cli/run.cc
   cli/tokenize.cc)
 target_include_directories(engine_cli PRIVATE .)
-target_link_libraries(engine_cli PRIVATE engine CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(engine_cli PRIVATE engine_launch engine CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(engine_cli PROPERTIES OUTPUT_NAME engine BUILD_RPATH_USE_ORIGIN ON)
 
 # The library does the work. Optimising the parsers here would only make the first build longer.

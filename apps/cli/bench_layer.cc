@@ -3,34 +3,19 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/shapes.h"
 #include "engine/experimental/tools.h"
 
 namespace moe::cli {
 namespace {
 
-struct Shape {
-  std::string_view name;
-  LayerOptions sizes;
-};
-
 constexpr std::array<Shape, 4> kShapes = {{
-    {"qwen3-30b", {.hidden = 2048, .width = 768, .experts = 128, .top_k = 8}},
+    kQwen3,
     {"olmoe", {.hidden = 2048, .width = 1024, .experts = 64, .top_k = 8}},
     {"mixtral", {.hidden = 4096, .width = 14336, .experts = 8, .top_k = 2}},
     // What each of eight ranks holds of DeepSeek-V3.
     {"deepseek-v3-ep8", {.hidden = 7168, .width = 2048, .experts = 32, .top_k = 8}},
 }};
-
-std::vector<Shape> ShapesOf(const BenchLayerOptions& options, bool cpu) {
-  std::vector<Shape> shapes;
-  shapes.reserve(options.shapes.size() + 1);
-  for (const std::string& name : options.shapes) {
-    shapes.push_back(*std::ranges::find(kShapes, name, &Shape::name));
-  }
-  if (options.sizes.hidden > 0) shapes.push_back({"custom", options.sizes});
-  if (shapes.empty()) shapes.assign(kShapes.begin(), cpu ? kShapes.begin() + 1 : kShapes.end());
-  return shapes;
-}
 
 std::vector<int64_t> TokensOf(const BenchLayerOptions& options, bool cpu) {
   if (!options.tokens.empty()) return options.tokens;
@@ -67,11 +52,7 @@ void PrintCell(const Json& cell) {
 
 }  // namespace
 
-std::vector<std::string> LayerShapeNames() {
-  std::vector<std::string> names(kShapes.size());
-  std::ranges::transform(kShapes, names.begin(), &Shape::name);
-  return names;
-}
+std::vector<std::string> LayerShapeNames() { return NamesOf(kShapes); }
 
 void BenchLayer(const BenchLayerOptions& options) {
   // Wrong sizes are refused before anything is measured.
@@ -80,12 +61,11 @@ void BenchLayer(const BenchLayerOptions& options) {
   const bool cpu = report["device"] == "cpu";
   if (!options.json) PrintHeader(report);
 
-  for (const auto& [name, sizes] : ShapesOf(options, cpu)) {
-    auto bench = experimental::LayerBench::Create(sizes, options.target).value();
+  const auto usual = std::span(kShapes).first(cpu ? 1 : kShapes.size());
+  for (const Shape& shape : ChooseShapes(kShapes, options.shapes, options.sizes, usual)) {
+    auto bench = experimental::LayerBench::Create(shape.sizes, options.target).value();
     for (const int64_t tokens : TokensOf(options, cpu)) {
-      Json cell = {{"shape", name},        {"hidden", sizes.hidden},
-                   {"width", sizes.width}, {"experts", sizes.experts},
-                   {"top_k", sizes.top_k}, {"tokens", tokens}};
+      Json cell = CellOf(shape, tokens);
       cell.update(Json::parse(bench.Run(tokens, options.steps).value()));
       AddFloor(report, cell);
       if (!options.json) PrintCell(cell);

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/models.h"
+#include "cli/rank.h"
 #include "cli/stopwatch.h"
 #include "engine/experimental/tools.h"
 
@@ -15,15 +16,16 @@ constexpr int64_t kWarmUpSteps = 2;
 constexpr size_t kPrefillRounds = 5;
 constexpr double kPrefillSeconds = 2;
 
-// Sequences of random tokens in a context of their own. The same sizes give the same tokens.
+// Sequences of random tokens in a context of their own. The same sizes and seed give the same
+// tokens.
 class Batch {
  public:
-  Batch(const Model& model, const ContextOptions& sizes, int64_t vocabulary)
+  Batch(const Model& model, const ContextOptions& sizes, int64_t vocabulary, int seed)
       : context_(Context::Create(model, sizes).value()),
         tokens_(sizes.max_sequences, Tokens(sizes.max_length)),
         extensions_(sizes.max_sequences),
         next_(sizes.max_sequences) {
-    std::mt19937 random;
+    std::mt19937 random(std::mt19937::default_seed + seed);
     for (Tokens& sequence : tokens_) {
       for (int32_t& token : sequence) token = static_cast<int32_t>(random() % vocabulary);
     }
@@ -63,13 +65,30 @@ BenchModelOptions WithDefaults(BenchModelOptions options, bool cpu, int64_t cont
   return options;
 }
 
+// Rank 0 measures them while the others, which may share its device, keep still.
+Json CeilingsOf(const Rank& rank, const Target& target) {
+  Json ceilings;
+  rank.Decide([&] {
+    ceilings = Json::parse(experimental::MeasureCeilings(target).value());
+    return 0;
+  });
+  return ceilings;
+}
+
+Json MemoryOf(const Checkpoint& checkpoint, const Target& target) {
+  const Target whole = {target.device, target.dtype, target.kernels, target.threads};
+  return Json::parse(experimental::Describe(checkpoint, whole).value())["memory"];
+}
+
+// Each rank has a batch of its own, and every call is collective. Rates count all ranks' tokens.
 class ModelBench {
  public:
-  ModelBench(const BenchModelOptions& options, const Checkpoint& checkpoint)
-      : info_(LanguageInfoOf(checkpoint)),
-        ceilings_(Json::parse(experimental::MeasureCeilings(options.target).value())),
-        memory_(Json::parse(experimental::Describe(checkpoint, options.target).value())["memory"]),
-        model_(LoadModel(checkpoint, options.target)),
+  ModelBench(const BenchModelOptions& options, const Rank& rank, const Checkpoint& checkpoint)
+      : rank_(rank),
+        info_(LanguageInfoOf(checkpoint)),
+        ceilings_(CeilingsOf(rank, options.target)),
+        memory_(rank.leads() ? MemoryOf(checkpoint, options.target) : Json()),
+        model_(rank.Load(checkpoint)),
         options_(WithDefaults(options, model_.device_kind() == "cpu", info_.context_length)) {}
 
   const BenchModelOptions& options() const { return options_; }
@@ -79,7 +98,10 @@ class ModelBench {
     Batch batch = MakeBatch(prompts.count, prompts.length, /*record=*/false);
     double spent = batch.Step(0, prompts.length);  // To warm up.
     std::vector<double> times;
-    while (times.empty() || (times.size() < kPrefillRounds && spent < kPrefillSeconds)) {
+    const auto once_more = [&] {
+      return times.empty() || (times.size() < kPrefillRounds && spent < kPrefillSeconds);
+    };
+    while (rank_.Decide(once_more) != 0) {
       spent += times.emplace_back(batch.Step(0, prompts.length));
     }
     std::ranges::sort(times);
@@ -87,23 +109,25 @@ class ModelBench {
     return {{"batch", prompts.count},
             {"length", prompts.length},
             {"ms", 1e3 * seconds},
-            {"tokens_per_second", prompts.count * prompts.length / seconds}};
+            {"tokens_per_second", rank_.size() * prompts.count * prompts.length / seconds}};
   }
 
   Json Decode(int64_t sequences) const {
     const double seconds = DecodeSeconds(sequences);
     const double experts = MeanTouchedExperts(sequences);
+    if (!rank_.leads()) return {};
     const double mean_length = options_.context + (options_.decode_steps + 1) / 2.0;
     const double all_experts = std::max<int64_t>(info_.moe_layers * info_.experts, 1);
-    const double bytes = memory_["dense_weight_bytes"].get<double>() +
-                         memory_["expert_weight_bytes"].get<double>() * experts / all_experts +
-                         memory_["cache_bytes_per_token"].get<double>() * sequences * mean_length;
+    const double bytes =
+        memory_["dense_weight_bytes"].get<double>() +
+        memory_["expert_weight_bytes"].get<double>() * experts / all_experts / rank_.size() +
+        memory_["cache_bytes_per_token"].get<double>() * sequences * mean_length;
     const double least_seconds = bytes / ceilings_["bytes_per_second"].get<double>();
     return {{"batch", sequences},
             {"context", options_.context},
             {"ms", 1e3 * seconds},
-            {"tokens_per_second", sequences / seconds},
-            {"bound_tokens_per_second", sequences / least_seconds},
+            {"tokens_per_second", rank_.size() * sequences / seconds},
+            {"bound_tokens_per_second", rank_.size() * sequences / least_seconds},
             {"bytes_per_step", bytes},
             {"touched_experts", experts / std::max<int64_t>(info_.moe_layers, 1)}};
   }
@@ -115,7 +139,8 @@ class ModelBench {
              .max_length = length,
              .chunk_tokens = options_.chunk_tokens,
              .routing = {.record = record}},
-            info_.vocabulary};
+            info_.vocabulary,
+            rank_.index()};
   }
 
   // The mean of a step.
@@ -129,7 +154,8 @@ class ModelBench {
     return seconds / options_.decode_steps;
   }
 
-  // Of a step, over all layers. Recording takes time, so it repeats the timed steps on its own.
+  // Of a step, over all layers and ranks. Recording takes time, so it repeats the timed steps on
+  // its own.
   double MeanTouchedExperts(int64_t sequences) const {
     if (info_.top_k == 0) return 0;
     const int64_t end = options_.context + options_.decode_steps;
@@ -139,16 +165,18 @@ class ModelBench {
     double total = 0;
     for (int64_t at = options_.context; at < end; ++at) {
       batch.Step(at, 1, routing);
-      std::vector<bool> touched(info_.moe_layers * info_.experts);
+      std::vector<int64_t> touched(info_.moe_layers * info_.experts);
       for (int64_t i = 0; i < std::ssize(routing); ++i) {
         const int64_t layer = i / info_.top_k % info_.moe_layers;
-        touched[layer * info_.experts + routing[i]] = true;
+        touched[layer * info_.experts + routing[i]] = 1;
       }
-      total += std::ranges::count(touched, true);
+      total += std::ranges::count_if(rank_.Sum("counting touched experts", touched),
+                                     [](int64_t ranks) { return ranks > 0; });
     }
     return total / options_.decode_steps;
   }
 
+  const Rank& rank_;
   CheckpointInfo info_;
   Json ceilings_;
   Json memory_;
@@ -161,17 +189,25 @@ std::string Row(std::string_view phase, const Json& cell, const char* length) {
              Right(Fixed(cell["ms"], 2), 11), Right(Fixed(cell["tokens_per_second"], 1), 12));
 }
 
-}  // namespace
-
-void BenchModel(const BenchModelOptions& options) {
-  const Checkpoint checkpoint = OpenModelOrConfig(options.model);
-  const ModelBench bench(options, checkpoint);
+void BenchOnRank(const BenchModelOptions& options, const Rank& rank, const Checkpoint& checkpoint) {
+  const ModelBench bench(options, rank, checkpoint);
+  if (!rank.leads()) {
+    for (const Prompts& prompts : bench.options().prefills) bench.Prefill(prompts);
+    for (const int64_t sequences : bench.options().batches) bench.Decode(sequences);
+    return;
+  }
   Json report = bench.ceilings();
+  report["ranks"] = rank.size();
+  report["transport"] = rank.transport();
   const auto show = [&](const auto&... parts) {
     if (!options.json) Print(parts..., "\n");
   };
   show(Text(report["device_name"]), ", ", Text(report["dtype"]), ": copy ",
        Metric(report["bytes_per_second"]), "B/s");
+  if (rank.size() > 1) {
+    show(rank.size(), " ranks (", rank.transport(),
+         "), each with such a batch; the bound is for a device each");
+  }
   show(Left("", 8), Right("batch", 6), Right("length", 8), Right("ms a step", 11),
        Right("tokens/s", 12), Right("bound", 12), Right("of bound", 10));
 
@@ -185,6 +221,12 @@ void BenchModel(const BenchModelOptions& options) {
          Right(Fixed(100 * cell["tokens_per_second"].get<double>() / bound, 0) + "%", 10));
   }
   if (options.json) PrintJson(report);
+}
+
+}  // namespace
+
+void BenchModel(const BenchModelOptions& options) {
+  OnEachRank(options, OpenModelOrConfig, std::bind_front(BenchOnRank, std::cref(options)));
 }
 
 }  // namespace moe::cli

@@ -1,69 +1,23 @@
-// The grammar of every command. CLI11 is slow to compile, so no other file includes it.
+// The grammar of every command. CLI11 is slow to compile, so no other source file includes it.
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <limits>
-#include <memory>
 #include <random>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/option_types.h"
 
 namespace moe::cli {
 namespace {
 
 constexpr int kWrongUsage = 2;
-constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
+constexpr int kMaxRanks = 1024;
+constexpr int kMaxChunks = 8;
 
 constexpr const char* kModelHelp = "A .moe file, a Hugging Face folder, or OWNER/NAME[@REVISION]";
 constexpr const char* kModelOrConfigHelp =
     "A .moe file, a Hugging Face folder, OWNER/NAME[@REVISION], or a config.json";
-
-template <typename Number>
-std::optional<Number> ParseNumber(std::string_view text) {
-  Number number{};
-  const char* end = std::to_address(text.end());
-  const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number);
-  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
-}
-
-// Refuses what CLI11 would let through: NaN, overflow, a negative unsigned. It rewrites the number
-// too, since CLI11 would read 010 as octal.
-template <typename Number>
-CLI::Validator Within(Number least, Number most, const std::string& expected) {
-  const auto check = [=](std::string& text) -> std::string {
-    const std::optional<Number> number = ParseNumber<Number>(text);
-    const bool inside = number && *number >= least && *number <= most;
-    if (!inside) return Cat("got '", text, "', expected ", expected);
-    if constexpr (std::is_integral_v<Number>) text = std::to_string(*number);
-    return "";
-  };
-  return {check, ""};
-}
-
-template <typename Variable>
-CLI::Option* AddCount(CLI::App& command, const std::string& name, Variable& variable,
-                      const std::string& help, int64_t least = 1) {
-  return command.add_option(name, variable, help)
-      ->type_name("N")
-      ->transform(Within(least, kMaxCount, Cat("a whole number from ", least, " to ", kMaxCount)));
-}
-
-CLI::Option* AddOptional(CLI::App& command, const std::string& name,
-                         std::optional<std::string>& variable, const std::string& help) {
-  return command.add_option_function<std::string>(
-      name, [&variable](const std::string& text) { variable = text; }, help);
-}
-
-// Adds a command, and returns it with the options that `run` will be given.
-template <typename Options>
-std::pair<CLI::App&, Options&> AddCommand(CLI::App& parent, const std::string& name,
-                                          const std::string& help, void (*run)(const Options&)) {
-  const auto options = std::make_shared<Options>();
-  CLI::App* command = parent.add_subcommand(name, help)->group("Commands");
-  command->callback([options, run] { run(*options); });
-  return {*command, *options};
-}
 
 void AddTarget(CLI::App& command, Target& target) {
   const auto check_device = [](const std::string& name) -> std::string {
@@ -73,9 +27,6 @@ void AddTarget(CLI::App& command, Target& target) {
   };
   const auto set_dtype = [&target](const std::string& name) {
     target.dtype = name == "f32" ? Precision::kF32 : Precision::kBf16;
-  };
-  const auto set_ranks = [](const std::string& ranks) {
-    if (ranks != "1") throw Failure("--ranks ", ranks, ": this version runs on one rank only");
   };
   const auto grouped = [](CLI::Option* option, const char* type) {
     return option->group("Device")->type_name(type);
@@ -89,9 +40,72 @@ void AddTarget(CLI::App& command, Target& target) {
   grouped(command.add_option("--kernels", target.kernels,
                              "auto (default), portable, or variants to leave out: -NAME,-NAME"),
           "LIST");
-  grouped(command.add_option_function<std::string>("--ranks", set_ranks, "Only 1 so far"), "N")
-      ->transform(Within<int64_t>(1, kMaxCount, "a whole number from 1"));
   command.add_flag_callback("-v,--verbose", BeVerbose, "Show the library's notes")->group("Device");
+}
+
+CLI::Option* ForRanks(CLI::Option* option, const char* type = "N") {
+  return option->group("Ranks")->type_name(type);
+}
+
+// For a command that takes --ranks as all do, but has no use for more than one.
+void AddLoneTarget(CLI::App& command, Target& target) {
+  AddTarget(command, target);
+  const auto refuse = [&command](int64_t ranks) {
+    if (ranks > 1)
+      throw Failure("--ranks ", ranks, ": `", command.get_name(),
+                    "` is for one rank; see `plan` and `bench overlap`");
+  };
+  command.add_option_function<int64_t>("--ranks", refuse)
+      ->group("")
+      ->transform(Within<int64_t>(1, kMaxCount, "a whole number from 1"));
+}
+
+CLI::Option* AddChunks(CLI::App& command, Target& target) {
+  return ForRanks(AddCount(command, "--chunks", target.chunks,
+                           "Split a step's tokens into N. Default: the cost model chooses", 1,
+                           kMaxChunks));
+}
+
+// What decides the schedule of several ranks.
+void AddSchedule(CLI::App& command, Target& target, double& link_bytes_per_second) {
+  const auto set_overlap = [&target](const std::string& name) {
+    target.overlap = name == "off" ? Overlap::kOff : Overlap::kAuto;
+  };
+  ForRanks(command.add_option_function<std::string>(
+               "--overlap", set_overlap,
+               "Hide transfers behind computation. Default auto, which on means too"),
+           "MODE")
+      ->check(CLI::IsMember({"auto", "on", "off"}));
+  AddChunks(command, target);
+  ForRanks(AddAmount(command, "--link-speed", link_bytes_per_second, 1e9,
+                     "Out of one rank, for the cost model"),
+           "GB/s");
+  ForRanks(AddCount(command, "--expert-ranks", target.expert_ranks,
+                    "The rank of each expert, as 0,1,1,0. Default: even runs", 0, kMaxRanks - 1),
+           "LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
+void AddRanks(CLI::App& command, RankedOptions& options) {
+  AddTarget(command, options.target);
+  ForRanks(AddCount(command, "--ranks", options.ranks,
+                    "Threads to spread the experts over. Under mpirun, torchrun or srun,\nthe "
+                    "ranks are the launcher's processes",
+                    1, kMaxRanks));
+  AddSchedule(command, options.target, options.group.link_bytes_per_second);
+  ForRanks(AddAmount(command, "--timeout", options.group.deadline_seconds, 1,
+                     "Of each wait for another rank. Default 60"),
+           "SECONDS");
+  command
+      .add_flag("--exact-exchange", options.group.exact_exchange,
+                "With NCCL, send only the rows in use; nothing is then captured")
+      ->group("Ranks");
+}
+
+void AddTrace(CLI::App& command, std::optional<std::string>& path,
+              const char* help = "Write a timeline of each rank's streams, for Perfetto") {
+  AddOptional(command, "--trace", path, help)->type_name("FILE");
 }
 
 void AddModel(CLI::App& command, std::string& model, const char* help = kModelHelp) {
@@ -132,7 +146,9 @@ void AddGenerate(CLI::App& app) {
                 "and the text of a control token becomes that token")
       ->excludes("--system");
   command.add_flag("--json", options.json, "Print ids, text, finish reason and speeds at the end");
-  AddTarget(command, options.target);
+  command.add_flag("--expert-load", options.expert_load, "Print how many tokens each expert took");
+  AddTrace(command, options.trace);
+  AddRanks(command, options);
   command.parse_complete_callback([prompt, file] {
     if (prompt->empty() && file->empty()) throw CLI::RequiredError("--prompt or --prompt-file");
   });
@@ -146,7 +162,7 @@ void AddChat(CLI::App& app) {
   AddCount(command, "--context", options.context,
            "Tokens of the whole conversation. Default 8192, or the model's if less");
   AddText(command, options);
-  AddTarget(command, options.target);
+  AddRanks(command, options);
 }
 
 void AddRun(CLI::App& app) {
@@ -161,7 +177,8 @@ void AddRun(CLI::App& app) {
   AddOptional(command, "--replay-routing", options.replay_routing,
               "Choose the experts that this earlier output recorded")
       ->type_name("FILE");
-  AddTarget(command, options.target);
+  AddTrace(command, options.trace);
+  AddRanks(command, options);
 }
 
 void AddImport(CLI::App& app) {
@@ -188,36 +205,72 @@ void AddInspect(CLI::App& app) {
   command.add_flag("--dot", options.dot, "Print the graph for Graphviz")
       ->excludes("--json", "--graph");
   command.add_flag("--verify", options.verify, "First check every hash of a .moe file");
-  AddTarget(command, options.target);
+  AddLoneTarget(command, options.target);
 }
 
 void AddPlan(CLI::App& app) {
   auto [command, options] = AddCommand(app, "plan", "Show the schedule of one step", Plan);
   AddModel(command, options.model, kModelOrConfigHelp);
-  AddCount(command, "--tokens", options.tokens, "Rows of the step. Default 1");
-  command.add_flag("--decode", options.decode, "Each row is a sequence, not part of one prompt");
+  AddCount(command, "--tokens", options.plan.tokens, "Rows of the step, on each rank. Default 1");
+  command.add_flag("--decode", options.plan.decode,
+                   "Each row is a sequence, not part of one prompt");
+  command.add_flag("--train", options.plan.train, "Forward and backward of one MoE layer alone")
+      ->excludes("--decode");
   command.add_flag("--json", options.json, "Print JSON");
   AddTarget(command, options.target);
+  ForRanks(AddCount(command, "--ranks", options.plan.ranks, "Plan for rank 0 of N, starting none",
+                    1, kMaxRanks));
+  AddSchedule(command, options.target, options.plan.link_bytes_per_second);
+  ForRanks(AddAmount(command, "--link-latency", options.plan.link_latency_seconds, 1e-6,
+                     "Of one exchange, in microseconds"),
+           "US");
+  command
+      .add_flag("--predict", options.predict,
+                "Print the cost model's times for 8 to 256 H100s, or CPUs with --device cpu")
+      ->group("Ranks")
+      ->excludes("--ranks", "--expert-ranks");
+}
+
+void AddShapes(CLI::App& command, std::vector<std::string>& names, LayerOptions& custom,
+               const std::vector<std::string>& known, const char* help) {
+  command.add_option("--shapes", names, help)
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->check(CLI::IsMember(known));
+  const std::array sizes = {
+      AddCount(command, "--hidden", custom.hidden, "A shape of your own: the hidden size,"),
+      AddCount(command, "--width", custom.width, "the width of one expert,"),
+      AddCount(command, "--experts", custom.experts, "the number of experts,"),
+      AddCount(command, "--top-k", custom.top_k, "and how many a token takes")};
+  for (size_t i = 0; i < sizes.size(); ++i) sizes[i]->needs(sizes[(i + 1) % sizes.size()]);
 }
 
 void AddBenchLayer(CLI::App& bench) {
   auto [command, options] =
       AddCommand(bench, "layer", "Time one MoE layer beside its floor", BenchLayer);
-  command.add_option("--shapes", options.shapes, "Default: all on a GPU, the first on a CPU")
-      ->type_name("NAME")
-      ->delimiter(',')
-      ->check(CLI::IsMember(LayerShapeNames()));
-  const std::array sizes = {
-      AddCount(command, "--hidden", options.sizes.hidden, "A shape of your own: the hidden size,"),
-      AddCount(command, "--width", options.sizes.width, "the width of one expert,"),
-      AddCount(command, "--experts", options.sizes.experts, "the number of experts,"),
-      AddCount(command, "--top-k", options.sizes.top_k, "and how many a token takes")};
-  for (size_t i = 0; i < sizes.size(); ++i) sizes[i]->needs(sizes[(i + 1) % sizes.size()]);
+  AddShapes(command, options.shapes, options.sizes, LayerShapeNames(),
+            "Default: all on a GPU, the first on a CPU");
   AddCount(command, "--tokens", options.tokens, "Default 1,16,128, and on a GPU 1024,16384")
       ->delimiter(',');
   command.add_flag("--steps", options.steps, "Also time each launch on its own");
   command.add_flag("--json", options.json, "Print JSON");
+  AddLoneTarget(command, options.target);
+}
+
+void AddBenchOverlap(CLI::App& bench) {
+  auto [command, options] = AddCommand(
+      bench, "overlap", "Time one rank's share of a layer, over an emulated link", BenchOverlap);
+  AddShapes(command, options.shapes, options.sizes, OverlapShapeNames(), "Default: both");
+  AddCount(command, "--tokens", options.tokens, "Of each rank. Default 4096,16384")->delimiter(',');
+  command.add_flag("--json", options.json, "Print JSON");
+  AddTrace(command, options.trace, "Write a timeline of the last overlapped run, for Perfetto");
   AddTarget(command, options.target);
+  ForRanks(AddCount(command, "--ranks", options.ranks,
+                    "That share the layer; none is started. Default 8", 2, kMaxRanks));
+  ForRanks(command.add_option("--link-speed", options.link_speeds, "Default 50,150,400"), "GB/s")
+      ->delimiter(',')
+      ->check(Amount());
+  AddChunks(command, options.target);
 }
 
 // "4x4096", or "4096" for one prompt.
@@ -249,7 +302,7 @@ void AddBenchModel(CLI::App& bench) {
   AddCount(command, "--decode-steps", options.decode_steps, "Default 64 on a GPU, 16 on a CPU");
   AddCount(command, "--chunk", options.chunk_tokens, "Most tokens in one run of a plan");
   command.add_flag("--json", options.json, "Print JSON");
-  AddTarget(command, options.target);
+  AddRanks(command, options);
 }
 
 // Names the help of the innermost command that was recognised.
@@ -278,9 +331,11 @@ int RunCommandLine(int argc, char** argv) {
   AddTokenize(app);
   AddInspect(app);
   AddPlan(app);
-  CLI::App& bench = *app.add_subcommand("bench", "Time a layer or a model")->group("Commands");
+  CLI::App& bench =
+      *app.add_subcommand("bench", "Time a layer, a model or overlap")->group("Commands");
   AddBenchLayer(bench);
   AddBenchModel(bench);
+  AddBenchOverlap(bench);
   bench.require_subcommand(1);
   app.require_subcommand(1);
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/experimental/tools.h"
 
 namespace moe::cli {
 
@@ -16,8 +17,14 @@ struct ModelOptions {
   Target target;
 };
 
+// Of a command that can run on several ranks.
+struct RankedOptions : ModelOptions {
+  int ranks = 0;  // 0 is as many as a launcher started, or else 1.
+  GroupOptions group;
+};
+
 // What `generate` and `chat` share.
-struct TextOptions : ModelOptions {
+struct TextOptions : RankedOptions {
   std::optional<std::string> system;
   int64_t max_tokens = 512;  // Of one answer.
   Sampling sampling;
@@ -26,7 +33,9 @@ struct TextOptions : ModelOptions {
 struct GenerateOptions : TextOptions {
   std::string prompt;
   std::optional<std::string> prompt_file;
+  std::optional<std::string> trace;
   bool raw = false;
+  bool expert_load = false;
   bool json = false;
 };
 void Generate(const GenerateOptions& options);
@@ -36,11 +45,12 @@ struct ChatOptions : TextOptions {
 };
 void Chat(const ChatOptions& options);
 
-struct RunOptions : ModelOptions {
+struct RunOptions : RankedOptions {
   std::string input;
   std::string output;
   bool record_routing = false;
   std::optional<std::string> replay_routing;
+  std::optional<std::string> trace;
 };
 void Run(const RunOptions& options);
 
@@ -65,8 +75,8 @@ struct InspectOptions : ModelOptions {
 void Inspect(const InspectOptions& options);
 
 struct PlanOptions : ModelOptions {
-  int64_t tokens = 1;
-  bool decode = false;
+  experimental::PlanOptions plan;
+  bool predict = false;
   bool json = false;
 };
 void Plan(const PlanOptions& options);
@@ -84,11 +94,24 @@ struct BenchLayerOptions {
 std::vector<std::string> LayerShapeNames();
 void BenchLayer(const BenchLayerOptions& options);
 
+struct BenchOverlapOptions {
+  Target target;
+  std::vector<std::string> shapes;
+  LayerOptions sizes;  // Of one more shape, unless all 0.
+  std::vector<int64_t> tokens = {4096, 16384};
+  std::vector<double> link_speeds = {50, 150, 400};  // In GB/s.
+  int ranks = 8;
+  std::optional<std::string> trace;
+  bool json = false;
+};
+std::vector<std::string> OverlapShapeNames();
+void BenchOverlap(const BenchOverlapOptions& options);
+
 struct Prompts {
   int64_t count;
   int64_t length;
 };
-struct BenchModelOptions : ModelOptions {
+struct BenchModelOptions : RankedOptions {
   std::vector<Prompts> prefills;
   std::vector<int64_t> batches;
   int64_t context = 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -6,6 +7,8 @@
 #include "cli/interrupt.h"
 #include "cli/json.h"
 #include "cli/models.h"
+#include "cli/rank.h"
+#include "cli/trace_file.h"
 
 namespace moe::cli {
 namespace {
@@ -34,48 +37,105 @@ Request MakeRequest(const GenerateOptions& options, const std::string& text,
   return request;
 }
 
-void Report(const GenerateOptions& options, const Model& model, const Request& request,
-            const Answer& answer) {
+// What rank 0 alone needs.
+struct Question {
+  Question(const GenerateOptions& options, const Checkpoint& checkpoint, const CheckpointInfo& info)
+      : tokenizer(Tokenizer::Create(checkpoint).value()),
+        request(MakeRequest(options,
+                            options.prompt_file ? ReadAll(*options.prompt_file) : options.prompt,
+                            tokenizer, info)) {
+    if (std::ssize(request.prompt) < info.context_length) return;
+    throw Failure("the prompt has ", request.prompt.size(), " tokens, which leaves no room in the ",
+                  "model's context length of ", info.context_length);
+  }
+
+  Tokenizer tokenizer;
+  Request request;
+};
+
+// Collective. For each MoE layer, how many tokens each expert took.
+Json ExpertLoad(const Rank& rank, Context& context, const CheckpointInfo& info) {
+  std::vector<int64_t> mine(info.moe_layers * info.experts);
+  context.ReadLoad(mine).value();
+  const std::vector<int64_t> load = rank.Sum("summing the experts' load", mine);
+  Json layers = Json::array();
+  for (auto layer = load.begin(); layer != load.end(); layer += info.experts) {
+    layers.push_back(std::vector(layer, layer + info.experts));
+  }
+  return layers;
+}
+
+void PrintLoad(const Json& layers) {
+  Print("\ntokens that each expert took\n");
+  int index = 0;
+  for (const Json& layer : layers) {
+    Print(Left(Cat("layer ", index++), 9));
+    for (const Json& tokens : layer) Print(Right(Text(tokens), 5));
+    Print("\n");
+  }
+}
+
+void Report(const GenerateOptions& options, const Rank& rank, const Model& model,
+            const Request& request, const Answer& answer, const Json& load) {
   if (options.json) {
-    PrintJson({{"prompt_ids", request.prompt},
-               {"generated_ids", answer.ids},
-               {"text", answer.text},
-               {"finish_reason", NameOf(answer.finish)},
-               {"seed", options.sampling.seed},
-               {"device", model.device_kind()},
-               {"device_name", model.device_name()},
-               {"prefill_tokens_per_second", answer.prefill_rate()},
-               {"decode_tokens_per_second", answer.decode_rate()}});
+    Json report = {{"prompt_ids", request.prompt},
+                   {"generated_ids", answer.ids},
+                   {"text", answer.text},
+                   {"finish_reason", NameOf(answer.finish)},
+                   {"seed", options.sampling.seed},
+                   {"device", model.device_kind()},
+                   {"device_name", model.device_name()},
+                   {"ranks", rank.size()},
+                   {"transport", rank.transport()},
+                   {"prefill_tokens_per_second", answer.prefill_rate()},
+                   {"decode_tokens_per_second", answer.decode_rate()}};
+    if (options.expert_load) report["expert_load"] = load;
+    PrintJson(report);
     return;
   }
   Print("\n");
-  Note(answer.Speed(), " on ", model.device_name(),
+  if (options.expert_load) PrintLoad(load);
+  Note(answer.Speed(), " on ", rank.Place(model),
        options.sampling.temperature > 0 ? Cat("; seed ", options.sampling.seed) : "",
        answer.finish == Finish::kLength ? "; cut short by --max-tokens" : "",
        answer.finish == Finish::kContext ? "; cut short by the model's context length" : "");
 }
 
+void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
+                    const Checkpoint& checkpoint) {
+  const CheckpointInfo info = LanguageInfoOf(checkpoint);
+  if (options.expert_load && info.experts == 0) {
+    throw Failure("--expert-load needs a model whose MoE layers all have one number of experts");
+  }
+  std::optional<Question> question;
+  const int64_t length = rank.Decide(
+      [&] { return std::ssize(question.emplace(options, checkpoint, info).request.prompt); });
+
+  const Model model = rank.Load(checkpoint);
+  Generator generator(rank, model, std::min(length + options.max_tokens, info.context_length),
+                      options.expert_load);
+  TraceFile file(options.trace, model);
+  if (options.trace) file.trace()->Follow(generator.context()).value();
+  std::optional<InterruptScope> interruptible;
+  Answer answer;
+  if (question) {
+    interruptible.emplace();
+    answer =
+        generator.Generate(question->tokenizer, question->request, [&](std::string_view piece) {
+          if (!options.json) WriteToOutput(piece);
+        });
+  } else {
+    generator.Serve();
+  }
+  const Json load = options.expert_load ? ExpertLoad(rank, generator.context(), info) : Json();
+  file.Write(rank);
+  if (question) Report(options, rank, model, question->request, answer, load);
+}
+
 }  // namespace
 
 void Generate(const GenerateOptions& options) {
-  const std::string text = options.prompt_file ? ReadAll(*options.prompt_file) : options.prompt;
-  const Checkpoint checkpoint = OpenModel(options.model);
-  const CheckpointInfo info = LanguageInfoOf(checkpoint);
-  const Tokenizer tokenizer = Tokenizer::Create(checkpoint).value();
-  const Request request = MakeRequest(options, text, tokenizer, info);
-  const int64_t length = std::ssize(request.prompt);
-  if (length >= info.context_length) {
-    throw Failure("the prompt has ", length, " tokens, which leaves no room in the model's ",
-                  "context length of ", info.context_length);
-  }
-
-  const Model model = LoadModel(checkpoint, options.target);
-  Generator generator(model, std::min(length + options.max_tokens, info.context_length));
-  const InterruptScope interruptible;
-  const Answer answer = generator.Generate(tokenizer, request, [&](std::string_view piece) {
-    if (!options.json) WriteToOutput(piece);
-  });
-  Report(options, model, request, answer);
+  OnEachRank(options, OpenModel, std::bind_front(GenerateOnRank, std::cref(options)));
 }
 
 }  // namespace moe::cli

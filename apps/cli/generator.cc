@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "cli/format.h"
+#include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/stopwatch.h"
@@ -37,23 +37,42 @@ std::string Answer::Speed() const {
              std::ssize(ids), ids.size() > 1 ? rate(decode_rate()) : "");
 }
 
-Generator::Generator(const Model& model, int64_t context_length)
-    : context_length_(context_length),
+Generator::Generator(const Rank& rank, const Model& model, int64_t context_length, bool count_load)
+    : rank_(rank),
+      context_length_(context_length),
       chunk_tokens_(model.device_kind() == "cpu" ? kCpuChunk : kGpuChunk),
-      context_(Context::Create(model, {.max_length = context_length, .chunk_tokens = chunk_tokens_})
+      context_(Context::Create(model, {.max_length = context_length,
+                                       .chunk_tokens = chunk_tokens_,
+                                       .count_load = count_load})
                    .value()) {}
 
 Answer Generator::Generate(const Tokenizer& tokenizer, const Request& request,
                            const std::function<void(std::string_view)>& stream) {
   Answer answer;
+  if (const int32_t first = Prefill(request, answer); first >= 0) {
+    Decode(tokenizer, request, first, stream, answer);
+  }
+  if (rank_.size() > 1) context_.Step({}).value();  // A step in which all are idle ends Serve.
+  return answer;
+}
+
+void Generator::Serve() {
+  std::optional<InterruptScope> interruptible;
+  if (rank_.owns_process()) interruptible.emplace();
+  for (int64_t tokens = 1; tokens > 0;) {
+    if (interruptible && Interrupted()) throw Failure("interrupted");
+    context_.Step({}, {.tokens_of_all_ranks = &tokens}).value();
+  }
+}
+
+void Generator::Decode(const Tokenizer& tokenizer, const Request& request, int32_t next,
+                       const std::function<void(std::string_view)>& stream, Answer& answer) {
   Detokenizer detokenizer = Detokenizer::Create(tokenizer, request.continues_text).value();
   const auto emit = [&](std::string_view piece) {
     answer.text += piece;
     if (!piece.empty()) stream(piece);
   };
 
-  int32_t next = Prefill(request, answer);
-  if (next < 0) return answer;
   const Stopwatch stopwatch;
   while (true) {
     answer.ids.push_back(next);
@@ -67,7 +86,6 @@ Answer Generator::Generate(const Tokenizer& tokenizer, const Request& request,
   }
   answer.decode_seconds = stopwatch.seconds();
   emit(detokenizer.Finish().value());
-  return answer;
 }
 
 int32_t Generator::Prefill(const Request& request, Answer& answer) {

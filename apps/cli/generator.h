@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "cli/rank.h"
 #include "engine/engine.h"
 
 namespace moe::cli {
@@ -41,19 +42,28 @@ struct Answer {
 };
 
 // Answers prompts in one sequence. What a prompt shares with the last is not computed again.
+// The sequence lives on rank 0: while that is in Generate, the other ranks are in Serve.
 class Generator {
  public:
-  Generator(const Model& model, int64_t context_length);
+  // Collective.
+  Generator(const Rank& rank, const Model& model, int64_t context_length, bool count_load = false);
+
+  Context& context() { return context_; }
 
   // Hands `stream` each piece of text as it comes. It stops early once Interrupted().
   Answer Generate(const Tokenizer& tokenizer, const Request& request,
                   const std::function<void(std::string_view)>& stream);
+  // Lends this rank's experts to rank 0 for one answer.
+  void Serve();
 
  private:
+  void Decode(const Tokenizer& tokenizer, const Request& request, int32_t next,
+              const std::function<void(std::string_view)>& stream, Answer& answer);
   // Returns the first token of the answer, or -1 if interrupted.
   int32_t Prefill(const Request& request, Answer& answer);
   int32_t Extend(std::span<const int32_t> tokens, Logits logits, const Sampling& sampling);
 
+  const Rank& rank_;
   int64_t context_length_;
   int64_t chunk_tokens_;
   Context context_;

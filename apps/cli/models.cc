@@ -4,7 +4,6 @@
 
 #include "cli/console.h"
 #include "cli/hub.h"
-#include "cli/progress_bar.h"
 #include "engine/experimental/tools.h"
 
 namespace moe::cli {
@@ -40,11 +39,6 @@ Checkpoint OpenModel(const std::string& model) { return Checkpoint::Open(Locate(
 Checkpoint OpenModelOrConfig(const std::string& model) {
   if (!model.ends_with(".json")) return OpenModel(model);
   return experimental::RandomCheckpoint(Locate(model)).value();
-}
-
-Model LoadModel(const Checkpoint& checkpoint, const Target& target) {
-  ProgressBar bar("loading");
-  return Model::Load(checkpoint, target, bar.AsCallback()).value();
 }
 
 CheckpointInfo LanguageInfoOf(const Checkpoint& checkpoint) {

@@ -12,9 +12,6 @@ Checkpoint OpenModel(const std::string& model);
 // Likewise, or gives random weights to a bare config.json.
 Checkpoint OpenModelOrConfig(const std::string& model);
 
-// With a progress bar.
-Model LoadModel(const Checkpoint& checkpoint, const Target& target);
-
 // Throws unless it is a language model.
 CheckpointInfo LanguageInfoOf(const Checkpoint& checkpoint);
 

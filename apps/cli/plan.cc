@@ -1,3 +1,5 @@
+#include <array>
+
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/models.h"
@@ -5,6 +7,13 @@
 
 namespace moe::cli {
 namespace {
+
+constexpr std::array kPredictedRanks = {8, 16, 32, 64, 128, 256};
+
+Json MakePlan(const Checkpoint& checkpoint, const Target& target,
+              const experimental::PlanOptions& wanted) {
+  return Json::parse(experimental::Plan(checkpoint, target, wanted).value());
+}
 
 // "bf16[8,64]@512": a temporary shows its offset in the arena, and any other value its name.
 std::string Operands(const Json& operands) {
@@ -18,30 +27,94 @@ std::string Operands(const Json& operands) {
 }
 
 std::string Details(const Json& step) {
-  if (step.contains("event")) return Cat("event ", step["event"]);
   return Cat(Left(Text(step["variant"]), 12), Operands(step["inputs"]),
              step["outputs"].empty() ? "" : " -> ", Operands(step["outputs"]));
+}
+
+std::string Sent(const Json& json) {
+  const double bytes = json["sent_bytes"];
+  return bytes > 0 ? Metric(bytes) + "B" : "";
+}
+
+std::string LinkOf(const Json& plan) {
+  return Cat(Metric(plan["link_bytes_per_second"]), "B/s and ",
+             1e6 * plan["link_latency_seconds"].get<double>(), " us");
+}
+
+void PrintScope(const Json& plan) {
+  if (plan["train"]) Print("forward and backward of one MoE layer's routed experts alone\n");
+}
+
+void PrintSchedule(const Json& plan) {
+  const int ranks = plan["ranks"];
+  PrintScope(plan);
+  Print(Count(plan["tokens"], "token"), ranks > 1 ? Cat(" on each of ", ranks, " ranks,") : "",
+        " on ", Text(plan["device"]), " in ", Text(plan["dtype"]), ": ",
+        Count(std::ssize(plan["steps"]), "step"), ", an arena of ", Bytes(plan["arena_bytes"]),
+        "\n");
+  Print("predicted ", Fixed(plan["predicted_us"], 1), " us");
+  if (ranks > 1) {
+    Print(" in ", Count(plan["chunks"], "chunk"), ", against ",
+          Fixed(plan["predicted_serial_us"], 1), " us for the serial plan; rank 0 sends ",
+          Metric(plan["sent_bytes"]), "B over a link of ", LinkOf(plan));
+  }
+  const auto row = [&](const auto& index, const auto& stream, const auto& op, const auto& chunk,
+                       const auto& after, const auto& sent, const auto& start, const auto& time) {
+    return Cat(Left(index, 5), Left(stream, 11), Left(op, 22),
+               ranks > 1 ? Right(chunk, 6) + Right(after, 6) + Right(sent, 9) : "",
+               Right(start, 11), Right(time, 10), "  ");
+  };
+  Print("\n\n", row("", "stream", "op", "chunk", "after", "sent", "start us", "us"),
+        Left("kernel", 12), "operands\n");
+  int index = 0;
+  for (const Json& step : plan["steps"]) {
+    Print(row(index++, Text(step["stream"]), Text(step["op"]), Text(step["chunk"]),
+              step["waits_for"].is_null() ? "" : Text(step["waits_for"]), Sent(step),
+              Fixed(step["predicted_start_us"], 1), Fixed(step["predicted_us"], 1)),
+          Details(step), "\n");
+  }
+}
+
+void PrintPredictions(const Json& plans) {
+  const Json& first = plans.front();
+  Print("A PREDICTION from the cost model; nothing was run or measured.\n");
+  PrintScope(first);
+  Print("one ", Text(first["predicted_for"]), " a rank, ", Text(first["dtype"]), ", ",
+        Count(first["tokens"], "token"), " on each, even routing, links of ", LinkOf(first), "\n\n",
+        Right("ranks", 6), Right("sent", 10), Right("compute ms", 12), Right("transfer ms", 13),
+        Right("serial ms", 11), Right("planned ms", 12), Right("chunks", 8), Right("tokens/s", 11),
+        "\n");
+  for (const Json& plan : plans) {
+    const auto ms = [&](const char* key) { return Fixed(plan[key].get<double>() / 1e3, 2); };
+    Print(Right(Text(plan["ranks"]), 6), Right(Sent(plan), 10),
+          Right(ms("predicted_compute_us"), 12), Right(ms("predicted_transfer_us"), 13),
+          Right(ms("predicted_serial_us"), 11), Right(ms("predicted_us"), 12),
+          Right(Text(plan["chunks"]), 8), Right(Fixed(plan["predicted_tokens_per_second"], 0), 11),
+          "\n");
+  }
+}
+
+void Predict(const PlanOptions& options, const Checkpoint& checkpoint) {
+  experimental::PlanOptions wanted = options.plan;
+  wanted.summary = true;
+  wanted.as_h100 = options.target.device != "cpu";
+  Json plans;
+  for (const int ranks : kPredictedRanks) {
+    wanted.ranks = ranks;
+    Json& plan = plans.emplace_back(MakePlan(checkpoint, options.target, wanted));
+    plan["predicted_tokens_per_second"] =
+        1e6 * ranks * wanted.tokens / plan["predicted_us"].get<double>();
+  }
+  options.json ? PrintJson({{"predictions", plans}}) : PrintPredictions(plans);
 }
 
 }  // namespace
 
 void Plan(const PlanOptions& options) {
   const Checkpoint checkpoint = OpenModelOrConfig(options.model);
-  const std::string text =
-      experimental::Plan(checkpoint, options.target, options.tokens, options.decode).value();
-  if (options.json) {
-    Print(text, "\n");
-    return;
-  }
-  const Json plan = Json::parse(text);
-  Print(Count(options.tokens, "token"), " on ", Text(plan["device"]), " in ", Text(plan["dtype"]),
-        ": ", Count(std::ssize(plan["steps"]), "step"), ", an arena of ",
-        Bytes(plan["arena_bytes"]), "\n");
-  int index = 0;
-  for (const Json& step : plan["steps"]) {
-    Print(Left(index++, 5), Left(Text(step["stream"]), 11), Left(Text(step["op"]), 18),
-          Details(step), "\n");
-  }
+  if (options.predict) return Predict(options, checkpoint);
+  const Json plan = MakePlan(checkpoint, options.target, options.plan);
+  options.json ? PrintJson(plan) : PrintSchedule(plan);
 }
 
 }  // namespace moe::cli

@@ -5,7 +5,9 @@
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/models.h"
+#include "cli/rank.h"
 #include "cli/stopwatch.h"
+#include "cli/trace_file.h"
 #include "engine/experimental/tools.h"
 
 namespace moe::cli {
@@ -43,10 +45,7 @@ void AddRouting(const Tensors& file, const std::string& path, std::vector<NamedV
   if (inputs.size() == before) throw Failure(path, ": holds no routing; see --record-routing");
 }
 
-}  // namespace
-
-void Run(const RunOptions& options) {
-  const Checkpoint checkpoint = OpenModel(options.model);
+void RunOnRank(const RunOptions& options, const Rank& rank, const Checkpoint& checkpoint) {
   const Tensors given = experimental::ReadSafetensors(options.input).value();
   std::vector<NamedView> inputs = given.views();
   if (checkpoint.info().vocabulary > 0) DropMask(given, inputs);
@@ -56,13 +55,24 @@ void Run(const RunOptions& options) {
     AddRouting(*recorded, *options.replay_routing, inputs);
   }
 
-  const Model model = LoadModel(checkpoint, options.target);
+  const Model model = rank.Load(checkpoint);
+  TraceFile file(options.trace, model);
+  const RoutingOptions routing = {.record = options.record_routing};
   const Stopwatch stopwatch;
-  const Tensors results = model.Run(inputs, {.record = options.record_routing}).value();
+  const Tensors results =
+      (options.trace ? file.trace()->Run(inputs, routing) : model.Run(inputs, routing)).value();
   const double seconds = stopwatch.seconds();
+  file.Write(rank);
+  if (!rank.leads()) return;
   const InterruptScope whole_file;
   experimental::WriteSafetensors(options.output, results.views()).value();
-  Note("ran in ", Fixed(seconds, 2), " s on ", model.device_name(), ", and wrote ", options.output);
+  Note("ran in ", Fixed(seconds, 2), " s on ", rank.Place(model), ", and wrote ", options.output);
+}
+
+}  // namespace
+
+void Run(const RunOptions& options) {
+  OnEachRank(options, OpenModel, std::bind_front(RunOnRank, std::cref(options)));
 }
 
 }  // namespace moe::cli

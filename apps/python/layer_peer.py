@@ -42,6 +42,11 @@ class Target(ctypes.Structure):
         ("kernels", c_char_p),
         ("dtype", c_int32),
         ("threads", c_int32),
+        ("group", c_void_p),
+        ("expert_ranks", c_void_p),
+        ("expert_count", c_size_t),
+        ("overlap", c_int32),
+        ("chunks", c_int32),
     )
 
 

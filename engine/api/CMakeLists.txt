@@ -8,8 +8,10 @@ moe_library(api
     handles.cc
     layer.cc
     model.cc
+    ranks.cc
     text.cc
-  DEPS moe_runtime moe_text moe_tools)
+    trace.cc
+  DEPS moe_ranks moe_runtime moe_text moe_tools $<TARGET_NAME_IF_EXISTS:moe_nccl>)
 target_include_directories(moe_api PUBLIC ../include ${ENGINE_DLPACK_INCLUDE_DIR})
 set_source_files_properties(boundary.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_VERSION="${PROJECT_VERSION}")
@@ -18,7 +20,8 @@ set_source_files_properties(boundary.cc PROPERTIES
 add_library(engine SHARED $<TARGET_OBJECTS:moe_api>)
 add_library(engine::engine ALIAS engine)
 target_include_directories(engine INTERFACE ../include ${ENGINE_DLPACK_INCLUDE_DIR})
-target_link_libraries(engine PRIVATE moe_runtime moe_text moe_tools)
+target_link_libraries(engine PRIVATE
+  moe_ranks moe_runtime moe_text moe_tools $<TARGET_NAME_IF_EXISTS:moe_nccl>)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(engine PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "ops/base/logging.h"
+#include "ops/device/communicator.h"
 
 struct moe_error {
   moe_code code;
@@ -73,6 +74,15 @@ moe_error* ErrorOfCurrentException() noexcept {
   } catch (...) {
     return OutOfMemoryError();
   }
+}
+
+moe_error* AbortOn(moe_error* error, Communicator* ranks) noexcept {
+  if (error == nullptr || ranks == nullptr) return error;
+  moe_error_free(Guard([&] {
+    ranks->Abort(Unavailable(error->message));
+    return OkStatus();
+  }));
+  return error;
 }
 
 Status CheckStructSize(std::string_view name, size_t given, size_t known) {

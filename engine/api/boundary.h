@@ -14,6 +14,10 @@
 #define MOE_REQUIRE_ARRAY(pointer, count) \
   MOE_REQUIRE((pointer) != nullptr || (count) == 0, #pointer " is NULL but " #count " is ", count)
 
+namespace moe {
+class Communicator;
+}
+
 namespace moe::api {
 
 // Null for OK.
@@ -40,6 +44,24 @@ moe_error* Produce(Handle** result, const Body& body) noexcept {
     MOE_ASSIGN_OR_RETURN(*result, body());
     return OkStatus();
   });
+}
+
+// Returns the outcome of a collective call. An error first aborts `ranks`, which may be null.
+moe_error* AbortOn(moe_error* error, Communicator* ranks) noexcept;
+
+// Produce, for a collective call. `convert` checks the arguments, and `run` takes what it returns.
+// The runtime tells the peers of its own refusals; any other failure aborts `ranks`.
+template <typename Handle, typename Convert, typename Run>
+moe_error* ProduceTogether(Handle** result, Communicator* ranks, const Convert& convert,
+                           const Run& run) noexcept {
+  bool peers_know = false;
+  moe_error* error = Produce(result, [&]() -> StatusOr<Handle*> {
+    MOE_ASSIGN_OR_RETURN(const auto arguments, convert());
+    StatusOr<Handle*> handle = run(arguments);
+    peers_know = true;
+    return handle;
+  });
+  return peers_know ? error : AbortOn(error, ranks);
 }
 
 // `known` is the size of the struct in ABI version 1. A caller's may be longer.

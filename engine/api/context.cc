@@ -5,13 +5,22 @@
 #include "engine/api/boundary.h"
 #include "engine/api/handles.h"
 
-struct moe_context {
-  std::unique_ptr<moe::Context> context;
-  std::vector<moe::Extension> extensions;  // One a sequence, so that a step allocates nothing.
-};
-
 namespace moe::api {
 namespace {
+
+StatusOr<ContextOptions> ToContextOptions(const moe_context_options* options) {
+  MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_context_options", options));
+  MOE_RETURN_IF_ERROR(
+      CheckFlags(given.flags, MOE_RECORD_ROUTING | MOE_REPLAY_ROUTING | MOE_COUNT_LOAD));
+  return ContextOptions{.max_sequences = given.max_sequences,
+                        .max_length = given.max_length,
+                        .cache_tokens = given.cache_tokens,
+                        .chunk_tokens = given.chunk_tokens,
+                        .chunk_logits = given.chunk_logits,
+                        .record_routing = (given.flags & MOE_RECORD_ROUTING) != 0,
+                        .replay_routing = (given.flags & MOE_REPLAY_ROUTING) != 0,
+                        .count_load = (given.flags & MOE_COUNT_LOAD) != 0};
+}
 
 StatusOr<Extension> ToExtension(const moe_extension& given) {
   constexpr std::array kLogits = {Logits::kLast, Logits::kAll, Logits::kNone};  // By moe_logits.
@@ -56,7 +65,19 @@ StatusOr<StepBuffers> ToBuffers(const moe_step_buffers* given) {
   return StepBuffers{{buffers.next_tokens, buffers.next_token_count},
                      {buffers.logits, buffers.logit_count},
                      {buffers.recorded_routing, buffers.recorded_routing_count},
-                     {buffers.replayed_routing, buffers.replayed_routing_count}};
+                     {buffers.replayed_routing, buffers.replayed_routing_count},
+                     buffers.tokens_of_all_ranks};
+}
+
+// Converts a step's arguments, the extensions into the context's own array.
+StatusOr<StepBuffers> ToStep(moe_context& context, const moe_extension* extensions,
+                             size_t extension_count, const moe_step_buffers* buffers) {
+  MOE_REQUIRE_ARRAY(extensions, extension_count);
+  MOE_REQUIRE(extension_count <= context.extensions.size(), "the step has ", extension_count,
+              " extensions, but max_sequences is ", context.extensions.size());
+  MOE_RETURN_IF_ERROR(
+      ToExtensions(extensions, std::span(context.extensions).first(extension_count)));
+  return ToBuffers(buffers);
 }
 
 }  // namespace
@@ -65,34 +86,25 @@ extern "C" {
 
 MOE_API moe_error* moe_context_create(const moe_model* model, const moe_context_options* options,
                                       moe_context** context) {
-  return Produce(context, [&]() -> StatusOr<moe_context*> {
+  const auto convert = [&]() -> StatusOr<ContextOptions> {
     MOE_REQUIRE_POINTER(model);
-    MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_context_options", options));
-    MOE_RETURN_IF_ERROR(CheckFlags(given.flags, MOE_RECORD_ROUTING | MOE_REPLAY_ROUTING));
-    const ContextOptions limits{.max_sequences = given.max_sequences,
-                                .max_length = given.max_length,
-                                .cache_tokens = given.cache_tokens,
-                                .chunk_tokens = given.chunk_tokens,
-                                .chunk_logits = given.chunk_logits,
-                                .record_routing = (given.flags & MOE_RECORD_ROUTING) != 0,
-                                .replay_routing = (given.flags & MOE_REPLAY_ROUTING) != 0};
+    return ToContextOptions(options);
+  };
+  const auto create = [&](const ContextOptions& limits) -> StatusOr<moe_context*> {
     MOE_ASSIGN_OR_RETURN(auto created, Context::Create(model->model, limits));
     std::vector<Extension> extensions(created->program().options.max_sequences);
-    return new moe_context{std::move(created), std::move(extensions)};
-  });
+    return new moe_context{model->model, nullptr, std::move(created), std::move(extensions)};
+  };
+  return ProduceTogether(context, RanksOf(model), convert, create);
 }
 
 MOE_API moe_error* moe_context_step(moe_context* context, const moe_extension* extensions,
                                     size_t extension_count, const moe_step_buffers* buffers) {
   return Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(context);
-    MOE_REQUIRE_ARRAY(extensions, extension_count);
-    MOE_REQUIRE(extension_count <= context->extensions.size(), "the step has ", extension_count,
-                " extensions, but max_sequences is ", context->extensions.size());
-    const std::span<Extension> converted = std::span(context->extensions).first(extension_count);
-    MOE_RETURN_IF_ERROR(ToExtensions(extensions, converted));
-    MOE_ASSIGN_OR_RETURN(const StepBuffers spans, ToBuffers(buffers));
-    return context->context->Step(converted, spans);
+    const StatusOr<StepBuffers> spans = ToStep(*context, extensions, extension_count, buffers);
+    if (!spans.ok()) return context->context->Refuse(spans.status());
+    return context->context->Step(std::span(context->extensions).first(extension_count), *spans);
   });
 }
 
@@ -121,6 +133,20 @@ MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats
                       {.device_bytes = context->context->device_bytes(),
                        .free_tokens = context->context->free_tokens(),
                        .non_finite_rows = non_finite_rows});
+  });
+}
+
+MOE_API moe_error* moe_context_get_load(moe_context* context, int64_t* load, size_t count) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(context);
+    MOE_REQUIRE_ARRAY(load, count);
+    MOE_REQUIRE(context->context->program().options.count_load,
+                "the context was made without MOE_COUNT_LOAD");
+    MOE_ASSIGN_OR_RETURN(const std::vector<int64_t> counted, context->context->ExpertLoad());
+    MOE_REQUIRE(count == counted.size(), "count is ", count, ", expected moe_layers * experts (",
+                counted.size(), ")");
+    std::ranges::copy(counted, load);
+    return OkStatus();
   });
 }
 

@@ -3,6 +3,8 @@
 #include <array>
 
 #include "engine/api/boundary.h"
+#include "engine/api/handles.h"
+#include "ops/defs/routing.h"
 
 namespace moe::api {
 namespace {
@@ -73,15 +75,40 @@ StatusOr<Tensor> ToTensor(const DLTensor* given, DLDevice device) {
 
 }  // namespace
 
-StatusOr<Target> OpenTarget(const moe_target* target) {
+StatusOr<TargetOptions> ToTargetOptions(const moe_target* target) {
   MOE_ASSIGN_OR_RETURN(const moe_target given, OrDefaults("moe_target", target));
   MOE_REQUIRE(given.dtype == MOE_BF16 || given.dtype == MOE_F32, "dtype is ", given.dtype,
               ", expected MOE_BF16 or MOE_F32");
-  TargetOptions options{.dtype = given.dtype == MOE_F32 ? DType::kF32 : DType::kBF16,
-                        .threads = given.threads};
+  MOE_REQUIRE(given.overlap == MOE_OVERLAP_AUTO || given.overlap == MOE_OVERLAP_OFF, "overlap is ",
+              given.overlap, ", expected MOE_OVERLAP_AUTO or MOE_OVERLAP_OFF");
+  MOE_REQUIRE(given.chunks >= 0 && given.chunks <= kMaxChunks, "chunks is ", given.chunks,
+              ", expected 0 (the cost model's choice) to ", kMaxChunks);
+  MOE_REQUIRE(given.chunks <= 1 || given.overlap == MOE_OVERLAP_AUTO, "chunks is ", given.chunks,
+              ", but overlap is off");
+  MOE_REQUIRE_ARRAY(given.expert_ranks, given.expert_count);
+  MOE_REQUIRE(given.expert_count <= kMaxExperts, "expert_count is ", given.expert_count,
+              ", expected at most ", kMaxExperts);
+  TargetOptions options{
+      .dtype = given.dtype == MOE_F32 ? DType::kF32 : DType::kBF16,
+      .threads = given.threads,
+      .overlap = {.enabled = given.overlap == MOE_OVERLAP_AUTO, .chunks = given.chunks}};
+  options.expert_ranks.assign(given.expert_ranks, given.expert_ranks + given.expert_count);
+  if (given.group != nullptr) options.ranks = given.group->communicator;
   if (given.device != nullptr) options.device = given.device;
   if (given.kernels != nullptr) options.kernels = given.kernels;
-  return Target::Open(options);
+  return options;
+}
+
+StatusOr<Target> OpenLoneTarget(const moe_target* target, std::string_view user) {
+  MOE_ASSIGN_OR_RETURN(const TargetOptions options, ToTargetOptions(target));
+  if (options.ranks == nullptr) return Target::Open(options);
+  return Unsupported(user, " runs on one rank, and its target has a group");
+}
+
+Communicator* RanksOf(const moe_target* target) {
+  const bool whole =
+      target != nullptr && CheckStructSize("", target->struct_size, sizeof *target).ok();
+  return whole && target->group != nullptr ? target->group->communicator.get() : nullptr;
 }
 
 Progress ToProgress(moe_progress_callback callback, void* user) {

@@ -12,7 +12,11 @@
 namespace moe::api {
 
 // `target` may be null.
-StatusOr<Target> OpenTarget(const moe_target* target);
+StatusOr<TargetOptions> ToTargetOptions(const moe_target* target);
+// For what runs on one rank only. `user` names it in the refusal of a group.
+StatusOr<Target> OpenLoneTarget(const moe_target* target, std::string_view user);
+// Null when there is none, or `target` is too short to hold one.
+Communicator* RanksOf(const moe_target* target);
 Progress ToProgress(moe_progress_callback callback, void* user);
 StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options);
 

@@ -4,12 +4,20 @@
 #include "engine/experimental/c_api.h"
 #include "engine/tools/ceilings.h"
 #include "engine/tools/layer_bench.h"
+#include "engine/tools/overlap_bench.h"
+#include "engine/tools/plan_report.h"
 #include "engine/tools/reports.h"
 #include "graph/text_form.h"
+#include "scheduler/trace.h"
 #include "serialization/hub/random_checkpoint.h"
 
 struct moe_experimental_layer_bench {
   std::unique_ptr<moe::tools::LayerBench> bench;
+};
+
+struct moe_experimental_overlap_bench {
+  moe::Target target;
+  std::unique_ptr<moe::tools::OverlapBench> bench;
 };
 
 namespace moe::api {
@@ -51,7 +59,7 @@ MOE_API moe_error* moe_experimental_describe(const moe_checkpoint* checkpoint,
                                              const moe_target* target, moe_buffer** json) {
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(checkpoint);
-    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(std::string text, tools::DescribeAsJson(*checkpoint->checkpoint, opened));
     return new moe_buffer(std::move(text));
   });
@@ -68,21 +76,32 @@ MOE_API moe_error* moe_experimental_print_graph(const moe_checkpoint* checkpoint
 }
 
 MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const moe_target* target,
-                                         int64_t tokens, uint32_t flags, moe_buffer** json) {
+                                         const moe_experimental_plan_options* options,
+                                         moe_buffer** json) {
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(checkpoint);
-    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_DECODE));
-    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_experimental_plan_options", options));
+    MOE_RETURN_IF_ERROR(CheckFlags(given.flags, MOE_EXPERIMENTAL_DECODE | MOE_EXPERIMENTAL_TRAIN |
+                                                    MOE_EXPERIMENTAL_AS_H100 |
+                                                    MOE_EXPERIMENTAL_SUMMARY));
+    const tools::PlanRequest request{
+        .tokens = given.tokens == 0 ? 1 : given.tokens,
+        .decode = (given.flags & MOE_EXPERIMENTAL_DECODE) != 0,
+        .train = (given.flags & MOE_EXPERIMENTAL_TRAIN) != 0,
+        .ranks = given.ranks == 0 ? 1 : given.ranks,
+        .link = {given.link_bytes_per_second, given.link_latency_seconds},
+        .as_h100 = (given.flags & MOE_EXPERIMENTAL_AS_H100) != 0,
+        .summary = (given.flags & MOE_EXPERIMENTAL_SUMMARY) != 0};
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(std::string text,
-                         tools::PlanAsJson(*checkpoint->checkpoint, opened, tokens,
-                                           flags == MOE_EXPERIMENTAL_DECODE));
+                         tools::PlanAsJson(*checkpoint->checkpoint, opened, request));
     return new moe_buffer(std::move(text));
   });
 }
 
 MOE_API moe_error* moe_experimental_measure_ceilings(const moe_target* target, moe_buffer** json) {
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
-    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(const tools::Ceilings ceilings, tools::MeasureCeilings(opened));
     return new moe_buffer(tools::ToJson(opened, ceilings));
   });
@@ -93,7 +112,7 @@ MOE_API moe_error* moe_experimental_layer_bench_create(const moe_layer_options* 
                                                        moe_experimental_layer_bench** bench) {
   return Produce(bench, [&]() -> StatusOr<moe_experimental_layer_bench*> {
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
-    MOE_ASSIGN_OR_RETURN(const Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(auto created, tools::LayerBench::Create(opened, options->hidden, config));
     return new moe_experimental_layer_bench{std::move(created)};
   });
@@ -112,6 +131,40 @@ MOE_API moe_error* moe_experimental_layer_bench_run(moe_experimental_layer_bench
 }
 
 MOE_API void moe_experimental_layer_bench_free(moe_experimental_layer_bench* bench) {
+  delete bench;
+}
+
+MOE_API moe_error* moe_experimental_overlap_bench_create(const moe_layer_options* options,
+                                                         int32_t ranks, const moe_target* target,
+                                                         moe_experimental_overlap_bench** bench) {
+  return Produce(bench, [&]() -> StatusOr<moe_experimental_overlap_bench*> {
+    MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
+    MOE_ASSIGN_OR_RETURN(Target opened, OpenLoneTarget(target, "this tool"));
+    MOE_ASSIGN_OR_RETURN(auto created,
+                         tools::OverlapBench::Create(opened, options->hidden, config, ranks));
+    return new moe_experimental_overlap_bench{std::move(opened), std::move(created)};
+  });
+}
+
+MOE_API moe_error* moe_experimental_overlap_bench_run(moe_experimental_overlap_bench* bench,
+                                                      int64_t tokens, double link_bytes_per_second,
+                                                      uint32_t flags, moe_buffer** json) {
+  return Produce(json, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(bench);
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TRACE));
+    Tracer tracer(bench->target.device);
+    Observer* observer = flags == MOE_EXPERIMENTAL_TRACE ? &tracer : nullptr;
+    MOE_ASSIGN_OR_RETURN(const tools::OverlapTiming timing,
+                         bench->bench->Run(tokens, link_bytes_per_second, observer));
+    std::string trace;
+    if (observer != nullptr) {
+      MOE_ASSIGN_OR_RETURN(trace, tracer.ToJson());
+    }
+    return new moe_buffer(tools::ToJson(bench->target, link_bytes_per_second, timing, trace));
+  });
+}
+
+MOE_API void moe_experimental_overlap_bench_free(moe_experimental_overlap_bench* bench) {
   delete bench;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/c_api.h"
+#include "engine/context.h"
 #include "engine/model.h"
 #include "engine/serving_program.h"
 #include "serialization/safetensors.h"
@@ -21,8 +22,19 @@ struct moe_checkpoint {
   std::vector<int32_t> stop_tokens;
 };
 
+struct moe_group {
+  std::shared_ptr<moe::Communicator> communicator;
+};
+
 struct moe_model {
   std::shared_ptr<const moe::Model> model;
+};
+
+struct moe_context {
+  std::shared_ptr<const moe::Model> model;
+  std::shared_ptr<moe::Observer> observer;  // Or null. It outlives the context's streams.
+  std::unique_ptr<moe::Context> context;
+  std::vector<moe::Extension> extensions;  // One a sequence, so that a step allocates nothing.
 };
 
 struct moe_buffer {
@@ -41,3 +53,16 @@ struct moe_tensors {
   std::vector<std::vector<std::byte>> copies;
   std::vector<moe_named_tensor> views;  // Into both.
 };
+
+namespace moe::api {
+
+// Null on one rank, and for a null model.
+inline Communicator* RanksOf(const moe_model* model) {
+  return model != nullptr ? model->model->target().ranks.get() : nullptr;
+}
+
+// moe_model_run, with an observer that may be null.
+moe_error* Run(const moe_model* model, const moe_named_tensor* inputs, size_t input_count,
+               uint32_t flags, Observer* observer, moe_tensors** results);
+
+}  // namespace moe::api

@@ -32,7 +32,7 @@ MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_
                                     moe_layer** layer) {
   return Produce(layer, [&]() -> StatusOr<moe_layer*> {
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
-    MOE_ASSIGN_OR_RETURN(Target opened, OpenTarget(target));
+    MOE_ASSIGN_OR_RETURN(Target opened, OpenLoneTarget(target, "moe_layer"));
     const int64_t max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens;
     MOE_ASSIGN_OR_RETURN(auto created,
                          Layer::Create(std::move(opened), options->hidden, config, max_tokens));

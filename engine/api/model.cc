@@ -15,19 +15,47 @@ Safetensors Share(NamedResults results) {
   return shared;
 }
 
+StatusOr<NamedViews> ToInputs(const moe_named_tensor* inputs, size_t input_count, uint32_t flags) {
+  MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_RECORD_ROUTING | MOE_REPLAY_ROUTING));
+  MOE_ASSIGN_OR_RETURN(NamedViews views, ToHostViews(inputs, input_count));
+  MOE_REQUIRE(
+      (flags & MOE_REPLAY_ROUTING) == 0 || views.contains("routing") || views.contains("routing.0"),
+      "there is no tensor `routing` to replay");
+  return views;
+}
+
 }  // namespace
+
+moe_error* Run(const moe_model* model, const moe_named_tensor* inputs, size_t input_count,
+               uint32_t flags, Observer* observer, moe_tensors** results) {
+  const auto convert = [&]() -> StatusOr<NamedViews> {
+    MOE_REQUIRE_POINTER(model);
+    return ToInputs(inputs, input_count, flags);
+  };
+  const auto run = [&](const NamedViews& views) -> StatusOr<moe_tensors*> {
+    const RunOptions options{.record_routing = (flags & MOE_RECORD_ROUTING) != 0,
+                             .observer = observer};
+    MOE_ASSIGN_OR_RETURN(NamedResults computed, RunModel(model->model, views, options));
+    return new moe_tensors(Share(std::move(computed)));
+  };
+  return ProduceTogether(results, RanksOf(model), convert, run);
+}
 
 extern "C" {
 
 MOE_API moe_error* moe_model_load(const moe_checkpoint* checkpoint, const moe_target* target,
                                   moe_progress_callback progress, void* user, moe_model** model) {
-  return Produce(model, [&]() -> StatusOr<moe_model*> {
+  const auto convert = [&]() -> StatusOr<TargetOptions> {
     MOE_REQUIRE_POINTER(checkpoint);
-    MOE_ASSIGN_OR_RETURN(Target opened, OpenTarget(target));
+    return ToTargetOptions(target);
+  };
+  const auto load = [&](const TargetOptions& options) -> StatusOr<moe_model*> {
+    MOE_ASSIGN_OR_RETURN(Target opened, Target::Open(options));
     MOE_ASSIGN_OR_RETURN(auto loaded, Model::Load(checkpoint->checkpoint, std::move(opened),
                                                   ToProgress(progress, user)));
     return new moe_model{std::move(loaded)};
-  });
+  };
+  return ProduceTogether(model, RanksOf(target), convert, load);
 }
 
 MOE_API const char* moe_model_device_kind(const moe_model* model) {
@@ -42,17 +70,7 @@ MOE_API void moe_model_free(moe_model* model) { delete model; }
 
 MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,
                                  size_t input_count, uint32_t flags, moe_tensors** results) {
-  return Produce(results, [&]() -> StatusOr<moe_tensors*> {
-    MOE_REQUIRE_POINTER(model);
-    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_RECORD_ROUTING | MOE_REPLAY_ROUTING));
-    MOE_ASSIGN_OR_RETURN(const NamedViews views, ToHostViews(inputs, input_count));
-    MOE_REQUIRE((flags & MOE_REPLAY_ROUTING) == 0 || views.contains("routing") ||
-                    views.contains("routing.0"),
-                "there is no tensor `routing` to replay");
-    const RunOptions options{.record_routing = (flags & MOE_RECORD_ROUTING) != 0};
-    MOE_ASSIGN_OR_RETURN(NamedResults computed, RunModel(model->model, views, options));
-    return new moe_tensors(Share(std::move(computed)));
-  });
+  return Run(model, inputs, input_count, flags, /*observer=*/nullptr, results);
 }
 
 }  // extern "C"

@@ -7,17 +7,18 @@
 #include "engine/target.h"
 #include "engine/tools/ceilings.h"
 #include "engine/tools/layer_bench.h"
+#include "engine/tools/overlap_bench.h"
 #include "serialization/checkpoint.h"
 
 namespace moe::tools {
 
-// Neither reads a weight.
+// It reads no weight.
 StatusOr<std::string> DescribeAsJson(const Checkpoint& checkpoint, const Target& target);
-// A language model's step has `tokens` rows of a prompt or, with `decode`, one of each sequence.
-StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& target, int64_t tokens,
-                                 bool decode);
 
 std::string ToJson(const Target& target, const Ceilings& ceilings);
 std::string ToJson(const LayerTiming& timing);
+// An empty `trace` is left out.
+std::string ToJson(const Target& target, double link_bytes_per_second, const OverlapTiming& timing,
+                   const std::string& trace);
 
 }  // namespace moe::tools

@@ -9,6 +9,11 @@
  *           that sets one of those.
  * Text      UTF-8. Paths and names end in NUL; other text comes with its length.
  * Tensors   DLPack's, dense and row-major. Those that the library hands out are read-only.
+ * Ranks     With a group in its target, a model's experts are spread over the group's ranks. Every
+ *           rank then makes the calls marked "Collective", in the same order; all others concern
+ *           one rank alone. Such a call that fails on one rank fails on all, without delay. If
+ *           that gives the peers MOE_UNAVAILABLE, as a NULL pointer or a malformed struct does, the
+ *           group has been aborted. See engine/ranks.h.
  */
 #ifndef ENGINE_C_API_H_
 #define ENGINE_C_API_H_
@@ -98,18 +103,34 @@ MOE_API void moe_checkpoint_free(moe_checkpoint* checkpoint);
 
 typedef enum moe_dtype { MOE_BF16 = 0, MOE_F32 = 1 } moe_dtype;
 
+typedef enum moe_overlap {
+  MOE_OVERLAP_AUTO = 0, /* Transfers run beside computation wherever the cost model sees a gain. */
+  MOE_OVERLAP_OFF = 1
+} moe_overlap;
+
+struct moe_group;
+
 /* Where and how to compute. */
 typedef struct moe_target {
   size_t struct_size;
   const char* device;  /* "auto" (default), "cpu", "cuda" or "cuda:N". */
   const char* kernels; /* "auto" (default), "portable", or variants to leave out: "-hopper". */
   int32_t dtype;       /* A moe_dtype. */
-  int32_t threads;     /* On the CPU. Default: one a core. */
+  int32_t threads;     /* On the CPU. Default: one a core, shared among a machine's ranks. */
+
+  /* This rank's end of a group; NULL is one rank alone. A GPU that `device` does not number is
+   * chosen by the local rank. `dtype` and the fields below are the same on all ranks. */
+  struct moe_group* group;
+  const int32_t* expert_ranks; /* The rank of each expert. Default: even runs, in order. */
+  size_t expert_count;
+  int32_t overlap; /* A moe_overlap. */
+  int32_t chunks; /* Split a step's tokens into so many, 1 to 8. Default: the cost model chooses. */
 } moe_target;
 
 typedef struct moe_model moe_model;
 
-/* `target` may be NULL. */
+/* Collective. A rank reads only its own experts. `target` may be NULL. A model with a group is not
+ * thread-safe: it belongs to the thread that uses the group. */
 MOE_API moe_error* moe_model_load(const moe_checkpoint* checkpoint, const moe_target* target,
                                   moe_progress_callback progress, void* user, moe_model** model);
 /* "cpu" or "cuda", and a name for people. Both live as long as the model. */
@@ -128,13 +149,18 @@ MOE_API const moe_named_tensor* moe_tensors_data(const moe_tensors* tensors);
 MOE_API size_t moe_tensors_count(const moe_tensors* tensors);
 MOE_API void moe_tensors_free(moe_tensors* tensors);
 
-typedef enum moe_run_flags { MOE_RECORD_ROUTING = 1, MOE_REPLAY_ROUTING = 2 } moe_run_flags;
+typedef enum moe_run_flags {
+  MOE_RECORD_ROUTING = 1,
+  MOE_REPLAY_ROUTING = 2,
+  MOE_COUNT_LOAD = 4 /* For a context alone: see moe_context_get_load. */
+} moe_run_flags;
 
 /* Runs any graph once on host tensors, and waits. Floats come back as f32. A language model takes
  * input_ids (int32 or int64, [batch, length]) and gives logits [batch, length, vocabulary].
  * MOE_RECORD_ROUTING adds the result `routing` [batch, length, moe_layers, top_k] (for other
  * graphs, a `routing.N` [tokens, top_k] for each router). Given as an input, it is replayed;
- * MOE_REPLAY_ROUTING insists on that input. */
+ * MOE_REPLAY_ROUTING insists on that input.
+ * Collective: all ranks give the same inputs, each computes a share, and all get the results. */
 MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,
                                  size_t input_count, uint32_t flags, moe_tensors** results);
 
@@ -177,6 +203,7 @@ typedef struct moe_step_buffers {
   size_t recorded_routing_count;
   const int32_t* replayed_routing; /* Likewise; required with MOE_REPLAY_ROUTING. */
   size_t replayed_routing_count;
+  int64_t* tokens_of_all_ranks; /* Gets how many the step took: 0 when every rank was idle. */
 } moe_step_buffers;
 
 typedef struct moe_context_stats {
@@ -188,11 +215,14 @@ typedef struct moe_context_stats {
 
 typedef struct moe_context moe_context;
 
-/* Takes all the memory that the context will ever need. `options` may be NULL. */
+/* Takes all the memory that the context will ever need. `options` may be NULL.
+ * Collective, with the same options on all ranks. Each has sequences and a cache of its own. */
 MOE_API moe_error* moe_context_create(const moe_model* model, const moe_context_options* options,
                                       moe_context** context);
 /* Extends different sequences, prompts and single tokens alike, and waits for the results. After
- * MOE_UNAVAILABLE the context is of no more use. It allocates nothing. `buffers` may be NULL. */
+ * MOE_UNAVAILABLE the context is of no more use. It allocates nothing. `buffers` may be NULL.
+ * Collective: a rank with nothing to extend gives no extensions, and serves its experts to the
+ * others. A step that one rank refuses is refused by all, and the group stays usable. */
 MOE_API moe_error* moe_context_step(moe_context* context, const moe_extension* extensions,
                                     size_t extension_count, const moe_step_buffers* buffers);
 MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequence,
@@ -200,6 +230,9 @@ MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequen
 /* Forgets a sequence's tokens from `length` on, and frees their pages. */
 MOE_API moe_error* moe_context_truncate(moe_context* context, int32_t sequence, int64_t length);
 MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats* stats);
+/* With MOE_COUNT_LOAD: how often this rank's tokens have chosen each expert, over all steps, as
+ * [moe_layers, experts]. `count` is that many. The sum over the ranks is each expert's load. */
+MOE_API moe_error* moe_context_get_load(moe_context* context, int64_t* load, size_t count);
 MOE_API void moe_context_free(moe_context* context);
 
 /* ---- One MoE layer on the caller's stream and tensors. Immutable and thread-safe. ---- */
@@ -233,6 +266,7 @@ typedef struct moe_layer_call {
 
 typedef struct moe_layer moe_layer;
 
+/* A target with a group is MOE_UNSUPPORTED. */
 MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_target* target,
                                     moe_layer** layer);
 /* Enough for any call of up to `tokens` tokens, however they are routed. */

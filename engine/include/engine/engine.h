@@ -11,6 +11,7 @@
 #include "engine/cpp/context.h"
 #include "engine/cpp/layer.h"
 #include "engine/cpp/model.h"
+#include "engine/cpp/ranks.h"
 #include "engine/cpp/result.h"
 #include "engine/cpp/tensor.h"
 #include "engine/cpp/text.h"

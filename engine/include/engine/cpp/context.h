@@ -19,6 +19,7 @@ struct ContextOptions {
   int64_t chunk_tokens = 0;   // A longer step is taken in chunks. Default 512 (CPU) or 8192 (GPU).
   int64_t chunk_logits = 0;   // Rows of logits in a chunk. Default, and at least, max_sequences.
   RoutingOptions routing = {};
+  bool count_load = false;  // See Context::ReadLoad.
 };
 
 // The choice of a token depends only on these, the logits and the position.
@@ -46,6 +47,7 @@ struct StepBuffers {
   // Each [tokens, moe_layers, top_k], for a context made to record or to replay.
   std::span<int32_t> recorded_routing = {};
   std::span<const int32_t> replayed_routing = {};
+  int64_t* tokens_of_all_ranks = nullptr;  // Gets how many the step took: 0 when all were idle.
 };
 
 using ContextStats = moe_context_stats;
@@ -55,9 +57,14 @@ class Context {
  public:
   // Takes all the memory that the context will ever need.
   static Result<Context> Create(const Model& model, const ContextOptions& options = {}) {
-    const moe_context_options limits = {
-        sizeof limits,        options.max_sequences, options.max_length,     options.cache_tokens,
-        options.chunk_tokens, options.chunk_logits,  options.routing.flags()};
+    const uint64_t flags = options.routing.flags() | (options.count_load ? MOE_COUNT_LOAD : 0);
+    const moe_context_options limits = {sizeof limits,
+                                        options.max_sequences,
+                                        options.max_length,
+                                        options.cache_tokens,
+                                        options.chunk_tokens,
+                                        options.chunk_logits,
+                                        flags};
     auto context =
         internal::Receive<Context, moe_context*>(moe_context_create, model.get(), &limits);
     if (context) context->extensions_.reserve(std::max<size_t>(options.max_sequences, 1));
@@ -66,7 +73,8 @@ class Context {
   explicit Context(moe_context* handle) : handle_(handle) {}
 
   // Extends different sequences, by prompts and single tokens alike, and waits for the results.
-  // It allocates nothing, and a step that is refused changes nothing.
+  // It allocates nothing, and a step that is refused changes nothing. On several ranks, one with
+  // nothing to extend gives no extensions.
   Result<void> Step(std::span<const Extension> extensions, const StepBuffers& buffers = {}) {
     extensions_.clear();
     for (const auto& [sequence, tokens, logits, sampling] : extensions) {
@@ -74,10 +82,10 @@ class Context {
                              sequence, static_cast<int32_t>(logits), sampling.temperature,
                              sampling.top_p, sampling.top_k});
     }
-    const auto& [next_tokens, logits, recorded, replayed] = buffers;
-    const moe_step_buffers memory = {sizeof memory,   next_tokens.data(), next_tokens.size(),
-                                     logits.data(),   logits.size(),      recorded.data(),
-                                     recorded.size(), replayed.data(),    replayed.size()};
+    const auto& [next_tokens, logits, recorded, replayed, all_tokens] = buffers;
+    const moe_step_buffers memory = {
+        sizeof memory,   next_tokens.data(), next_tokens.size(), logits.data(),   logits.size(),
+        recorded.data(), recorded.size(),    replayed.data(),    replayed.size(), all_tokens};
     return internal::Check(
         moe_context_step(get(), extensions_.data(), extensions_.size(), &memory));
   }
@@ -103,6 +111,11 @@ class Context {
     auto stats = internal::Sized<moe_context_stats>();
     if (moe_error* error = moe_context_get_stats(get(), &stats)) return internal::Take(error);
     return stats;
+  }
+
+  // [moe_layers, experts]: how often this rank's tokens have chosen each expert. Needs count_load.
+  Result<void> ReadLoad(std::span<int64_t> load) {
+    return internal::Check(moe_context_get_load(get(), load.data(), load.size()));
   }
 
   moe_context* get() { return handle_.get(); }

@@ -10,6 +10,7 @@
 
 #include "engine/c_api.h"
 #include "engine/cpp/handle.h"
+#include "engine/cpp/ranks.h"
 #include "engine/cpp/tensor.h"
 
 namespace moe::inline v1 {
@@ -21,19 +22,35 @@ using Progress = std::function<bool(int64_t done, int64_t total)>;
 
 enum class Precision { kBf16 = MOE_BF16, kF32 = MOE_F32 };
 
+enum class Overlap { kAuto = MOE_OVERLAP_AUTO, kOff = MOE_OVERLAP_OFF };
+
 // Where and how to compute.
 struct Target {
   std::string device = "auto";  // auto, cpu, cuda or cuda:N
   Precision dtype = Precision::kBf16;
   std::string kernels = "auto";  // auto, portable, or variants to leave out: "-hopper"
-  int threads = 0;               // On the CPU; 0 is one a core.
+  int threads = 0;               // On the CPU; 0 is one a core, shared among a machine's ranks.
+
+  // With a group, Model::Load, Model::Run, Context::Create and Context::Step are collective.
+  const Group* group = nullptr;
+  std::vector<int32_t> expert_ranks = {};  // The rank of each expert. Empty is even runs, in order.
+  Overlap overlap = Overlap::kAuto;
+  int chunks = 0;  // That a step's tokens are split into; 0 leaves it to the cost model.
 };
 
 namespace internal {
 
 inline moe_target ToC(const Target& target) {
-  return {sizeof(moe_target), target.device.c_str(), target.kernels.c_str(),
-          static_cast<int32_t>(target.dtype), target.threads};
+  return {sizeof(moe_target),
+          target.device.c_str(),
+          target.kernels.c_str(),
+          static_cast<int32_t>(target.dtype),
+          target.threads,
+          target.group != nullptr ? target.group->get() : nullptr,
+          target.expert_ranks.data(),
+          target.expert_ranks.size(),
+          static_cast<int32_t>(target.overlap),
+          target.chunks};
 }
 
 // A moe_progress_callback whose `user` is ToUser(progress).
@@ -103,7 +120,7 @@ struct RoutingOptions {
   }
 };
 
-// A checkpoint's weights on a device. Thread-safe.
+// A checkpoint's weights on a device. Thread-safe, unless its target has a group.
 class Model {
  public:
   static Result<Model> Load(const Checkpoint& checkpoint, const Target& target = {},

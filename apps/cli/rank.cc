@@ -1,0 +1,166 @@
+#include "cli/rank.h"
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/progress_bar.h"
+#include "ranks/launch.h"
+
+namespace moe::cli {
+namespace {
+
+using Body = std::function<void(const Rank&, const Checkpoint&)>;
+
+// A launcher ends all its processes once one has failed, so the others leave rank 0 time to report:
+// a moment if it failed first, and longer if it has yet to hear of the cause.
+constexpr std::chrono::milliseconds kPrintingTime{300};
+constexpr std::chrono::milliseconds kHearingTime{3000};
+
+struct Decision {
+  int64_t made = 0;
+  int64_t value = 0;
+};
+
+// Every rank gets rank 0's.
+Result<Decision> Share(const Group& group, const Decision& mine) {
+  const auto all = group.AllGather("waiting for rank 0", std::span(&mine, 1));
+  if (!all) return all.error();
+  return all->front();
+}
+
+// Tells the other ranks that there is no decision yet, until `stop` or a failure, which sticks.
+void Beat(const std::stop_token& stop, const Group& group, double seconds) {
+  std::mutex mutex;
+  std::condition_variable_any stopped;
+  std::unique_lock lock(mutex);
+  const auto stopping = [&] { return stop.stop_requested(); };
+  while (!stopped.wait_for(lock, stop, std::chrono::duration<double>(seconds), stopping)) {
+    if (!Share(group, {})) return;
+  }
+}
+
+// How a rank ended, if badly.
+struct Fault {
+  std::exception_ptr exception;
+  bool second_hand = false;  // It may only be the echo of another rank's.
+  bool from_rank_0 = false;  // It is the echo of rank 0's.
+};
+
+Fault Attempt(const Group& group, const std::function<void()>& work) {
+  try {
+    work();
+    return {};
+  } catch (const Error& error) {
+    group.Abort(error.what());
+    const bool second_hand = error.code() == MOE_UNAVAILABLE;
+    return {std::current_exception(), second_hand,
+            second_hand && error.message().find("rank 0 gave up") != std::string_view::npos};
+  } catch (const std::exception& error) {
+    group.Abort(error.what());
+    return {std::current_exception()};
+  }
+}
+
+void OnThreads(const RankedOptions& options, const Checkpoint& checkpoint, const Body& body) {
+  const std::vector<Group> groups = Group::CreateThreads(options.ranks, options.group).value();
+  std::vector<Fault> faults(groups.size());
+  const auto run = [&](size_t rank) { body(Rank(options, &groups[rank]), checkpoint); };
+  {
+    std::vector<std::jthread> others;
+    faults[0] = Attempt(groups[0], [&] {
+      others.reserve(groups.size());
+      for (size_t rank = 1; rank < groups.size(); ++rank) {
+        others.emplace_back(
+            [&, rank] { faults[rank] = Attempt(groups[rank], [&] { run(rank); }); });
+      }
+      run(0);
+    });
+  }
+  std::erase_if(faults, [](const Fault& fault) { return !fault.exception; });
+  if (faults.empty()) return;
+  std::rethrow_exception(std::ranges::min_element(faults, {}, &Fault::second_hand)->exception);
+}
+
+// Every cause reaches rank 0, which reports it. Another rank speaks only if it is still there after
+// that should have happened, since rank 0 may be the one that died.
+void OnLaunchedRank(const Group& group, const std::function<void()>& work) {
+  const Fault fault = Attempt(group, work);
+  if (!fault.exception) return;
+  if (group.rank() > 0 && !Interrupted()) {
+    std::this_thread::sleep_for(fault.from_rank_0 ? kPrintingTime : kHearingTime);
+    if (fault.from_rank_0) throw QuietFailure();
+  }
+  std::rethrow_exception(fault.exception);
+}
+
+}  // namespace
+
+Rank::Rank(const RankedOptions& options, const Group* group)
+    : target_(options.target),
+      heartbeat_seconds_(std::min(options.group.deadline_seconds / 4, 1.0)) {
+  target_.group = group;
+}
+
+std::string_view Rank::transport() const {
+  return target_.group != nullptr ? target_.group->transport() : "none";
+}
+
+Model Rank::Load(const Checkpoint& checkpoint) const {
+  ProgressBar bar("loading");
+  return Model::Load(checkpoint, target_, leads() ? bar.AsCallback() : Progress()).value();
+}
+
+std::string Rank::Place(const Model& model) const {
+  return Cat(model.device_name(),
+             size() > 1 ? Cat(", ", size(), " ranks (", transport(), ")") : "");
+}
+
+int64_t Rank::Decide(const std::function<int64_t()>& decide) const {
+  if (size() == 1) return decide();
+  const Group& group = *target_.group;
+  Decision decision;
+  if (leads()) {
+    const std::jthread heart(Beat, std::cref(group), heartbeat_seconds_);
+    decision = {.made = 1, .value = decide()};
+  }
+  do {
+    decision = Share(group, decision).value();
+  } while (decision.made == 0);
+  return decision.value;
+}
+
+std::vector<int64_t> Rank::Sum(const std::string& what, std::span<const int64_t> mine) const {
+  if (size() == 1) return {mine.begin(), mine.end()};
+  const std::vector<int64_t> all = target_.group->AllGather(what, mine).value();
+  std::vector<int64_t> sums(mine.size());
+  for (size_t i = 0; i < all.size(); ++i) sums[i % sums.size()] += all[i];
+  return sums;
+}
+
+void OnEachRank(const RankedOptions& options, Checkpoint (*open)(const std::string&),
+                const Body& body) {
+  if (const std::optional<Group> group = launch::JoinLaunchedGroup(options.group).value()) {
+    OnLaunchedRank(*group, [&] {
+      // An abort would otherwise reach ranks that are still joining, and each would report it.
+      group->AllGather<char>("starting the command", {}).value();
+      if (options.ranks != 0 && options.ranks != group->size()) {
+        throw Failure("--ranks is ", options.ranks, ", but the launcher started ", group->size(),
+                      " processes; leave it out");
+      }
+      body(Rank(options, &*group), open(options.model));
+    });
+  } else if (options.ranks > 1) {
+    OnThreads(options, open(options.model), body);
+  } else {
+    body(Rank(options, nullptr), open(options.model));
+  }
+}
+
+}  // namespace moe::cli
