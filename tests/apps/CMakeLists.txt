@@ -3,8 +3,14 @@ moe_test(cli
     command.cc
     failures_test.cc
     hub_test.cc
+    launcher.cc
+    parallel_test.cc
+    rank_failures_test.cc
+    schedule_test.cc
     text_commands_test.cc
     tool_commands_test.cc
-  DEPS engine nlohmann_json::nlohmann_json)
+  DEPS engine moe_test_devices nlohmann_json::nlohmann_json)
 add_dependencies(cli_test engine_cli)
 set_target_properties(cli_test PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+
+add_subdirectory(ranks)

@@ -103,9 +103,9 @@ TEST_F(Failures, FullOrClosedOutput) {
   EXPECT_EQ(unread.err, "");
 }
 
-TEST_F(Failures, MoreThanOneRank) {
-  EXPECT_EQ(Engine({"plan", model_, "--ranks", "1"}).status, 0);
-  ExpectFailure(Engine({"plan", model_, "--ranks", "2"}), "one rank");
+TEST_F(Failures, MoreThanOneRankWhereItMeansNothing) {
+  EXPECT_EQ(Engine({"inspect", model_, "--ranks", "1"}).status, 0);
+  ExpectFailure(Engine({"inspect", model_, "--ranks", "2"}), "one rank");
 }
 
 TEST_F(Failures, WrongUsageIsStatus2) {
@@ -122,7 +122,8 @@ TEST_F(Failures, WrongUsageIsStatus2) {
   for (const std::string option :
        {"--temperature=nan", "--temperature=-1", "--top-p=0", "--max-tokens=0", "--seed=-1",
         "--max-tokens=99999999999999999999", "--dtype=f64", "--device=tpu", "--ranks=0",
-        "--nope"}) {
+        "--ranks=1025", "--overlap=maybe", "--chunks=9", "--timeout=0", "--link-speed=nan",
+        "--expert-ranks=0,x", "--nope"}) {
     ExpectFailure(generate(option), option.substr(0, option.find('=')), 2);
   }
 }

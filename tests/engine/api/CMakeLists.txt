@@ -1,4 +1,6 @@
-moe_test(api SOURCES boundary_test.cc layer_test.cc model_test.cc DEPS engine ${CMAKE_DL_LIBS})
+moe_test(api
+  SOURCES boundary_test.cc layer_test.cc model_test.cc parallel_test.cc
+  DEPS engine nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(c99_test c99_test.c)
 target_link_libraries(c99_test PRIVATE engine)
