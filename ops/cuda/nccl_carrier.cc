@@ -24,7 +24,10 @@ cudaStream_t Native(Stream& stream) { return CudaStream::QueueOf(stream).stream;
 
 StatusOr<bool> Idle(Stream& stream) {
   const cudaError_t state = cudaStreamQuery(Native(stream));
-  if (state == cudaErrorNotReady) return false;
+  if (state == cudaErrorNotReady) {
+    cudaGetLastError();  // Or a later launch could report it.
+    return false;
+  }
   MOE_RETURN_IF_ERROR(Check(state, "running queued work"));
   return true;
 }
