@@ -21,7 +21,7 @@ void* OpenModule() {
   void* module = dlopen(built ? ours.c_str() : kModule, RTLD_NOW | RTLD_GLOBAL);
   if (module != nullptr) return module;
   throw Error(MOE_NOT_FOUND, std::string("the MPI adapter cannot be opened (") + dlerror() +
-                                 "); install MPI's headers and build again");
+                                 "); install MPI's headers and run CMake again");
 }
 
 }  // namespace

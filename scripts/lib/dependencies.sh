@@ -76,6 +76,7 @@ need_build_packages() {
     libabsl-dev libgoogle-glog-dev libunwind-dev libflatbuffers-dev flatbuffers-compiler \
     libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libdlpack-dev libutf8proc-dev \
     libpcre2-dev libgtest-dev libgmock-dev
+  [[ -z ${OMPI_COMM_WORLD_SIZE:-} ]] || need_mpi
 }
 
 # Only the tests and mpirun need MPI; a build without it leaves out the adapter.
