@@ -14,3 +14,5 @@ moe_test(cpu
     cpu/simd_test.cc
     cpu/thread_pool_test.cc
   DEPS moe_cpu)
+
+add_subdirectory(ranks)
