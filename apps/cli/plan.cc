@@ -80,7 +80,8 @@ void PrintPredictions(const Json& plans) {
   Print("A PREDICTION from the cost model; nothing was run or measured.\n");
   PrintScope(first);
   Print("one ", Text(first["predicted_for"]), " a rank, ", Text(first["dtype"]), ", ",
-        Count(first["tokens"], "token"), " on each, even routing, links of ", LinkOf(first), "\n\n",
+        Count(first["tokens"], "token"), " on each, even routing, links of ", LinkOf(first), "\n",
+        "each exchange is padded to the worst routing, as without --exact-exchange\n\n",
         Right("ranks", 6), Right("sent", 10), Right("compute ms", 12), Right("transfer ms", 13),
         Right("serial ms", 11), Right("planned ms", 12), Right("chunks", 8), Right("tokens/s", 11),
         "\n");
