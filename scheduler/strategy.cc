@@ -9,7 +9,10 @@
 namespace moe {
 namespace {
 
-// The model is rough, so a more elaborate schedule must promise this much more than it costs.
+// The model knows transfers well and kernels less so. To be chosen over the serial schedule,
+// another must still win if its kernels take this share longer than predicted.
+constexpr double kKernelDoubt = 0.12;
+// And of two that overlap, the more elaborate must be quicker by this factor.
 constexpr double kMargin = 1.03;
 // Per layer, what the serial schedule saves by launching each kernel during the one before it.
 constexpr double kLaunchesSaved = 8;
@@ -19,6 +22,14 @@ struct Strategy {
   bool keep_own = false;
   bool serial = false;
 };
+
+double KernelSeconds(const Schedule& schedule) {
+  double seconds = 0;
+  for (size_t index = 0; index < schedule.graph.nodes.size(); ++index) {
+    if (!schedule.graph.nodes[index].op->collective) seconds += schedule.timeline.seconds[index];
+  }
+  return seconds;
+}
 
 class Candidates {
  public:
@@ -87,13 +98,14 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Kernel
   MOE_ASSIGN_OR_RETURN(Schedule best, candidates.Make(graph, {.serial = true}));
   const double layers =
       std::ranges::count_if(graph.nodes, [](const Node& node) { return node.Is("ep_prepare"); });
-  double to_beat = best.timeline.total - layers * kLaunchesSaved * options.speeds.launch_seconds;
+  const double serial =
+      best.timeline.total - layers * kLaunchesSaved * options.speeds.launch_seconds;
   const auto consider = [&](const Strategy& strategy) {
     StatusOr<Schedule> schedule = candidates.Make(graph, strategy);
     if (!schedule.ok()) return std::numeric_limits<double>::infinity();
     const double total = schedule->timeline.total;
-    if (total * kMargin < to_beat) {
-      to_beat = total;
+    if (total + kKernelDoubt * KernelSeconds(*schedule) < serial &&
+        (best.serial || total * kMargin < best.timeline.total)) {
       best = *std::move(schedule);
     }
     return total;
