@@ -11,7 +11,7 @@ namespace {
 
 // The model knows transfers well and kernels less so. To be chosen over the serial schedule,
 // another must still win if its kernels take this share longer than predicted.
-constexpr double kKernelDoubt = 0.12;
+constexpr double kKernelDoubt = 0.09;
 // And of two that overlap, the more elaborate must be quicker by this factor.
 constexpr double kMargin = 1.03;
 // Per layer, what the serial schedule saves by launching each kernel during the one before it.

@@ -10,6 +10,13 @@
 namespace moe::tools {
 namespace {
 
+constexpr int kTurns = 5;
+
+double Median(std::array<double, kTurns> times) {
+  std::ranges::sort(times);
+  return times[kTurns / 2];
+}
+
 // The steps of one stream alone, on the compute stream.
 Plan OnlyStream(Plan plan, StreamKind stream) {
   std::erase_if(plan.steps,
@@ -65,8 +72,9 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
   bucket[Symbol::kTokens] = tokens;
   MOE_ASSIGN_OR_RETURN(const Plan overlapped, target.MakePlan(graph_, bucket));
   target.planning.overlap.enabled = false;
-  target.planning.keep_buffers = true;
   MOE_ASSIGN_OR_RETURN(const Plan serial, target.MakePlan(graph_, bucket));
+  target.planning.keep_buffers = true;
+  MOE_ASSIGN_OR_RETURN(const Plan spread, target.MakePlan(graph_, bucket));
 
   MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(storage_->target(), /*seed=*/tokens));
   std::vector<void*> addresses = addresses_;
@@ -76,7 +84,7 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
   addresses[graph_.Find("x")] = x.data;
   addresses[graph_.Find("y")] = y.data;
   MOE_ASSIGN_OR_RETURN(const auto arena,
-                       bench->Allocate(std::max(serial.arena_bytes, overlapped.arena_bytes)));
+                       bench->Allocate(std::max(spread.arena_bytes, overlapped.arena_bytes)));
   Executor executor(link.get());
   MOE_RETURN_IF_ERROR(executor.Reserve(device, serial));
   MOE_RETURN_IF_ERROR(executor.Reserve(device, overlapped));
@@ -87,14 +95,22 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
     return bench->MedianSeconds([&] { return run(plan, nullptr); });
   };
 
-  // The serial run goes first: it leaves in the arena what each stream needs of the other.
   OverlapTiming timing{.predicted = overlapped.predicted_seconds,
                        .chunks = overlapped.chunks,
                        .keeps_own = overlapped.keeps_own};
-  MOE_ASSIGN_OR_RETURN(timing.serial, time(serial));
-  MOE_ASSIGN_OR_RETURN(timing.transfer, time(OnlyStream(serial, StreamKind::kCollective)));
-  MOE_ASSIGN_OR_RETURN(timing.compute, time(OnlyStream(serial, StreamKind::kCompute)));
-  MOE_ASSIGN_OR_RETURN(timing.overlapped, time(overlapped));
+  // A whole run leaves in the arena what each stream needs of the other.
+  MOE_RETURN_IF_ERROR(run(spread, nullptr));
+  MOE_ASSIGN_OR_RETURN(timing.transfer, time(OnlyStream(spread, StreamKind::kCollective)));
+  MOE_ASSIGN_OR_RETURN(timing.compute, time(OnlyStream(spread, StreamKind::kCompute)));
+  // These two take turns, since a card's clock follows the heat of what it has just run.
+  std::array<double, kTurns> serial_times{};
+  std::array<double, kTurns> overlapped_times{};
+  for (int turn = 0; turn < kTurns; ++turn) {
+    MOE_ASSIGN_OR_RETURN(serial_times[turn], time(serial));
+    MOE_ASSIGN_OR_RETURN(overlapped_times[turn], time(overlapped));
+  }
+  timing.serial = Median(serial_times);
+  timing.overlapped = Median(overlapped_times);
   for (const Step& step : overlapped.steps) timing.sent_bytes += step.cost.sent_bytes;
   if (observer != nullptr) {
     Status status = run(overlapped, observer);
