@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <span>
 #include <thread>
@@ -91,8 +92,8 @@ class MpiWire final : public Wire {
       MPI_Comm_free(&comm_);
       if (owns_mpi_) MPI_Finalize();
     } else {
-      static auto* const still_in_use = new std::vector<std::vector<Peer>>;
-      still_in_use->push_back(std::move(peers_));
+      // Never freed, since MPI may yet use their buffers.
+      [[maybe_unused]] const auto* kept = new (std::nothrow) std::vector<Peer>(std::move(peers_));
     }
   }
 
