@@ -16,3 +16,6 @@ add_subdirectory(serialization)
 add_subdirectory(simulation)
 add_subdirectory(engine)
 add_subdirectory(apps)
+
+add_test(NAME Layering
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.cmake)
