@@ -1,4 +1,4 @@
-moe_library(json SOURCES json.cc DEPS moe_base nlohmann_json::nlohmann_json)
+moe_library(json SOURCES file_kind.cc json.cc DEPS moe_base nlohmann_json::nlohmann_json)
 
 find_program(ENGINE_FLATC flatc REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated/serialization)
@@ -14,7 +14,7 @@ moe_library(serialization
     atomic_file.cc
     catalogue_decoder.cc
     checkpoint.cc
-    file_kind.cc
+    hub/companions.cc
     hub/config.cc
     hub/family.cc
     hub/folder.cc

@@ -2,6 +2,7 @@
 #include "engine/api/conversions.h"
 #include "engine/api/handles.h"
 #include "engine/tools/footprint.h"
+#include "serialization/hub/companions.h"
 #include "serialization/moe_reader.h"
 #include "serialization/moe_writer.h"
 #include "serialization/open.h"
@@ -42,6 +43,7 @@ MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const c
   return Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(checkpoint);
     MOE_REQUIRE_POINTER(path);
+    MOE_RETURN_IF_ERROR(hub::CheckTokenizerFiles(*checkpoint->checkpoint));
     return WriteMoe(*checkpoint->checkpoint, path, ToProgress(progress, user));
   });
 }

@@ -85,8 +85,9 @@ MOE_API moe_error* moe_tokenizer_encode_chat(const moe_tokenizer* tokenizer,
       MOE_REQUIRE_ARRAY(content, content_bytes);
       conversation.push_back({role, std::string(std::string_view(content, content_bytes))});
     }
-    MOE_ASSIGN_OR_RETURN(const auto encoded,
-                         tokenizer->chat->Encode(tokenizer->tokenizer, conversation));
+    MOE_ASSIGN_OR_RETURN(
+        const auto encoded,
+        tokenizer->chat->Encode(tokenizer->tokenizer, conversation, tokenizer->stop_tokens));
     return new moe_buffer(encoded);
   });
 }

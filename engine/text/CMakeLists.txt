@@ -6,5 +6,5 @@ moe_library(text
     chat.cc chat_families.cc chat_recognition.cc chat_style.cc
     jinja/expression.cc jinja/operations.cc jinja/tags.cc jinja/template.cc
   DEPS
-    moe_base moe_json absl::flat_hash_map absl::flat_hash_set absl::function_ref
+    moe_base moe_json absl::function_ref absl::hash
     nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)

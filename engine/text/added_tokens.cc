@@ -1,12 +1,12 @@
 #include "engine/text/added_tokens.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "engine/text/bounds.h"
 #include "engine/text/unicode.h"
 #include "engine/text/utf8.h"
+#include "serialization/json_value.h"
 
 namespace moe::text {
 namespace {
@@ -52,9 +52,11 @@ void AddedTokens::Trie::Insert(std::string_view key, int32_t value) {
   first_bytes_.set(static_cast<uint8_t>(key[0]));
   uint64_t node = 0;
   for (const uint8_t byte : key) {
-    const auto [edge, is_new] = edges_.try_emplace(node * 256 + byte, values_.size());
-    if (is_new) values_.push_back(-1);
-    node = edge->second;
+    const uint64_t edge = node * 256 + byte;
+    node = edges_.Find(edge).value_or(values_.size());
+    if (node < values_.size()) continue;
+    edges_.Set(edge, static_cast<int32_t>(node));
+    values_.push_back(-1);
   }
   if (values_[node] < 0) values_[node] = value;
 }
@@ -63,9 +65,9 @@ int32_t AddedTokens::Trie::LongestPrefix(std::string_view text) const {
   int32_t longest = -1;
   uint64_t node = 0;
   for (const uint8_t byte : text) {
-    const auto edge = edges_.find(node * 256 + byte);
-    if (edge == edges_.end()) break;
-    node = edge->second;
+    const std::optional<int32_t> next = edges_.Find(node * 256 + byte);
+    if (!next) break;
+    node = *next;
     if (values_[node] >= 0) longest = values_[node];
   }
   return longest;
@@ -96,7 +98,7 @@ StatusOr<AddedTokens> AddedTokens::FromJson(const Json& list, const Vocabulary& 
   }
   for (size_t index = 0; index < added.tokens_.size(); ++index) {
     const AddedToken& token = added.tokens_[index];
-    added.by_id_[token.id] = index;
+    added.by_id_.Set(token.id, static_cast<int32_t>(index));
     added.id_bound_ = std::max(added.id_bound_, token.id + 1);
     (token.normalized ? added.normalized_ : added.raw_).Insert(token.spelling, index);
   }
@@ -104,13 +106,13 @@ StatusOr<AddedTokens> AddedTokens::FromJson(const Json& list, const Vocabulary& 
 }
 
 const AddedToken* AddedTokens::WithContent(std::string_view content) const {
-  const auto found = by_content_.find(absl::string_view(content.data(), content.size()));
+  const auto found = by_content_.find(content);
   return found == by_content_.end() ? nullptr : &tokens_[found->second];
 }
 
 const AddedToken* AddedTokens::WithId(int32_t id) const {
-  const auto found = by_id_.find(id);
-  return found == by_id_.end() ? nullptr : &tokens_[found->second];
+  const std::optional<int32_t> index = by_id_.Find(id);
+  return index ? &tokens_[*index] : nullptr;
 }
 
 std::vector<AddedTokens::Match> AddedTokens::FindAll(std::string_view text, bool normalized,

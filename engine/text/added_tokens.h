@@ -3,13 +3,15 @@
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "engine/text/fields.h"
+#include "engine/text/index_table.h"
 #include "engine/text/normalizer.h"
 #include "engine/text/vocabulary.h"
 #include "ops/base/status.h"
@@ -58,14 +60,14 @@ class AddedTokens {
 
    private:
     std::bitset<256> first_bytes_;
-    absl::flat_hash_map<uint64_t, int32_t> edges_;  // node * 256 + byte, to a node
-    std::vector<int32_t> values_ = {-1};            // by node
+    IndexTable<uint64_t> edges_;          // node * 256 + byte, to a node
+    std::vector<int32_t> values_ = {-1};  // by node
   };
 
   std::vector<AddedToken> tokens_;
   // All four give positions in tokens_.
-  absl::flat_hash_map<std::string, int32_t> by_content_;
-  absl::flat_hash_map<int32_t, int32_t> by_id_;
+  std::map<std::string, int32_t, std::less<>> by_content_;
+  IndexTable<int32_t> by_id_;
   Trie raw_, normalized_;
   int32_t id_bound_ = 0;
 };

@@ -1,12 +1,12 @@
 #include "engine/text/bpe.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <string>
 
 #include "absl/strings/str_format.h"
 #include "engine/text/byte_alphabet.h"
 #include "engine/text/utf8.h"
+#include "serialization/json_value.h"
 
 namespace moe::text {
 namespace {

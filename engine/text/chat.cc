@@ -59,20 +59,21 @@ StatusOr<std::string> CleanTemplate(std::string_view source) {
   return absl::StrReplaceAll({source.data(), source.size()}, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
-StatusOr<text::ChatTemplate> ReadTemplate(std::string_view config_json, std::string_view jinja) {
-  const StatusOr<Json> config = ParseJson(config_json.empty() ? "{}" : config_json);
-  MOE_RETURN_IF_ERROR(Within("tokenizer_config.json", config.status()));
-  MOE_REQUIRE(config->is_object(), "tokenizer_config.json must hold an object");
+// `source` is the template of chat_template.jinja, which wins unless it is empty.
+StatusOr<text::ChatTemplate> ReadConfig(std::string_view config_json, std::string source) {
+  MOE_ASSIGN_OR_RETURN(const Json config,
+                       ParsePythonJson(config_json.empty() ? "{}" : config_json));
+  MOE_REQUIRE(config.is_object(), "must hold an object");
 
   text::ChatTemplate result;
-  MOE_ASSIGN_OR_RETURN(result.source, CleanTemplate(jinja));
+  result.source = std::move(source);
   if (result.source.empty()) {
-    MOE_ASSIGN_OR_RETURN(const std::string_view source, TemplateIn(*config));
-    MOE_ASSIGN_OR_RETURN(result.source, CleanTemplate(source));
+    MOE_ASSIGN_OR_RETURN(const std::string_view inner, TemplateIn(config));
+    MOE_ASSIGN_OR_RETURN(result.source, CleanTemplate(inner));
   }
-  if (result.source.empty()) return NotFound("the model has no chat template");
-  MOE_ASSIGN_OR_RETURN(result.bos, TokenIn(*config, "bos_token"));
-  MOE_ASSIGN_OR_RETURN(result.eos, TokenIn(*config, "eos_token"));
+  if (result.source.empty()) return result;
+  MOE_ASSIGN_OR_RETURN(result.bos, TokenIn(config, "bos_token"));
+  MOE_ASSIGN_OR_RETURN(result.eos, TokenIn(config, "eos_token"));
   return result;
 }
 
@@ -112,11 +113,18 @@ Date LocalDate() {
 
 StatusOr<ChatFormat> ChatFormat::Recognise(std::string_view tokenizer_config_json,
                                            std::string_view chat_template_jinja) try {
-  MOE_ASSIGN_OR_RETURN(const text::ChatTemplate chat_template,
-                       ReadTemplate(tokenizer_config_json, chat_template_jinja));
-  MOE_ASSIGN_OR_RETURN(text::ChatStyle style, text::RecogniseStyle(chat_template));
-  MOE_RETURN_IF_ERROR(WithDate(style, LocalDate()).status());
-  return ChatFormat(std::make_shared<const text::ChatStyle>(std::move(style)));
+  constexpr std::string_view kConfigFile = "tokenizer_config.json";
+  constexpr std::string_view kTemplateFile = "chat_template.jinja";
+  const StatusOr<std::string> separate = CleanTemplate(chat_template_jinja);
+  if (!separate.ok()) return Within(kTemplateFile, separate.status());
+  const StatusOr<text::ChatTemplate> chat_template = ReadConfig(tokenizer_config_json, *separate);
+  if (!chat_template.ok()) return Within(kConfigFile, chat_template.status());
+  if (chat_template->source.empty()) return NotFound("the model has no chat template");
+
+  StatusOr<text::ChatStyle> style = text::RecogniseStyle(*chat_template);
+  const Status usable = style.ok() ? WithDate(*style, LocalDate()).status() : style.status();
+  if (!usable.ok()) return Within(separate->empty() ? kConfigFile : kTemplateFile, usable);
+  return ChatFormat(std::make_shared<const text::ChatStyle>(*std::move(style)));
 } catch (const std::bad_alloc&) {
   return OutOfMemory("not enough memory to read the chat template");
 }
@@ -124,16 +132,19 @@ StatusOr<ChatFormat> ChatFormat::Recognise(std::string_view tokenizer_config_jso
 std::string_view ChatFormat::name() const { return style_->name; }
 
 StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
-                                                  std::span<const Message> messages) const {
-  return Encode(tokenizer, messages, LocalDate());
+                                                  std::span<const Message> messages,
+                                                  std::span<const int32_t> stop_tokens) const {
+  return Encode(tokenizer, messages, LocalDate(), stop_tokens);
 }
 
 StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
-                                                  std::span<const Message> messages,
-                                                  Date today) const {
+                                                  std::span<const Message> messages, Date today,
+                                                  std::span<const int32_t> stop_tokens) const {
   MOE_RETURN_IF_ERROR(style_->Check(messages));
   MOE_ASSIGN_OR_RETURN(const text::ChatStyle style, WithDate(*style_, today));
-  return tokenizer.pipeline_->Encode(style.Write(messages), style.markup);
+  std::vector<int32_t> controls = StopTokens(tokenizer);
+  controls.insert(controls.end(), stop_tokens.begin(), stop_tokens.end());
+  return tokenizer.pipeline_->Encode(style.Write(messages), style.markup, controls);
 }
 
 std::vector<int32_t> ChatFormat::StopTokens(const Tokenizer& tokenizer) const {

@@ -35,13 +35,15 @@ class ChatFormat {
   std::string_view name() const;
 
   // The ids of a conversation that ends with a user's message, then of the generation prompt. The
-  // text of a message never becomes a control token. Some formats state the date: `today`, or else
-  // the local one.
-  StatusOr<std::vector<int32_t>> Encode(const Tokenizer& tokenizer,
-                                        std::span<const Message> messages) const;
+  // text of a message never becomes a control token, one of StopTokens or one of the checkpoint's
+  // `stop_tokens`. Some formats state the date: `today`, or else the local one.
   StatusOr<std::vector<int32_t>> Encode(const Tokenizer& tokenizer,
                                         std::span<const Message> messages,
-                                        std::chrono::year_month_day today) const;
+                                        std::span<const int32_t> stop_tokens = {}) const;
+  StatusOr<std::vector<int32_t>> Encode(const Tokenizer& tokenizer,
+                                        std::span<const Message> messages,
+                                        std::chrono::year_month_day today,
+                                        std::span<const int32_t> stop_tokens = {}) const;
 
   // The ids that end a reply.
   std::vector<int32_t> StopTokens(const Tokenizer& tokenizer) const;

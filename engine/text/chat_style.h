@@ -1,12 +1,12 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "engine/text/chat.h"
 #include "engine/text/passage.h"
 #include "ops/base/status.h"
@@ -35,8 +35,8 @@ struct ChatStyle {
   Turn system, user, assistant;
   std::string generation_prompt;
   SystemPlace system_place = SystemPlace::kOwnTurn;
-  std::vector<std::string> stop_tokens;     // besides `eos`
-  absl::flat_hash_set<std::string> markup;  // stays text in all but the assistant's messages
+  std::vector<std::string> stop_tokens;  // besides `eos`
+  std::set<std::string> markup;          // stays text in all but the assistant's messages
 
   // Both may hold dates, in strftime's notation with jinja::kDateMark for '%'.
   std::string system_preamble;  // comes before the first system message

@@ -1,8 +1,7 @@
 #include "engine/text/decoder.h"
 
-#include <nlohmann/json.hpp>
-
 #include "engine/text/utf8.h"
+#include "serialization/json_value.h"
 
 namespace moe::text {
 namespace {

@@ -1,9 +1,9 @@
 #include "engine/text/fields.h"
 
-#include <nlohmann/json.hpp>
 #include <string>
 
 #include "engine/text/bounds.h"
+#include "serialization/json_value.h"
 
 namespace moe::text {
 namespace {

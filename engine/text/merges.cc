@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "engine/text/utf8.h"
+#include "serialization/json_value.h"
 
 namespace moe::text {
 namespace {
@@ -95,7 +95,7 @@ StatusOr<Merges> Merges::FromJson(const Json& list, const Vocabulary& vocabulary
   }
 
   merges.joinable_.resize(1 << kSeamBits);
-  merges.ranks_.reserve(list.size());
+  merges.ranks_.Reserve(list.size());
   std::string joined;
   for (const Json& merge : list) {
     const uint32_t rank = merges.results_.size();
@@ -109,7 +109,7 @@ StatusOr<Merges> Merges::FromJson(const Json& list, const Vocabulary& vocabulary
     MOE_REQUIRE(left && right && result, "merge ", rank, " needs the token ",
                 Quoted(!left ? pair->first : (!right ? pair->second : joined)),
                 ", which the vocabulary lacks");
-    merges.ranks_[Key(*left, *right)] = rank;
+    merges.ranks_.Set(Key(*left, *right), static_cast<int32_t>(rank));
     merges.results_.push_back(*result);
     merges.joinable_[merges.Seam(*left, *right)] = true;
   }
@@ -117,8 +117,8 @@ StatusOr<Merges> Merges::FromJson(const Json& list, const Vocabulary& vocabulary
 }
 
 uint32_t Merges::Rank(int32_t left, int32_t right) const {
-  const auto found = ranks_.find(Key(left, right));
-  return found == ranks_.end() ? kNoRank : found->second;
+  const std::optional<int32_t> rank = ranks_.Find(Key(left, right));
+  return rank ? *rank : kNoRank;
 }
 
 size_t Merges::Seam(int32_t left, int32_t right) const {

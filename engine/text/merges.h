@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/text/fields.h"
+#include "engine/text/index_table.h"
 #include "engine/text/vocabulary.h"
 #include "ops/base/status.h"
 
@@ -45,7 +45,7 @@ class Merges {
   void MergeRun(std::span<const int32_t> symbols, Scratch& scratch,
                 std::vector<int32_t>& ids) const;
 
-  absl::flat_hash_map<uint64_t, uint32_t> ranks_;
+  IndexTable<uint64_t> ranks_;
   std::vector<int32_t> results_;  // by rank
   std::vector<Edges> edges_;      // by id
   // Set for each two characters that some merge brings together. A word can be cut between any

@@ -45,8 +45,9 @@ class JoinedText {
 // form of each gap between those. What is left is cut into words for the model.
 class Encoder {
  public:
-  Encoder(const Pipeline& pipeline, const absl::flat_hash_set<std::string>& markup)
-      : pipeline_(pipeline), markup_(markup) {}
+  Encoder(const Pipeline& pipeline, const std::set<std::string>& markup,
+          std::span<const int32_t> controls)
+      : pipeline_(pipeline), markup_(markup), controls_(controls) {}
 
   StatusOr<std::vector<int32_t>> Run(const JoinedText& raw) && {
     MOE_RETURN_IF_ERROR(EmitAddedTokens(raw, false, [&](size_t begin, size_t end) {
@@ -79,7 +80,8 @@ class Encoder {
     const auto admits = [&](const AddedToken& token, size_t begin, size_t end) {
       Trust trust = Trust::kFull;
       joined.ForEachPassage(begin, end, [&](Passage part) { trust = std::min(trust, part.trust); });
-      if (token.special) return trust == Trust::kFull;
+      if (token.special || std::ranges::count(controls_, token.id) > 0)
+        return trust == Trust::kFull;
       return trust >= Trust::kMarkup || !markup_.contains(token.content);
     };
     size_t done = 0;
@@ -92,7 +94,8 @@ class Encoder {
   }
 
   const Pipeline& pipeline_;
-  const absl::flat_hash_set<std::string>& markup_;
+  const std::set<std::string>& markup_;
+  std::span<const int32_t> controls_;
   Pattern::Scratch pattern_scratch_;
   Bpe::Scratch model_scratch_;
   std::vector<int32_t> ids_;
@@ -120,8 +123,9 @@ StatusOr<Pipeline> Pipeline::FromJson(const Json& file) {
   return p;
 }
 
-StatusOr<std::vector<int32_t>> Pipeline::Encode(
-    std::span<const Passage> passages, const absl::flat_hash_set<std::string>& markup) const try {
+StatusOr<std::vector<int32_t>> Pipeline::Encode(std::span<const Passage> passages,
+                                                const std::set<std::string>& markup,
+                                                std::span<const int32_t> controls) const try {
   JoinedText raw;
   for (const Passage& passage : passages) {
     MOE_REQUIRE(raw.text().size() + passage.text.size() <= kMaxTextBytes,
@@ -129,7 +133,7 @@ StatusOr<std::vector<int32_t>> Pipeline::Encode(
     MOE_RETURN_IF_ERROR(CheckUtf8(passage.text));
     raw.Append(passage.text, passage.trust);
   }
-  return Encoder(*this, markup).Run(raw);
+  return Encoder(*this, markup, controls).Run(raw);
 } catch (const std::bad_alloc&) {
   return OutOfMemory("not enough memory to tokenize the text");
 }

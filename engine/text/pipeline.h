@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "engine/text/added_tokens.h"
 #include "engine/text/bpe.h"
 #include "engine/text/decoder.h"
@@ -24,9 +24,11 @@ struct Pipeline {
   static StatusOr<Pipeline> FromJson(const Json& file);
 
   // Encodes the passages as one text, without the post-processor. An added token is found only if
-  // every passage that it touches is trusted with it; `markup` names those that need kMarkup.
+  // every passage that it touches is trusted with it; `markup` names those that need kMarkup, and
+  // `controls` those that need kFull even if they are not marked special.
   StatusOr<std::vector<int32_t>> Encode(std::span<const Passage> passages,
-                                        const absl::flat_hash_set<std::string>& markup = {}) const;
+                                        const std::set<std::string>& markup = {},
+                                        std::span<const int32_t> controls = {}) const;
 
   // What the decoder is given for `id`: nothing for a special token or an unused id.
   std::string_view VisibleSpelling(int32_t id) const;

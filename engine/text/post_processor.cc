@@ -1,8 +1,7 @@
 #include "engine/text/post_processor.h"
 
-#include <nlohmann/json.hpp>
-
 #include "engine/text/bounds.h"
+#include "serialization/json_value.h"
 
 namespace moe::text {
 namespace {

@@ -8,11 +8,12 @@
 namespace moe {
 
 StatusOr<Tokenizer> Tokenizer::FromJson(std::string_view tokenizer_json) try {
-  MOE_ASSIGN_OR_RETURN(const text::Json file, ParseJson(tokenizer_json));
-  MOE_ASSIGN_OR_RETURN(text::Pipeline pipeline, text::Pipeline::FromJson(file));
-  return Tokenizer(std::make_shared<const text::Pipeline>(std::move(pipeline)));
+  const StatusOr<text::Json> file = ParseJson(tokenizer_json);
+  StatusOr<text::Pipeline> pipeline = file.ok() ? text::Pipeline::FromJson(*file) : file.status();
+  if (!pipeline.ok()) return Within("tokenizer.json", pipeline.status());
+  return Tokenizer(std::make_shared<const text::Pipeline>(*std::move(pipeline)));
 } catch (const std::bad_alloc&) {
-  return OutOfMemory("not enough memory to load the tokenizer");
+  return OutOfMemory("not enough memory to load tokenizer.json");
 }
 
 StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,

@@ -1,7 +1,7 @@
 #include "engine/text/vocabulary.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
+#include "serialization/json_value.h"
 
 namespace moe::text {
 
@@ -13,7 +13,7 @@ StatusOr<Vocabulary> Vocabulary::FromJson(const Json& vocab) {
 
   Vocabulary result;
   result.bytes_.resize(total);
-  result.ids_.reserve(entries.size());
+  result.ids_.Reserve(entries.size());
   char* cursor = result.bytes_.data();
   for (const auto& [token, value] : entries) {
     const StatusOr<int32_t> id = ReadIndex(value);
@@ -23,7 +23,7 @@ StatusOr<Vocabulary> Vocabulary::FromJson(const Json& vocab) {
     if (*id >= result.id_bound()) result.spellings_.resize(*id + 1);
     result.spellings_[*id] = {cursor, token.size()};
     cursor = std::ranges::copy(token, cursor).out;
-    result.ids_.emplace(result.spellings_[*id], *id);
+    result.ids_.Set(result.spellings_[*id], *id);
   }
   return result;
 }

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/text/fields.h"
+#include "engine/text/index_table.h"
 #include "ops/base/status.h"
 
 namespace moe::text {
@@ -20,10 +20,7 @@ class Vocabulary {
   Vocabulary(Vocabulary&&) = default;
   Vocabulary& operator=(Vocabulary&&) = default;
 
-  std::optional<int32_t> Find(std::string_view token) const {
-    const auto found = ids_.find(token);
-    return found == ids_.end() ? std::nullopt : std::optional(found->second);
-  }
+  std::optional<int32_t> Find(std::string_view token) const { return ids_.Find(token); }
   // Empty for an id that no token has.
   std::string_view Spelling(int32_t id) const {
     return id >= 0 && id < id_bound() ? spellings_[id] : std::string_view();
@@ -35,7 +32,7 @@ class Vocabulary {
  private:
   std::vector<char> bytes_;  // what the views below point into
   std::vector<std::string_view> spellings_;
-  absl::flat_hash_map<std::string_view, int32_t> ids_;
+  IndexTable<std::string_view> ids_;
 };
 
 }  // namespace moe::text

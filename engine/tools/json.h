@@ -1,9 +1,9 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <string>
 
 #include "engine/target.h"
+#include "serialization/json_value.h"
 
 namespace moe::tools {
 

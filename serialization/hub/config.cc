@@ -1,7 +1,6 @@
 #include "serialization/hub/config.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -19,29 +18,6 @@ constexpr int64_t kMaxConfigBytes = int64_t{4} << 20;
 constexpr size_t kMaxItems = 4096;
 constexpr size_t kMaxShownBytes = 60;
 
-// JSON has no words for these. transformers 4 writes them bare, and 5 as {"__float__": "NaN"}.
-constexpr auto kSpecialFloats = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
-constexpr std::string_view kFloatTag = "__float__";
-
-std::string TagSpecialFloats(std::string_view text) {
-  std::string tagged;
-  bool in_string = false;
-  while (!text.empty()) {
-    const auto* word = std::ranges::find_if(
-        kSpecialFloats, [&](std::string_view name) { return text.starts_with(name); });
-    if (!in_string && word != kSpecialFloats.end()) {
-      tagged.append("{\"").append(kFloatTag).append("\":\"").append(*word).append("\"}");
-      text.remove_prefix(word->size());
-      continue;
-    }
-    if (text.front() == '"') in_string = !in_string;
-    const std::string_view next = text.substr(0, in_string && text.front() == '\\' ? 2 : 1);
-    tagged += next;
-    text.remove_prefix(next.size());
-  }
-  return tagged;
-}
-
 // The word of a special float, or else the value itself.
 const json& Untagged(const json& value) {
   return value.contains(kFloatTag) ? value[kFloatTag] : value;
@@ -57,7 +33,6 @@ std::optional<int64_t> WholeNumber(const json& value) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-exception-escape): the destructor of json allocates.
 struct Config::Document {
   json root;
   Status status;
@@ -73,7 +48,7 @@ StatusOr<Config> Config::Parse(std::string_view text) {
   MOE_REQUIRE(std::ssize(text) <= kMaxConfigBytes, ByteCount(std::ssize(text)),
               " of settings are more than the limit of ", ByteCount(kMaxConfigBytes));
   auto document = std::make_shared<Document>();
-  MOE_ASSIGN_OR_RETURN(document->root, ParseJson(TagSpecialFloats(text)));
+  MOE_ASSIGN_OR_RETURN(document->root, ParsePythonJson(text));
   const json* root = &document->root;
   MOE_REQUIRE(root->is_object(), "holds a JSON ", root->type_name(), ", expected an object");
   return Config(std::move(document), root, "");

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ops/base/status.h"
+#include "serialization/json_value.h"
 
 namespace moe::text::jinja {
 

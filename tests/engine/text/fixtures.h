@@ -3,13 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/text/detokenizer.h"
 #include "engine/text/tokenizer.h"
+#include "serialization/json_value.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 

@@ -1,0 +1,54 @@
+#include "serialization/hub/companions.h"
+
+#include <algorithm>
+#include <array>
+
+#include "serialization/json.h"
+
+namespace moe::hub {
+namespace {
+
+using nlohmann::json;
+
+constexpr auto kBookkeeping = std::to_array<std::string_view>(
+    {"bos_token_id", "eos_token_id", "pad_token_id", "transformers_version", "use_cache",
+     "cache_implementation", "return_dict_in_generate"});
+// These do nothing at 1, and every other number does nothing at 0.
+constexpr auto kNeutralAtOne = std::to_array<std::string_view>(
+    {"temperature", "top_p", "typical_p", "repetition_penalty", "encoder_repetition_penalty",
+     "length_penalty", "guidance_scale", "num_beams", "num_beam_groups", "num_return_sequences"});
+
+bool HasEffect(std::string_view key, const json& value) {
+  if (key.starts_with('_') || key.starts_with("output_")) return false;
+  if (std::ranges::count(kBookkeeping, key) > 0) return false;
+  if (value.is_boolean()) return value.get<bool>();
+  if (!value.is_number() || key.ends_with("_token_id")) return !value.empty();
+  return value != (std::ranges::count(kNeutralAtOne, key) > 0 ? 1 : 0);
+}
+
+StatusOr<json> ReadObject(const Checkpoint& checkpoint, std::string_view name) {
+  const auto blob = checkpoint.blobs.find(name);
+  if (blob == checkpoint.blobs.end()) return json::object();
+  StatusOr<json> file = ParsePythonJson(blob->second.bytes);
+  if (!file.ok()) return Corrupt(name, ": ", file.status().message());
+  if (file->is_object()) return file;
+  return Corrupt(name, ": holds a JSON ", file->type_name(), ", expected an object");
+}
+
+}  // namespace
+
+Status CheckTokenizerFiles(const Checkpoint& checkpoint) {
+  MOE_RETURN_IF_ERROR(ReadObject(checkpoint, "tokenizer.json").status());
+  return ReadObject(checkpoint, "tokenizer_config.json").status();
+}
+
+StatusOr<std::vector<std::string>> IgnoredGenerationSettings(const Checkpoint& checkpoint) {
+  MOE_ASSIGN_OR_RETURN(const json config, ReadObject(checkpoint, "generation_config.json"));
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : config.items()) {
+    if (HasEffect(key, value)) keys.push_back(key);
+  }
+  return keys;
+}
+
+}  // namespace moe::hub
