@@ -1,9 +1,12 @@
 #include "engine/model.h"
 
+#include <algorithm>
+
 #include "engine/agreement.h"
 #include "engine/value_block.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
+#include "serialization/mapped_file.h"
 
 namespace moe {
 namespace {
@@ -14,6 +17,16 @@ const std::byte* InPlace(const StoredTensor& stored, DType dtype, const DeviceIn
   const Piece& piece = stored.pieces.front();
   const bool aligned = reinterpret_cast<uintptr_t>(piece.bytes.data()) % SizeOf(dtype) == 0;
   return piece.dtype == dtype && aligned ? piece.bytes.data() : nullptr;
+}
+
+// Kernels would fault the pages in a few at a time, which is far slower than reading ahead. Weights
+// that do not fit would only push one another out.
+Status PrefetchIfAllFit(std::span<const std::span<const std::byte>> mapped, Device& device) {
+  if (mapped.empty()) return OkStatus();
+  MOE_ASSIGN_OR_RETURN(int64_t room, device.FreeBytes());
+  for (const auto bytes : mapped) room -= std::ssize(bytes);
+  if (room >= 0) std::ranges::for_each(mapped, Prefetch);
+  return OkStatus();
 }
 
 // The matrices of `experts`, which ascend, out of a tensor with `each` elements for every expert.
@@ -113,11 +126,15 @@ Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
   std::map<ValueId, int64_t> offsets;  // Of the copies.
   ValueBlock block;
   int64_t total = 0;
+  std::vector<std::span<const std::byte>> mapped;  // Of the weights that are read in place.
   for (const auto& [id, stored] : weights) {
     const DType dtype = graph_.values[id].type.dtype;
     addresses_[id] =
         const_cast<std::byte*>(InPlace(stored, dtype, device));  // Plans never write a parameter.
-    if (addresses_[id] != nullptr) continue;
+    if (addresses_[id] != nullptr) {
+      if (stored.pieces.front().mapped) mapped.push_back(stored.pieces.front().bytes);
+      continue;
+    }
     // A rank without experts still has an address for them.
     offsets[id] = block.Reserve(std::max<int64_t>(stored.elements() * SizeOf(dtype), 1));
     total += stored.elements() * SizeOf(dtype);
@@ -144,7 +161,7 @@ Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
         }));
   }
   copied_bytes_ = total;
-  return OkStatus();
+  return PrefetchIfAllFit(mapped, *target_.device);
 }
 
 std::vector<void*> Model::Addresses(const Graph& derived) const {

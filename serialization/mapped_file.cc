@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ops/base/arithmetic.h"
@@ -59,7 +60,15 @@ StatusOr<MappedFile> MapFile(const std::filesystem::path& path) {
 }
 
 void Prefetch(std::span<const std::byte> bytes) {
-  Advise(bytes, sysconf(_SC_PAGESIZE), MADV_WILLNEED);
+  // Linux cuts each request to the disk's read-ahead window, which is this by default.
+  constexpr size_t kWindow = 128 << 10;
+  const size_t page = sysconf(_SC_PAGESIZE);
+  while (!bytes.empty()) {
+    const size_t to_boundary = kWindow - reinterpret_cast<uintptr_t>(bytes.data()) % kWindow;
+    const std::span<const std::byte> part = bytes.first(std::min(to_boundary, bytes.size()));
+    Advise(part, page, MADV_WILLNEED);
+    bytes = bytes.subspan(part.size());
+  }
 }
 
 void DropPages(std::span<const std::byte> bytes) { Advise(bytes, kGranule, MADV_DONTNEED); }

@@ -5,6 +5,7 @@ moe_test(serialization
     hub/model_spec_test.cc
     hub/random_checkpoint_test.cc
     json_test.cc
+    mapped_file_test.cc
     moe_reader_test.cc
     moe_writer_test.cc
     open_test.cc
