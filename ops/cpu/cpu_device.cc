@@ -70,9 +70,7 @@ class CpuDevice final : public Device {
   StatusOr<std::unique_ptr<Timestamp>> CreateTimestamp() override { return cpu::CreateTimestamp(); }
 
   Status WithNativeStream(void* /*native*/, const std::function<Status(Stream&)>& queue) override {
-    const std::unique_ptr<Stream> stream = CreateInlineStream();
-    MOE_RETURN_IF_ERROR(queue(*stream));
-    return stream->Synchronize();
+    return WithInlineStream(queue);
   }
 
   StatusOr<double> Time(Stream& stream, const std::function<Status()>& queue) override {

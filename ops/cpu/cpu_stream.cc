@@ -81,7 +81,7 @@ struct FillCommand {
 };
 
 struct WaitCommand {
-  std::shared_ptr<Progress> progress;  // Null for an event that was never recorded.
+  std::shared_ptr<Progress> progress;  // Null when there is nothing to wait for.
   int64_t commands = 0;
   Status Run(Stream& /*stream*/) const {
     return progress ? progress->Await(commands, kStreamPatience) : OkStatus();
@@ -141,7 +141,7 @@ class CpuStream : public Stream {
   Status Record(Event& event) final {
     auto* ours = dynamic_cast<CpuEvent*>(&event);
     MOE_REQUIRE(ours != nullptr, "a CPU stream cannot record another device's event");
-    ours->Set({progress_, Submitted()});
+    ours->Set(Place());
     return OkStatus();
   }
   Status Wait(Event& event) final {
@@ -154,15 +154,14 @@ class CpuStream : public Stream {
     MOE_REQUIRE(ours != nullptr, "a CPU stream cannot set another device's timestamp");
     return Submit(StampCommand{ours});
   }
-  Status Synchronize() final { return progress_->Await(Submitted(), kHostPatience); }
 
  protected:
   virtual Status Submit(Command&& command) = 0;
-  virtual int64_t Submitted() const = 0;
+  // The end of the work that has been submitted so far.
+  virtual WaitCommand Place() = 0;
 
-  Progress& progress() const { return *progress_; }
-  void Execute(const Command& command) {
-    progress_->Finish(progress_->failed() ? OkStatus() : Attempt(command));
+  void Execute(const Command& command, Progress& progress) {
+    progress.Finish(progress.failed() ? OkStatus() : Attempt(command));
   }
 
  private:
@@ -177,16 +176,26 @@ class CpuStream : public Stream {
       return Internal("a CPU kernel threw an unknown exception");
     }
   }
-
-  std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
 };
 
 class InlineStream final : public CpuStream {
+ public:
+  Status Synchronize() override { return progress_.Await(progress_.done(), kHostPatience); }
+
+ private:
   Status Submit(Command&& command) override {
-    Execute(command);
+    Execute(command, progress_);
     return OkStatus();
   }
-  int64_t Submitted() const override { return progress().done(); }
+  // The work is done already, so only a failure has to outlive the stream.
+  WaitCommand Place() override {
+    if (!progress_.failed()) return {};
+    const auto failure = std::make_shared<Progress>();
+    failure->Finish(Synchronize());
+    return {failure, 1};
+  }
+
+  Progress progress_;
 };
 
 // A ring with one writer, the host, and one reader, the stream's thread.
@@ -199,30 +208,33 @@ class QueuedStream final : public CpuStream {
     thread_.join();
   }
 
+  Status Synchronize() override { return progress_->Await(submitted_.value(), kHostPatience); }
+
  private:
   static constexpr int64_t kCapacity = 512;
 
   Status Submit(Command&& command) override {
     const int64_t index = submitted_.value();
-    if (index - progress().done() == kCapacity) {
+    if (index - progress_->done() == kCapacity) {
       // Waiting for half of the ring spares a wake-up for every command.
-      progress().Await(index - kCapacity / 2, kHostPatience).IgnoreError();
+      progress_->Await(index - kCapacity / 2, kHostPatience).IgnoreError();
     }
     ring_[index % kCapacity] = std::move(command);
     submitted_.Increment();
     return OkStatus();
   }
-  int64_t Submitted() const override { return submitted_.value(); }
+  WaitCommand Place() override { return {progress_, submitted_.value()}; }
 
   void Serve() {
     for (int64_t index = 0;; ++index) {
       submitted_.AwaitAtLeast(index + 1, kStreamPatience);
       if (index == end_) return;
-      Execute(ring_[index % kCapacity]);
+      Execute(ring_[index % kCapacity], *progress_);
     }
   }
 
   Counter submitted_;
+  std::shared_ptr<Progress> progress_ = std::make_shared<Progress>();
   std::vector<Command> ring_;
   std::atomic<int64_t> end_ = -1;  // The index at which the thread stops.
   std::thread thread_;
@@ -241,6 +253,12 @@ StatusOr<std::unique_ptr<Stream>> CreateQueuedStream() {
 }
 
 std::unique_ptr<Stream> CreateInlineStream() { return std::make_unique<InlineStream>(); }
+
+Status WithInlineStream(const std::function<Status(Stream&)>& queue) {
+  InlineStream stream;
+  MOE_RETURN_IF_ERROR(queue(stream));
+  return stream.Synchronize();
+}
 
 std::unique_ptr<Event> CreateEvent() { return std::make_unique<CpuEvent>(); }
 

@@ -104,6 +104,24 @@ TEST_F(ModelTest, AStepAllocatesNothing) {
   context.Next({.tokens = {&next, 1}, .sampling = {.temperature = 1, .top_p = 0.9}}).value();
   EXPECT_EQ(allocations - before, 0);
 }
+
+TEST(LayerForward, AllocatesNothing) {
+  const Layer layer =
+      Layer::Create({.hidden = 8, .width = 4, .experts = 2, .top_k = 1}, ExactCpu()).value();
+  std::vector<std::byte> workspace(layer.WorkspaceBytes(1).value());
+  const std::vector<float> ones(128, 1);
+  std::vector<float> y(8);
+  const int64_t before = allocations;
+  layer
+      .Forward({{ones.data(), kFloat32, {1, 8}},
+                {ones.data(), kFloat32, {2, 8}},
+                {ones.data(), kFloat32, {2, 8, 8}},
+                {ones.data(), kFloat32, {2, 8, 4}},
+                {y.data(), kFloat32, {1, 8}}},
+               workspace)
+      .value();
+  EXPECT_EQ(allocations - before, 0);
+}
 #endif
 
 TEST(Text, RoundTripsInWholeCharacters) {

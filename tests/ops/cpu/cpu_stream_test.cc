@@ -165,6 +165,16 @@ TEST_F(CpuStream, InlineStreamWorksOnTheCallersThreadAndJoinsOthers) {
   EXPECT_ERROR(stream->Synchronize(), "on the side");
 }
 
+TEST_F(CpuStream, AnInlineStreamsFailureOutlivesIt) {
+  const Status status = WithInlineStream([&](Stream& stream) {
+    Queue(stream, [] { return Unavailable("in line"); });
+    return stream.Record(*event_);
+  });
+  EXPECT_ERROR(status, "in line");
+  ASSERT_OK(a_->Wait(*event_));
+  EXPECT_ERROR(a_->Synchronize(), "in line");
+}
+
 TEST_F(CpuStream, RefusesAnotherDevicesEvent) {
   Event foreign;
   EXPECT_ERROR(a_->Record(foreign), "another device");
