@@ -198,7 +198,12 @@ Status Context::RunParts(std::span<const Extension> extensions, const StepBuffer
   for (const Part& part : parts_) {
     next_tokens += part.outputs;
     if (buffers.next_tokens.empty()) continue;
-    buffers.next_tokens[part.extension] = part.outputs > 0 ? next_tokens[-1] : -1;
+    int32_t& next = buffers.next_tokens[part.extension];
+    if (part.outputs == 0) {
+      next = kTokenNone;
+    } else {
+      next = next_tokens[-1] == kNoSample ? kTokenNotFinite : next_tokens[-1];
+    }
   }
   done.tokens += rows;
   done.outputs += outputs;

@@ -29,9 +29,14 @@ struct Extension {
   Sampling sampling;
 };
 
+// In place of a next token.
+inline constexpr int32_t kTokenNone = -1;  // The extension has Logits::kNone.
+inline constexpr int32_t kTokenNotFinite =
+    -2;  // Every logit is NaN or -infinity, or one is +infinity.
+
 // Host memory of a step. Rows follow the extensions' order. An empty span is not wanted.
 struct StepBuffers {
-  std::span<int32_t> next_tokens;  // [extensions]; -1 for one with Logits::kNone.
+  std::span<int32_t> next_tokens;  // [extensions]
   std::span<float> logits;         // [wanted rows, vocabulary]
   // Each [tokens, moe_layers, top_k], for a context made to record or to replay.
   std::span<int32_t> recorded_routing;

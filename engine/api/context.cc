@@ -8,6 +8,8 @@
 namespace moe::api {
 namespace {
 
+static_assert(kTokenNone == MOE_TOKEN_NONE && kTokenNotFinite == MOE_TOKEN_NOT_FINITE);
+
 StatusOr<ContextOptions> ToContextOptions(const moe_context_options* options) {
   MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_context_options", options));
   MOE_RETURN_IF_ERROR(

@@ -1,6 +1,6 @@
 // Picks a token for each row of logits, by that row's SamplingSettings. A NaN counts as -infinity,
-// and the lower id wins a tie. At temperature 0, or when the largest logit is not finite, it takes
-// the largest. Otherwise, with z = (logit - largest) / temperature:
+// and the lower id wins a tie. A row whose largest logit is not finite gives -1. At temperature 0
+// it takes the largest. Otherwise, with z = (logit - largest) / temperature:
 //   top_k  keeps the tokens whose logit is at least the k-th largest
 //   top_p  then keeps those at or above the highest logit at which their share of the kept exp(z)
 //          reaches top_p

@@ -19,6 +19,9 @@ struct SamplingSettings {
 };
 inline constexpr int kSamplingWords = sizeof(SamplingSettings) / sizeof(int32_t);
 
+// The token of a row whose largest logit is not finite.
+inline constexpr int32_t kNoSample = -1;
+
 // The finaliser of SplitMix64.
 MOE_HOST_DEVICE constexpr uint64_t MixBits(uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;

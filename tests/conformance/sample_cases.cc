@@ -54,7 +54,7 @@ void Sample(Suite& suite) {
   for (const float temperature : {0.F, 1.F}) {
     suite.run({.name = Cat("non_finite_at_", temperature),
                .inputs = {awkward, Settings(4, {{.temperature = temperature, .top_p = 0.9}})},
-               .expected = {Ints({4}, {0, 0, 1, 2})}});
+               .expected = {Ints({4}, {kNoSample, kNoSample, kNoSample, 2})}});
   }
   Operand tied = Filled({2, 5000}, -1);
   tied.floats[4999] = tied.floats[1500] = tied.floats[2600] = 3;

@@ -163,7 +163,7 @@ TEST_P(Steps, ContextsShareAModelAcrossThreads) {
   }
 }
 
-TEST_P(Steps, CountsRowsOnWhichARouterMeetsNaN) {
+TEST_P(Steps, ReportsNaNInLogitsAndRouters) {
   Checkpoint poisoned = *fixture_.checkpoint;
   StoredTensor& norm = poisoned.tensors.at("layers.0.ffn_norm");
   const std::vector<float> nans(norm.elements(), std::nanf(""));
@@ -171,8 +171,16 @@ TEST_P(Steps, CountsRowsOnWhichARouterMeetsNaN) {
   fixture_.checkpoint = std::make_shared<Checkpoint>(std::move(poisoned));
 
   const auto context = Make({.max_length = 64}, DType::kBF16);
-  for (const int32_t token : Generate(*context, Ids(8), {.temperature = 1})) EXPECT_EQ(token, 0);
-  EXPECT_EQ(Must(context->NonFiniteRows()), (8 + 19) * context->program().info.moe_layers);
+  int32_t next = 0;
+  const auto step = [&](Logits logits, float temperature) {
+    const Extension extension{0, Ids(8), logits, {.temperature = temperature}};
+    Must(context->Step({&extension, 1}, {.next_tokens = {&next, 1}}));
+    return next;
+  };
+  EXPECT_EQ(step(Logits::kLast, 0), kTokenNotFinite);
+  EXPECT_EQ(step(Logits::kLast, 1), kTokenNotFinite);
+  EXPECT_EQ(step(Logits::kNone, 0), kTokenNone);
+  EXPECT_EQ(Must(context->NonFiniteRows()), 3 * 8 * context->program().info.moe_layers);
 }
 
 MOE_RUN_ON_EACH_DEVICE(Steps);

@@ -192,10 +192,18 @@ typedef struct moe_extension {
   int64_t top_k;     /* Default: all. */
 } moe_extension;
 
+/* In place of a next token. */
+enum {
+  MOE_TOKEN_NONE = -1, /* The extension has MOE_LOGITS_NONE. */
+  /* The largest logit, with NaN as the lowest, is not finite: the weights are damaged, or the
+   * activations overflowed. The step itself has succeeded, and extended the sequence. */
+  MOE_TOKEN_NOT_FINITE = -2
+};
+
 /* Host memory of a step, each with its length in elements. Rows follow the extensions' order. */
 typedef struct moe_step_buffers {
   size_t struct_size;
-  int32_t* next_tokens; /* One an extension; -1 with MOE_LOGITS_NONE. */
+  int32_t* next_tokens; /* One an extension: an id, or a MOE_TOKEN_ constant. */
   size_t next_token_count;
   float* logits; /* [rows asked for, vocabulary] */
   size_t logit_count;

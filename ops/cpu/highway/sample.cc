@@ -59,9 +59,9 @@ float LowestByTopP(const Simd& simd, std::span<const float> logits, float lowest
 int32_t Pick(const Simd& simd, std::span<const float> logits, const SamplingSettings& settings,
              float* scratch) {
   const float largest = simd.largest(logits.data(), std::ssize(logits));
-  if (largest == -INFINITY) return 0;
+  if (!std::isfinite(largest)) return kNoSample;
   int32_t best = std::ranges::find(logits, largest) - logits.begin();
-  if (!(settings.temperature > 0) || largest == INFINITY) return best;
+  if (!(settings.temperature > 0)) return best;
 
   float lowest = LowestByTopK(logits, settings.top_k, scratch);
   if (settings.top_p < 1) lowest = LowestByTopP(simd, logits, lowest, largest, settings, scratch);

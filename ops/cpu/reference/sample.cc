@@ -31,8 +31,9 @@ float LowestKept(std::span<const float> sorted, const SamplingSettings& settings
 int32_t Pick(std::span<const float> logits, const SamplingSettings& settings,
              std::span<float> sorted) {
   const auto largest = std::ranges::max_element(logits, {}, NanAsLowest);
+  if (!std::isfinite(*largest)) return kNoSample;
   int32_t best = largest - logits.begin();
-  if (!(settings.temperature > 0) || !std::isfinite(*largest)) return best;
+  if (!(settings.temperature > 0)) return best;
 
   std::ranges::transform(logits, sorted.begin(), NanAsLowest);
   std::ranges::sort(sorted, std::greater());

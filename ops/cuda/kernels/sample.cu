@@ -74,7 +74,9 @@ __global__ void __launch_bounds__(kThreads)
 
   int token = row.Best(0, [](int, float logit) { return logit; });
   const float largest = row.logits[token];
-  if (settings.temperature > 0 && isfinite(largest)) {
+  if (!isfinite(largest)) {
+    token = kNoSample;
+  } else if (settings.temperature > 0) {
     const auto scaled = [&](float logit) { return (logit - largest) / settings.temperature; };
     const auto mass = [&](float logit) { return expf(scaled(logit)); };
     uint32_t floor = 0;

@@ -42,7 +42,7 @@ struct Extension {
 
 // Host memory of a step. Rows follow the extensions' order. An empty span is not wanted.
 struct StepBuffers {
-  std::span<int32_t> next_tokens = {};  // One an extension; -1 with Logits::kNone.
+  std::span<int32_t> next_tokens = {};  // One an extension: an id, or a MOE_TOKEN_ constant.
   std::span<float> logits = {};         // [rows asked for, vocabulary]
   // Each [tokens, moe_layers, top_k], for a context made to record or to replay.
   std::span<int32_t> recorded_routing = {};
@@ -90,9 +90,9 @@ class Context {
         moe_context_step(get(), extensions_.data(), extensions_.size(), &memory));
   }
 
-  // A step of one extension, which returns its next token.
+  // A step of one extension, which returns its next token or a MOE_TOKEN_ constant.
   Result<int32_t> Next(const Extension& extension) {
-    int32_t next = -1;
+    int32_t next = MOE_TOKEN_NONE;
     const Result<void> step = Step({&extension, 1}, {.next_tokens = {&next, 1}});
     if (!step) return step.error();
     return next;
