@@ -5,6 +5,7 @@
 #include "engine/agreement.h"
 #include "engine/context.h"
 #include "engine/run_graph.h"
+#include "ops/cpu/machine.h"
 
 namespace moe {
 namespace {
@@ -37,15 +38,26 @@ Status CheckInputs(const LanguageInfo& info, const NamedViews& inputs) {
   return CheckIndices("routing", routing, info.experts, "expert");
 }
 
+// Every rank ends with all the logits, and one of several also holds its own share meanwhile.
+Status CheckRoomForLogits(const LanguageInfo& info, const Dims& ids, int ranks) {
+  const int64_t bytes = ids.Count() * info.vocabulary * SizeOf(DType::kF32);
+  const int64_t free = cpu::Machine().FreeBytes();
+  if (bytes + (ranks > 1 ? bytes / ranks : 0) <= free) return OkStatus();
+  return OutOfMemory("not enough host memory: the logits, f32", Extended(ids, {info.vocabulary}),
+                     ", take ", ByteCount(bytes), ranks > 1 ? " on each rank" : "", ", and ",
+                     ByteCount(free), " is free; run fewer tokens at a time");
+}
+
 }  // namespace
 
 StatusOr<NamedResults> RunLanguageModel(const std::shared_ptr<const Model>& model,
                                         const LanguageInfo& info, const NamedViews& inputs,
                                         const RunOptions& options) {
   const Target& target = model->target();
-  const Status checked = CheckInputs(info, inputs);
-  MOE_RETURN_IF_ERROR(Agree(target.ranks.get(), "running a model", checked,
-                            checked.ok() ? Cat(inputs.at("input_ids").dims) : ""));
+  Status checked = CheckInputs(info, inputs);
+  if (checked.ok())
+    checked = CheckRoomForLogits(info, inputs.at("input_ids").dims, target.planning.ranks);
+  MOE_RETURN_IF_ERROR(AgreeOnRun(target.ranks.get(), checked, inputs, options.record_routing));
   HostTensor ids = HostTensor::Of(inputs.at("input_ids"), DType::kI32);
   const bool replay = inputs.contains("routing");
   HostTensor replayed = replay ? HostTensor::Of(inputs.at("routing"), DType::kI32) : HostTensor{};

@@ -32,16 +32,18 @@ constexpr auto kDTypeNames = std::to_array<DTypeName>({{DType::kF32, "F32"},
                                                        {DType::kI32, "I32"},
                                                        {DType::kI64, "I64"}});
 
-Status CheckSize(const NamedTensor& tensor) {
+constexpr std::string_view kBool = "BOOL";
+
+Status CheckSize(const NamedTensor& tensor, bool is_bool = false) {
   // An extent of 0 must not hide an overflow among the others.
   int64_t bytes = SizeOf(tensor.dtype);
   for (const int64_t extent : tensor.dims) {
     MOE_REQUIRE(extent >= 0 && !__builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes),
                 "the shape ", tensor.dims, " is impossible");
   }
-  bytes = tensor.dims.Count() * SizeOf(tensor.dtype);
+  bytes = tensor.dims.Count() * (is_bool ? 1 : SizeOf(tensor.dtype));
   MOE_REQUIRE(std::ssize(tensor.bytes) == bytes, "has ", tensor.bytes.size(), " bytes, but ",
-              tensor.dtype, tensor.dims, " takes ", bytes);
+              is_bool ? "bool" : NameOf(tensor.dtype), tensor.dims, " takes ", bytes);
   return OkStatus();
 }
 
@@ -63,10 +65,12 @@ StatusOr<NamedTensor> ReadEntry(const std::string& name, const json& entry,
   const auto field = entry.find("dtype");
   MOE_REQUIRE(field != entry.end() && field->is_string(), "has no dtype");
   const auto& dtype_name = field->get_ref<const std::string&>();
-  const auto* dtype = std::ranges::find(kDTypeNames, dtype_name, &DTypeName::second);
+  const bool is_bool = dtype_name == kBool;
+  const auto* dtype =
+      std::ranges::find(kDTypeNames, is_bool ? "I32" : dtype_name, &DTypeName::second);
   if (dtype == kDTypeNames.end()) {
     return Unsupported("dtype ", Quoted(dtype_name),
-                       " is not supported, only BF16, F16, F32, I32 and I64");
+                       " is not supported, only BF16, F16, F32, I32, I64 and BOOL");
   }
   MOE_ASSIGN_OR_RETURN(const auto shape, ReadCounts(entry, "shape", kMaxRank));
   MOE_ASSIGN_OR_RETURN(const auto range, ReadCounts(entry, "data_offsets", 2));
@@ -75,7 +79,7 @@ StatusOr<NamedTensor> ReadEntry(const std::string& name, const json& entry,
     return Corrupt("ends at byte ", range[1], " of ", data.size(), ": the file is truncated");
   }
   NamedTensor tensor{name, dtype->first, Dims(shape), data.subspan(range[0], range[1] - range[0])};
-  MOE_RETURN_IF_ERROR(CheckSize(tensor));
+  MOE_RETURN_IF_ERROR(CheckSize(tensor, is_bool));
   return tensor;
 }
 
@@ -90,6 +94,23 @@ Status CheckCoverage(std::vector<NamedTensor> tensors, std::span<const std::byte
     data = data.subspan(tensor.bytes.size());
   }
   return data.empty() ? OkStatus() : Corrupt(data.size(), " bytes follow the last tensor");
+}
+
+// The engine has no type of one byte, so a BOOL tensor, such as a mask, is copied as int32.
+void WidenBools(const json& header, Safetensors& file) {
+  struct Storage {
+    std::shared_ptr<const void> mapping;
+    std::vector<std::vector<int32_t>> copies;
+  };
+  const auto storage = std::make_shared<Storage>(Storage{std::move(file.storage)});
+  file.storage = storage;
+  for (NamedTensor& tensor : file.tensors) {
+    if (header[tensor.name]["dtype"].get_ref<const std::string&>() != kBool) continue;
+    std::vector<int32_t>& copy = storage->copies.emplace_back(tensor.bytes.size());
+    std::ranges::transform(tensor.bytes, copy.begin(),
+                           [](std::byte flag) { return flag != std::byte{0} ? 1 : 0; });
+    tensor.bytes = std::as_bytes(std::span(copy));
+  }
 }
 
 StatusOr<Safetensors> Read(const std::filesystem::path& path) {
@@ -115,6 +136,7 @@ StatusOr<Safetensors> Read(const std::filesystem::path& path) {
     result.tensors.push_back(*std::move(tensor));
   }
   MOE_RETURN_IF_ERROR(CheckCoverage(result.tensors, data));
+  WidenBools(header, result);
   return result;
 }
 

@@ -10,6 +10,7 @@
 #include "graph/layers/feed_forward.h"
 #include "graph/passes/differentiate.h"
 #include "graph/passes/precision.h"
+#include "graph/passes/split.h"
 #include "graph/validate.h"
 #include "ops/base/arithmetic.h"
 
@@ -20,8 +21,9 @@ namespace {
 constexpr int64_t kUsualLength = 4096;
 
 constexpr Link kBetweenCpus = {.bytes_per_second = 1e10, .latency_seconds = 3e-5};
+// NCCL is held to this many multiprocessors.
 constexpr Link kBetweenGpus = {
-    .bytes_per_second = 1.5e11, .latency_seconds = 2e-5, .multiprocessors = 16};
+    .bytes_per_second = 1.5e11, .latency_seconds = 2e-5, .multiprocessors = 8};
 
 struct Planned {
   Graph graph;  // For the names of its values.
@@ -77,25 +79,30 @@ StatusOr<Planned> PlanGraph(Graph graph, const Target& target, int64_t tokens) {
 StatusOr<Planned> PlanModel(const Checkpoint& checkpoint, const Target& target,
                             const PlanRequest& request) {
   const int64_t tokens = request.tokens;
+  MOE_ASSIGN_OR_RETURN(Graph graph, GraphFor(checkpoint, target));
   if (request.train) {
     MOE_ASSIGN_OR_RETURN(Graph layer, TrainingLayerOf(checkpoint.graph, target.dtype));
     return PlanGraph(std::move(layer), target, tokens);
   }
-  MOE_ASSIGN_OR_RETURN(Graph graph, GraphFor(checkpoint, target));
   const StatusOr<LanguageInfo> info = LanguageInfo::Of(checkpoint);
   if (!info.ok()) {
     if (request.decode) return info.status();
-    return PlanGraph(std::move(graph), target, tokens);
+    return PlanGraph(std::move(graph), target, request.ranks > 1 ? SplittableSize(tokens) : tokens);
   }
 
   const bool decode = request.decode || tokens == 1;
   const int64_t length = std::min(info->context_length, std::max(tokens, kUsualLength));
+  MOE_REQUIRE(tokens <= kMaxSequences * (decode ? 1 : length), "a step of ", tokens,
+              " tokens is more than one context can hold: at most ", kMaxSequences, " sequences, ",
+              decode ? "which decode one token each" : Cat("of ", length, " tokens each"));
   const ContextOptions options{.max_sequences = decode ? tokens : CeilDiv(tokens, length),
                                .max_length = length,
                                .chunk_tokens = tokens};
   MOE_ASSIGN_OR_RETURN(ServingProgram program,
                        ServingProgram::Make(checkpoint, std::move(graph), target, options));
-  MOE_ASSIGN_OR_RETURN(Plan plan, program.MakePlan(target, tokens, decode));
+  // On several ranks a context rounds its largest bucket up, so that it can be split.
+  const int64_t bucket = decode ? tokens : program.options.chunk_tokens;
+  MOE_ASSIGN_OR_RETURN(Plan plan, program.MakePlan(target, bucket, decode));
   return Planned{std::move(program.graph), std::move(plan), decode};
 }
 
@@ -183,6 +190,7 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
 
   Json json = Header(target);
   json["tokens"] = request.tokens;
+  json["bucket_tokens"] = planned.plan.bucket[Symbol::kTokens];
   json["decode"] = planned.decode;
   json["train"] = request.train;
   json["ranks"] = request.ranks;
