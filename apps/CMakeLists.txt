@@ -16,6 +16,7 @@ add_executable(engine_cli
   cli/interrupt.cc
   cli/main.cc
   cli/models.cc
+  cli/outputs.cc
   cli/plan.cc
   cli/process.cc
   cli/progress_bar.cc

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include "cli/commands.h"
 #include "cli/json.h"
@@ -19,6 +20,12 @@ void PrintOverlapHeader(const Json& cell, int ranks) {
         Right("hidden", 8), "\n");
 }
 
+// A share far outside 0 to 1 is only the noise of the longer stream, over a much shorter one.
+std::string HiddenShare(const Json& cell) {
+  const double share = cell["hidden_share"];
+  return share >= -0.25 && share <= 1.25 ? Cat(std::lround(100 * share), "%") : "-";
+}
+
 void PrintOverlapCell(const Json& cell) {
   const auto time = [&](const char* key, int width) { return Right(Fixed(cell[key], 1), width); };
   Print(Left(Text(cell["shape"]), 12), Right(Text(cell["tokens"]), 7),
@@ -26,7 +33,7 @@ void PrintOverlapCell(const Json& cell) {
         Right(Metric(cell["sent_bytes"]) + "B", 9), time("compute_us", 10), time("transfer_us", 10),
         time("serial_us", 10), time("overlapped_us", 12),
         Right(Cat(cell["chunks"], cell["keeps_own"] ? "+own" : ""), 8), time("predicted_us", 11),
-        Right(Fixed(100 * cell["hidden_share"].get<double>(), 0) + "%", 8), "\n");
+        Right(HiddenShare(cell), 8), "\n");
 }
 
 }  // namespace
@@ -58,7 +65,7 @@ void BenchOverlap(const BenchOverlapOptions& options) {
   if (options.json) {
     PrintJson({{"link", "emulated"}, {"ranks", options.ranks}, {"results", results}});
   } else {
-    Print("hidden = (compute + transfer - overlapped) / min(compute, transfer)\n");
+    Print("hidden = (compute + transfer - overlapped) / min(compute, transfer); - is noise\n");
   }
   if (options.trace) experimental::WriteFile(*options.trace, trace).value();
 }

@@ -1,8 +1,12 @@
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <iostream>
+#include <array>
+#include <cerrno>
+#include <cstring>
 #include <optional>
+#include <stop_token>
 
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -15,6 +19,8 @@ namespace moe::cli {
 namespace {
 
 constexpr int64_t kDefaultContext = 8192;
+// Large, so that chats with neighbouring seeds share no answer's noise.
+constexpr uint64_t kSeedStride = 0x9E3779B97F4A7C15;
 
 int64_t ContextLength(const ChatOptions& options, const Checkpoint& checkpoint) {
   const int64_t longest = LanguageInfoOf(checkpoint).context_length;
@@ -24,6 +30,45 @@ int64_t ContextLength(const ChatOptions& options, const Checkpoint& checkpoint) 
   throw Failure("--context ", options.context, " is past the model's context length of ", longest);
 }
 
+// The lines of standard input. Unlike a stream's, its wait can be given up.
+class LineReader {
+ public:
+  // Gives false at the end of the input, and once `stop` is.
+  bool Read(std::string& line, const std::stop_token& stop) {
+    size_t end = unread_.find('\n');
+    while (end == std::string::npos && !ended_) {
+      if (stop.stop_requested()) return false;
+      const size_t searched = unread_.size();
+      Fill(stop.stop_possible() ? kPatienceMilliseconds : -1);
+      end = unread_.find('\n', searched);
+    }
+    if (unread_.empty()) return false;
+    line = unread_.substr(0, end);
+    unread_.erase(0, line.size() + 1);
+    return true;
+  }
+
+ private:
+  static constexpr int kPatienceMilliseconds = 100;
+
+  void Fill(int milliseconds) {
+    pollfd readable = {STDIN_FILENO, POLLIN, 0};
+    if (poll(&readable, 1, milliseconds) <= 0) return;
+    std::array<char, 4096> block;
+    const ssize_t count = read(STDIN_FILENO, block.data(), block.size());
+    if (count >= 0) {
+      unread_.append(block.data(), count);
+      ended_ = count == 0;
+    } else if (errno != EINTR && errno != EAGAIN) {
+      const char* cause = std::strerror(errno);
+      throw Failure("cannot read standard input: ", cause);
+    }
+  }
+
+  std::string unread_;
+  bool ended_ = false;
+};
+
 // Rank 0's side of a chat.
 class Conversation {
  public:
@@ -32,15 +77,17 @@ class Conversation {
         context_length_(ContextLength(options, checkpoint)),
         tokenizer_(Tokenizer::Create(checkpoint).value()),
         stop_tokens_(StopTokens(tokenizer_)) {
+    if (options.system) EncodeNamed(tokenizer_, "--system", *options.system);
     Reset();
   }
 
-  // Reads up to the next message that can be answered. Gives false at the end of the input.
-  bool Listen() {
+  // Reads up to the next message that can be answered. Gives false at the end of the input, and
+  // once `stop` is.
+  bool Listen(const std::stop_token& stop) {
     if (terminal_ && prompt_.empty()) {
       Note("/reset forgets the conversation, Ctrl-C stops an answer, and Ctrl-D leaves.");
     }
-    for (std::string line; ReadLine(line);) {
+    for (std::string line; ReadLine(line, stop);) {
       if (line == "/reset") {
         Reset();
       } else if (!line.empty() && Accept(line)) {
@@ -52,13 +99,20 @@ class Conversation {
   }
 
   // Prints the answer to that message.
-  void Reply(Generator& generator) {
+  void Reply(const Rank& rank, Generator& generator) {
     const InterruptScope interruptible;
+    // The noise depends on the seed and the position alone, and positions recur after /reset.
+    Sampling sampling = options_.sampling;
+    sampling.seed += kSeedStride * answers_++;
     const Answer answer = generator.Generate(
-        tokenizer_, {prompt_, stop_tokens_, options_.max_tokens, options_.sampling}, WriteToOutput);
-    Print("\n");
-    Note(answer.Speed(), answer.finish == Finish::kLength ? "; cut short by --max-tokens" : "");
-    if (answer.finish == Finish::kContext) Note(ContextIsFull());
+        tokenizer_, {prompt_, stop_tokens_, options_.max_tokens, sampling}, WriteToOutput);
+    rank.Decide([&] {  // The reader may be slow.
+      Print("\n");
+      Note(answer.Speed(), sampling.temperature > 0 ? Cat("; seed ", options_.sampling.seed) : "",
+           answer.finish == Finish::kLength ? "; cut short by --max-tokens" : "");
+      if (answer.finish == Finish::kContext) Note(ContextIsFull());
+      return 0;
+    });
     if (answer.ids.empty()) {
       messages_.pop_back();
     } else {
@@ -78,17 +132,20 @@ class Conversation {
     throw Failure(stop_tokens.error().message(), "; `engine generate --raw` continues plain text");
   }
 
-  bool ReadLine(std::string& line) const {
+  bool ReadLine(std::string& line, const std::stop_token& stop) {
     if (terminal_) WriteToError("\n> ");
-    if (!std::getline(std::cin, line)) return false;
+    if (!input_.Read(line, stop)) return false;
+    ++lines_;
     if (line.ends_with('\r')) line.pop_back();
     return true;
   }
 
-  void Reset() {
-    messages_.clear();
-    if (options_.system) messages_.push_back({"system", *options_.system});
+  std::vector<Message> Opening() const {
+    if (!options_.system) return {};
+    return {Message{"system", *options_.system}};
   }
+
+  void Reset() { messages_ = Opening(); }
 
   // A message that cannot be answered is explained, forgotten, and gives false.
   bool Accept(const std::string& text) {
@@ -98,10 +155,23 @@ class Conversation {
       prompt_ = *prompt;
       return true;
     }
-    Complain(prompt ? ContextIsFull() : prompt.error().what());
+    Complain("line ", lines_, ": ",
+             prompt ? WhyTooLong(text, std::ssize(*prompt)) : prompt.error().what());
     messages_.pop_back();
     refused_ = true;
     return false;
+  }
+
+  // `total` counts the whole prompt that ends with `text`. An answer needs one token more.
+  std::string WhyTooLong(const std::string& text, int64_t total) const {
+    const int64_t length = std::ssize(tokenizer_.Encode(text).value());
+    const int64_t room = std::max<int64_t>(context_length_ - 1 - (total - length), 0);
+    std::vector<Message> afresh = Opening();
+    afresh.push_back({"user", text});
+    const bool fits_afresh = std::ssize(tokenizer_.EncodeChat(afresh).value()) < context_length_;
+    return Cat("the message has ", Count(length, "token"), ", but the context of ", context_length_,
+               " has room for ", room, "; ", fits_afresh ? "/reset makes room" : "shorten it",
+               ", or pass a larger --context");
   }
 
   std::string ContextIsFull() const {
@@ -116,6 +186,9 @@ class Conversation {
   Tokens stop_tokens_;
   std::vector<Message> messages_;
   Tokens prompt_;  // Of the latest message that was accepted.
+  LineReader input_;
+  int64_t lines_ = 0;
+  uint64_t answers_ = 0;
   bool refused_ = false;
 };
 
@@ -124,8 +197,15 @@ void ChatOnRank(const ChatOptions& options, const Rank& rank, const Checkpoint& 
   std::optional<Conversation> conversation;
   if (rank.leads()) conversation.emplace(options, checkpoint);
   Generator generator(rank, rank.Load(checkpoint), context_length);
-  while (rank.Decide([&] { return conversation->Listen(); }) != 0) {
-    conversation ? conversation->Reply(generator) : generator.Serve();
+  if (conversation) NoteIdleSettings(options, checkpoint);
+  const auto listen = [&](const std::stop_token& failed) { return conversation->Listen(failed); };
+  while (rank.Await(listen) != 0) {
+    if (conversation) {
+      conversation->Reply(rank, generator);
+    } else {
+      generator.Serve();
+      rank.Decide({});  // While rank 0 prints the end of the answer.
+    }
   }
   if (conversation && conversation->failed()) throw QuietFailure();
 }

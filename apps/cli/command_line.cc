@@ -1,12 +1,14 @@
 // The grammar of every command. CLI11 is slow to compile, so no other source file includes it.
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <limits>
 #include <random>
 
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/option_types.h"
+#include "cli/outputs.h"
 
 namespace moe::cli {
 namespace {
@@ -14,10 +16,28 @@ namespace {
 constexpr int kWrongUsage = 2;
 constexpr int kMaxRanks = 1024;
 constexpr int kMaxChunks = 8;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxStepTokens = 1 << 24;
 
 constexpr const char* kModelHelp = "A .moe file, a Hugging Face folder, or OWNER/NAME[@REVISION]";
 constexpr const char* kModelOrConfigHelp =
     "A .moe file, a Hugging Face folder, OWNER/NAME[@REVISION], or a config.json";
+
+// Which names there are depends on the device, so the library judges those.
+std::string CheckKernels(const std::string& list) {
+  if (list.empty() || list == "auto" || list == "portable") return "";
+  const auto starts_badly = [](char a, char b) { return a == ',' && b != '-'; };
+  const std::string items = "," + list;
+  if (!list.ends_with(',') && std::ranges::adjacent_find(items, starts_badly) == items.end())
+    return "";
+  return Cat("got '", list, "', expected auto, portable, or variants to leave out: -NAME,-NAME");
+}
+
+// An output is written whole and then given its name, which a stream cannot be.
+std::string CheckOutputName(const std::string& path) {
+  return path == "-" ? "'-' is not supported, since this cannot go to standard output; name a file"
+                     : "";
+}
 
 void AddTarget(CLI::App& command, Target& target) {
   const auto check_device = [](const std::string& name) -> std::string {
@@ -36,10 +56,13 @@ void AddTarget(CLI::App& command, Target& target) {
       ->check(check_device);
   grouped(command.add_option_function<std::string>("--dtype", set_dtype, "Default bf16"), "TYPE")
       ->check(CLI::IsMember({"bf16", "f32"}));
-  grouped(AddCount(command, "--threads", target.threads, "On the CPU. Default: one a core"), "N");
+  grouped(AddCount(command, "--threads", target.threads, "On the CPU. Default: one a core", 1,
+                   kMaxThreads),
+          "N");
   grouped(command.add_option("--kernels", target.kernels,
                              "auto (default), portable, or variants to leave out: -NAME,-NAME"),
-          "LIST");
+          "LIST")
+      ->check(CheckKernels);
   command.add_flag_callback("-v,--verbose", BeVerbose, "Show the library's notes")->group("Device");
 }
 
@@ -66,9 +89,29 @@ CLI::Option* AddChunks(CLI::App& command, Target& target) {
                            kMaxChunks));
 }
 
+// CLI11's own lists pass over an empty entry, which would shift every later expert.
+std::vector<int32_t> ParseExpertRanks(std::string_view list) {
+  std::vector<int32_t> ranks;
+  for (size_t start = 0; start <= list.size();) {
+    const std::string_view entry = list.substr(start, list.find(',', start) - start);
+    const int32_t rank = ParseNumber<int32_t>(entry).value_or(-1);
+    if (rank < 0 || rank >= kMaxRanks) {
+      throw CLI::ValidationError("--expert-ranks",
+                                 Cat("got '", entry, "' for expert ", ranks.size(),
+                                     ", expected a whole number from 0 to ", kMaxRanks - 1));
+    }
+    ranks.push_back(rank);
+    start += entry.size() + 1;
+  }
+  return ranks;
+}
+
 // What decides the schedule of several ranks.
 void AddSchedule(CLI::App& command, Target& target, double& link_bytes_per_second) {
-  const auto set_overlap = [&target](const std::string& name) {
+  const auto set_overlap = [&command, &target](const std::string& name) {
+    if (name == "off" && command.count("--chunks") > 0) {
+      throw CLI::ValidationError("--overlap off excludes --chunks, since the serial plan has one");
+    }
     target.overlap = name == "off" ? Overlap::kOff : Overlap::kAuto;
   };
   ForRanks(command.add_option_function<std::string>(
@@ -80,11 +123,13 @@ void AddSchedule(CLI::App& command, Target& target, double& link_bytes_per_secon
   ForRanks(AddAmount(command, "--link-speed", link_bytes_per_second, 1e9,
                      "Out of one rank, for the cost model"),
            "GB/s");
-  ForRanks(AddCount(command, "--expert-ranks", target.expert_ranks,
-                    "The rank of each expert, as 0,1,1,0. Default: even runs", 0, kMaxRanks - 1),
-           "LIST")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  const auto set_expert_ranks = [&target](const std::string& list) {
+    target.expert_ranks = ParseExpertRanks(list);
+  };
+  ForRanks(command.add_option_function<std::string>(
+               "--expert-ranks", set_expert_ranks,
+               "The rank of each expert, as 0,1,1,0. Default: even runs"),
+           "LIST");
 }
 
 void AddRanks(CLI::App& command, RankedOptions& options) {
@@ -105,7 +150,7 @@ void AddRanks(CLI::App& command, RankedOptions& options) {
 
 void AddTrace(CLI::App& command, std::optional<std::string>& path,
               const char* help = "Write a timeline of each rank's streams, for Perfetto") {
-  AddOptional(command, "--trace", path, help)->type_name("FILE");
+  AddOptional(command, "--trace", path, help)->type_name("FILE")->check(CheckOutputName);
 }
 
 void AddModel(CLI::App& command, std::string& model, const char* help = kModelHelp) {
@@ -130,6 +175,10 @@ void AddText(CLI::App& command, TextOptions& options) {
   command.add_option("--seed", sampling.seed, "Of the sampler. Default: a random one")
       ->type_name("N")
       ->transform(Within<uint64_t>(0, std::numeric_limits<uint64_t>::max(), "a whole number"));
+  for (const char* name : {"--top-k", "--top-p", "--seed"}) {
+    command.get_option(name)->each(
+        [&options, name](const std::string&) { options.sampler_options.emplace_back(name); });
+  }
 }
 
 void AddGenerate(CLI::App& app) {
@@ -171,7 +220,10 @@ void AddRun(CLI::App& app) {
       "A language model takes input_ids (int32 or int64, [batch, length]) and gives f32 logits.");
   AddModel(command, options.model);
   command.add_option("-i,--input", options.input, "Safetensors")->required()->type_name("FILE");
-  command.add_option("-o,--output", options.output, "Safetensors")->required()->type_name("FILE");
+  command.add_option("-o,--output", options.output, "Safetensors")
+      ->required()
+      ->check(CheckOutputName)
+      ->type_name("FILE");
   command.add_flag("--record-routing", options.record_routing,
                    "Add the chosen experts to the output, as `routing`");
   AddOptional(command, "--replay-routing", options.replay_routing,
@@ -179,6 +231,10 @@ void AddRun(CLI::App& app) {
       ->type_name("FILE");
   AddTrace(command, options.trace);
   AddRanks(command, options);
+  command.parse_complete_callback([&given = options] {
+    if (!given.trace || !IsSameFile(*given.trace, given.output)) return;
+    throw CLI::ValidationError("--trace and --output name the same file");
+  });
 }
 
 void AddImport(CLI::App& app) {
@@ -186,6 +242,7 @@ void AddImport(CLI::App& app) {
   command.add_option("SOURCE", options.source, kModelHelp)->required()->type_name("");
   command.add_option("-o,--output", options.output, "Appears whole or not at all")
       ->required()
+      ->check(CheckOutputName)
       ->type_name("FILE");
 }
 
@@ -211,7 +268,10 @@ void AddInspect(CLI::App& app) {
 void AddPlan(CLI::App& app) {
   auto [command, options] = AddCommand(app, "plan", "Show the schedule of one step", Plan);
   AddModel(command, options.model, kModelOrConfigHelp);
-  AddCount(command, "--tokens", options.plan.tokens, "Rows of the step, on each rank. Default 1");
+  AddCount(command, "--tokens", options.plan.tokens,
+           Cat("Rows of the step, on each rank. Default 1. At most ", kMaxStepTokens,
+               ", and what\n4096 sequences of the model's context length hold"),
+           1, kMaxStepTokens);
   command.add_flag("--decode", options.plan.decode,
                    "Each row is a sequence, not part of one prompt");
   command.add_flag("--train", options.plan.train, "Forward and backward of one MoE layer alone")
@@ -243,6 +303,11 @@ void AddShapes(CLI::App& command, std::vector<std::string>& names, LayerOptions&
       AddCount(command, "--experts", custom.experts, "the number of experts,"),
       AddCount(command, "--top-k", custom.top_k, "and how many a token takes")};
   for (size_t i = 0; i < sizes.size(); ++i) sizes[i]->needs(sizes[(i + 1) % sizes.size()]);
+  command.parse_complete_callback([&custom] {
+    if (custom.top_k <= custom.experts) return;
+    throw CLI::ValidationError("--top-k", Cat("got ", custom.top_k, ", expected at most the ",
+                                              custom.experts, " of --experts"));
+  });
 }
 
 void AddBenchLayer(CLI::App& bench) {

@@ -66,6 +66,11 @@ void WriteToOutput(std::string_view text) {
   if (error != 0) throw Failure("cannot write to standard output: ", std::strerror(error));
 }
 
+bool OutputHasRoom() {
+  pollfd writable = {STDOUT_FILENO, POLLOUT, 0};
+  return poll(&writable, 1, 0) > 0;
+}
+
 void WriteToError(std::string_view text) noexcept { WriteAll(STDERR_FILENO, text); }
 
 void WriteComplaint(std::string_view message) noexcept {

@@ -27,6 +27,8 @@ void BeVerbose();
 
 // Throws when the text cannot be written.
 void WriteToOutput(std::string_view text);
+// False while a write would wait for the reader.
+bool OutputHasRoom();
 void WriteToError(std::string_view text) noexcept;
 // "engine: " and the message, kept to one line.
 void WriteComplaint(std::string_view message) noexcept;

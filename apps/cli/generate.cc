@@ -7,6 +7,7 @@
 #include "cli/interrupt.h"
 #include "cli/json.h"
 #include "cli/models.h"
+#include "cli/outputs.h"
 #include "cli/rank.h"
 #include "cli/trace_file.h"
 
@@ -15,6 +16,11 @@ namespace {
 
 Request MakeRequest(const GenerateOptions& options, const std::string& text,
                     const Tokenizer& tokenizer, const CheckpointInfo& info) {
+  // For their errors, which those of the whole prompt could not pin on one source.
+  const std::string file = options.prompt_file.value_or("");
+  EncodeNamed(tokenizer, options.prompt_file ? "--prompt-file " + file : "--prompt", text);
+  if (options.system) EncodeNamed(tokenizer, "--system", *options.system);
+
   Request request{.max_tokens = options.max_tokens, .sampling = options.sampling};
   if (options.raw) {
     request.prompt = tokenizer.Encode(text, {.parse_special = true, .add_special = true}).value();
@@ -107,6 +113,13 @@ void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
   if (options.expert_load && info.experts == 0) {
     throw Failure("--expert-load needs a model whose MoE layers all have one number of experts");
   }
+  rank.RequireOnAllOrNone("--expert-load", options.expert_load);
+  rank.RequireOnAllOrNone("--trace", options.trace.has_value());
+  if (options.trace && rank.leads()) {
+    std::vector<std::filesystem::path> in_use = FilesOf(options.model);
+    if (options.prompt_file) in_use.emplace_back(*options.prompt_file);
+    CheckOutput("--trace", *options.trace, in_use);
+  }
   std::optional<Question> question;
   const int64_t length = rank.Decide(
       [&] { return std::ssize(question.emplace(options, checkpoint, info).request.prompt); });
@@ -119,6 +132,7 @@ void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
   std::optional<InterruptScope> interruptible;
   Answer answer;
   if (question) {
+    NoteIdleSettings(options, checkpoint);
     interruptible.emplace();
     answer =
         generator.Generate(question->tokenizer, question->request, [&](std::string_view piece) {
@@ -129,7 +143,10 @@ void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
   }
   const Json load = options.expert_load ? ExpertLoad(rank, generator.context(), info) : Json();
   file.Write(rank);
-  if (question) Report(options, rank, model, question->request, answer, load);
+  rank.Decide([&] {  // The reader may be slow.
+    Report(options, rank, model, question->request, answer, load);
+    return 0;
+  });
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/models.h"
 #include "cli/progress_bar.h"
 #include "cli/stopwatch.h"
 
@@ -31,6 +32,25 @@ std::string_view NameOf(Finish finish) {
   return kNames[static_cast<int>(finish)];
 }
 
+Tokens EncodeNamed(const Tokenizer& tokenizer, std::string_view source, std::string_view text) {
+  const Result<Tokens> ids = tokenizer.Encode(text);
+  if (!ids) throw Failure(source, ": ", ids.error().message());
+  return *ids;
+}
+
+void NoteIdleSettings(const TextOptions& options, const Checkpoint& checkpoint) {
+  const Result<std::string> ignored = experimental::IgnoredSettings(checkpoint);
+  if (ignored && !ignored->empty()) {
+    Complain("note: these settings of generation_config.json are ignored: ", *ignored);
+  }
+  if (options.sampling.temperature > 0 || options.sampler_options.empty()) return;
+  std::string names;
+  for (const std::string& name : options.sampler_options)
+    names += Cat(names.empty() ? "" : ", ", name);
+  Complain("note: ", names, options.sampler_options.size() > 1 ? " have" : " has",
+           " no effect without a --temperature above 0");
+}
+
 std::string Answer::Speed() const {
   const auto rate = [](double value) { return Cat(" at ", Fixed(value, 1), " tokens/s"); };
   return Cat("read ", Count(prefill_tokens, "token"), rate(prefill_rate()), ", wrote ",
@@ -52,17 +72,27 @@ Answer Generator::Generate(const Tokenizer& tokenizer, const Request& request,
   if (const int32_t first = Prefill(request, answer); first >= 0) {
     Decode(tokenizer, request, first, stream, answer);
   }
-  if (rank_.size() > 1) context_.Step({}).value();  // A step in which all are idle ends Serve.
+  if (rank_.size() > 1) Pause([] {}, /*more=*/false);
   return answer;
 }
 
 void Generator::Serve() {
   std::optional<InterruptScope> interruptible;
   if (rank_.owns_process()) interruptible.emplace();
-  for (int64_t tokens = 1; tokens > 0;) {
-    if (interruptible && Interrupted()) throw Failure("interrupted");
-    context_.Step({}, {.tokens_of_all_ranks = &tokens}).value();
-  }
+  do {
+    for (int64_t tokens = 1; tokens > 0;) {
+      if (interruptible && Interrupted()) throw Failure("interrupted");
+      context_.Step({}, {.tokens_of_all_ranks = &tokens}).value();
+    }
+  } while (rank_.Decide({}) != 0);
+}
+
+void Generator::Pause(const std::function<void()>& work, bool more) {
+  context_.Step({}).value();  // A step in which all are idle ends the inner loop of Serve.
+  rank_.Decide([&] {
+    work();
+    return more ? 1 : 0;
+  });
 }
 
 void Generator::Decode(const Tokenizer& tokenizer, const Request& request, int32_t next,
@@ -70,7 +100,12 @@ void Generator::Decode(const Tokenizer& tokenizer, const Request& request, int32
   Detokenizer detokenizer = Detokenizer::Create(tokenizer, request.continues_text).value();
   const auto emit = [&](std::string_view piece) {
     answer.text += piece;
-    if (!piece.empty()) stream(piece);
+    if (piece.empty()) return;
+    if (rank_.size() == 1 || OutputHasRoom()) {
+      stream(piece);
+    } else {
+      Pause([&] { stream(piece); }, /*more=*/true);
+    }
   };
 
   const Stopwatch stopwatch;
@@ -113,6 +148,7 @@ int32_t Generator::Prefill(const Request& request, Answer& answer) {
 int32_t Generator::Extend(std::span<const int32_t> tokens, Logits logits,
                           const Sampling& sampling) {
   const int32_t next = context_.Next({0, tokens, logits, sampling}).value();
+  if (next == MOE_TOKEN_NOT_FINITE) throw Failure("the logits are not finite; ", kVerifyAdvice);
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
   return next;
 }

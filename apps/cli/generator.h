@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "cli/commands.h"
 #include "cli/rank.h"
 #include "engine/engine.h"
 
@@ -41,6 +42,12 @@ struct Answer {
   double decode_seconds = 0;
 };
 
+// The ids of plain text. A failure names `source`: the option, file or line that the text is from.
+Tokens EncodeNamed(const Tokenizer& tokenizer, std::string_view source, std::string_view text);
+
+// Names the model's settings and the user's options that will have no effect on the answers.
+void NoteIdleSettings(const TextOptions& options, const Checkpoint& checkpoint);
+
 // Answers prompts in one sequence. What a prompt shares with the last is not computed again.
 // The sequence lives on rank 0: while that is in Generate, the other ranks are in Serve.
 class Generator {
@@ -51,12 +58,15 @@ class Generator {
   Context& context() { return context_; }
 
   // Hands `stream` each piece of text as it comes. It stops early once Interrupted().
+  // The other ranks do not time out while `stream` waits for the reader of standard output.
   Answer Generate(const Tokenizer& tokenizer, const Request& request,
                   const std::function<void(std::string_view)>& stream);
   // Lends this rank's experts to rank 0 for one answer.
   void Serve();
 
  private:
+  // Sends the other ranks from their steps to wait for `work`, and then back if there is `more`.
+  void Pause(const std::function<void()>& work, bool more);
   void Decode(const Tokenizer& tokenizer, const Request& request, int32_t next,
               const std::function<void(std::string_view)>& stream, Answer& answer);
   // Returns the first token of the answer, or -1 if interrupted.

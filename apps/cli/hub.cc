@@ -1,6 +1,7 @@
 #include "cli/hub.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cstdlib>
 #include <fstream>
@@ -20,6 +21,9 @@ namespace fs = std::filesystem;
 constexpr size_t kCommitDigits = 40;
 constexpr const char* kWholeWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
+constexpr std::array kSmallFiles = {"generation_config.json", "tokenizer.json",
+                                    "tokenizer_config.json",  "chat_template.jinja",
+                                    "chat_template.json",     kIndex};
 
 // Parts between slashes that can neither lead out of a folder nor pass for an option.
 bool IsPlainPath(std::string_view text) {
@@ -64,17 +68,6 @@ bool IsFile(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-// The folder of the revision, which need not exist.
-fs::path SnapshotOf(const HubName& name) {
-  std::string entry = "models--" + name.repository;
-  entry.replace(entry.find('/'), 1, "--");
-  const fs::path root = CacheFolder() / entry;
-  const std::string revision = name.revision.empty() ? "main" : name.revision;
-  std::string commit;
-  std::ifstream(root / "refs" / revision) >> commit;
-  return root / "snapshots" / (commit.size() == kCommitDigits ? commit : revision);
-}
-
 // The shards that the index names, or else the one file.
 std::set<std::string> WeightFiles(const fs::path& snapshot) {
   if (IsFile(snapshot / kWholeWeights) || !IsFile(snapshot / kIndex)) return {kWholeWeights};
@@ -97,9 +90,9 @@ void Download(const HubName& name, const std::set<std::string>& files, std::stri
   arguments.insert(arguments.end(), files.begin(), files.end());
   arguments.insert(arguments.end(), {"--cache-dir", CacheFolder()});
   if (!name.revision.empty()) arguments.insert(arguments.end(), {"--revision", name.revision});
-  const std::string cause = RunProgram(arguments, Cat("fetching ", what, " of ", name.repository));
+  const std::string cause = RunProgram(arguments, Cat("fetching ", what, " of ", name.Text()));
   if (cause.empty()) return;
-  throw Failure(name.repository,
+  throw Failure(name.Text(),
                 " is not a file or folder, and could not be fetched from the hub: ", cause,
                 cause.ends_with("PATH") ? " (pip install huggingface_hub)" : "");
 }
@@ -117,6 +110,23 @@ std::optional<HubName> HubName::Parse(std::string_view text) {
   return valid ? std::optional(name) : std::nullopt;
 }
 
+fs::path SnapshotOf(const HubName& name) {
+  std::string entry = "models--" + name.repository;
+  entry.replace(entry.find('/'), 1, "--");
+  const fs::path root = CacheFolder() / entry;
+  const std::string revision = name.revision.empty() ? "main" : name.revision;
+  std::string commit;
+  std::ifstream(root / "refs" / revision) >> commit;
+  return root / "snapshots" / (commit.size() == kCommitDigits ? commit : revision);
+}
+
+std::set<std::string> FileNamesOf(const fs::path& folder) {
+  std::set<std::string> names = WeightFiles(folder);
+  names.insert(kSmallFiles.begin(), kSmallFiles.end());
+  names.insert({"config.json", kWholeWeights});
+  return names;
+}
+
 std::optional<fs::path> FindInHubCache(const HubName& name) {
   const fs::path snapshot = SnapshotOf(name);
   std::set<std::string> files = WeightFiles(snapshot);
@@ -127,16 +137,13 @@ std::optional<fs::path> FindInHubCache(const HubName& name) {
 
 fs::path FetchFromHub(const HubName& name) {
   if (Offline()) {
-    throw Failure(name.repository, " is not a file or folder, nor whole in the hub cache (",
+    throw Failure(name.Text(), " is not a file or folder, nor whole in the hub cache (",
                   CacheFolder().string(), "), and HF_HUB_OFFLINE is set");
   }
-  Download(name,
-           {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-            "chat_template.jinja", "chat_template.json", kIndex},
-           "the config and tokenizer");
+  Download(name, {kSmallFiles.begin(), kSmallFiles.end()}, "the config and tokenizer");
   const fs::path snapshot = SnapshotOf(name);
   if (!IsFile(snapshot / "config.json")) {
-    throw Failure(name.repository, " is not a file or folder, and the hub gave no config.json");
+    throw Failure(name.Text(), " is not a file or folder, and the hub gave no config.json");
   }
   // A model that we cannot run is refused before its weights are fetched.
   experimental::RandomCheckpoint(snapshot / "config.json").value();

@@ -41,6 +41,17 @@ Checkpoint OpenModelOrConfig(const std::string& model) {
   return experimental::RandomCheckpoint(Locate(model)).value();
 }
 
+std::vector<fs::path> FilesOf(const std::string& model) {
+  std::error_code ignored;
+  const std::optional<HubName> name =
+      fs::exists(model, ignored) ? std::nullopt : HubName::Parse(model);
+  const fs::path place = name ? SnapshotOf(*name) : fs::path(model);
+  if (!fs::is_directory(place, ignored)) return {place};
+  std::vector<fs::path> files;
+  for (const std::string& file : FileNamesOf(place)) files.push_back(place / file);
+  return files;
+}
+
 CheckpointInfo LanguageInfoOf(const Checkpoint& checkpoint) {
   const CheckpointInfo info = checkpoint.info();
   if (info.vocabulary == 0)

@@ -1,16 +1,25 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
+#include <vector>
 
 #include "engine/engine.h"
 
 namespace moe::cli {
+
+// For results that are not finite.
+inline constexpr const char* kVerifyAdvice =
+    "the weights may be damaged, and `engine inspect --verify` checks those of a .moe file";
 
 // Opens a .moe file, a Hugging Face folder or a hub name, which is fetched if it must be.
 Checkpoint OpenModel(const std::string& model);
 
 // Likewise, or gives random weights to a bare config.json.
 Checkpoint OpenModelOrConfig(const std::string& model);
+
+// The files that a model which has been opened is read from, or would be if they were there.
+std::vector<std::filesystem::path> FilesOf(const std::string& model);
 
 // Throws unless it is a language model.
 CheckpointInfo LanguageInfoOf(const Checkpoint& checkpoint);

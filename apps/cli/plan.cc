@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include "cli/commands.h"
 #include "cli/json.h"
@@ -32,13 +33,19 @@ std::string Details(const Json& step) {
 }
 
 std::string Sent(const Json& json) {
-  const double bytes = json["sent_bytes"];
+  const double bytes = std::round(json["sent_bytes"].get<double>());
   return bytes > 0 ? Metric(bytes) + "B" : "";
 }
 
 std::string LinkOf(const Json& plan) {
   return Cat(Metric(plan["link_bytes_per_second"]), "B/s and ",
              1e6 * plan["link_latency_seconds"].get<double>(), " us");
+}
+
+std::string TokensOf(const Json& plan) {
+  const Json& bucket = plan["bucket_tokens"];
+  return Count(plan["tokens"], "token") +
+         (bucket == plan["tokens"] ? "" : Cat(" in a bucket of ", bucket));
 }
 
 void PrintScope(const Json& plan) {
@@ -48,8 +55,8 @@ void PrintScope(const Json& plan) {
 void PrintSchedule(const Json& plan) {
   const int ranks = plan["ranks"];
   PrintScope(plan);
-  Print(Count(plan["tokens"], "token"), ranks > 1 ? Cat(" on each of ", ranks, " ranks,") : "",
-        " on ", Text(plan["device"]), " in ", Text(plan["dtype"]), ": ",
+  Print(TokensOf(plan), ranks > 1 ? Cat(" on each of ", ranks, " ranks,") : "", " on ",
+        Text(plan["device"]), " in ", Text(plan["dtype"]), ": ",
         Count(std::ssize(plan["steps"]), "step"), ", an arena of ", Bytes(plan["arena_bytes"]),
         "\n");
   Print("predicted ", Fixed(plan["predicted_us"], 1), " us");
@@ -80,7 +87,7 @@ void PrintPredictions(const Json& plans) {
   Print("A PREDICTION from the cost model; nothing was run or measured.\n");
   PrintScope(first);
   Print("one ", Text(first["predicted_for"]), " a rank, ", Text(first["dtype"]), ", ",
-        Count(first["tokens"], "token"), " on each, even routing, links of ", LinkOf(first), "\n",
+        TokensOf(first), " on each, even routing, links of ", LinkOf(first), "\n",
         "each exchange is padded to the worst routing, as without --exact-exchange\n\n",
         Right("ranks", 6), Right("sent", 10), Right("compute ms", 12), Right("transfer ms", 13),
         Right("serial ms", 11), Right("planned ms", 12), Right("chunks", 8), Right("tokens/s", 11),

@@ -35,14 +35,14 @@ Result<Decision> Share(const Group& group, const Decision& mine) {
   return all->front();
 }
 
-// Tells the other ranks that there is no decision yet, until `stop` or a failure, which sticks.
+// Tells the other ranks that there is no decision yet, until `stop`. Throws if the group fails.
 void Beat(const std::stop_token& stop, const Group& group, double seconds) {
   std::mutex mutex;
   std::condition_variable_any stopped;
   std::unique_lock lock(mutex);
   const auto stopping = [&] { return stop.stop_requested(); };
   while (!stopped.wait_for(lock, stop, std::chrono::duration<double>(seconds), stopping)) {
-    if (!Share(group, {})) return;
+    Share(group, {}).value();
   }
 }
 
@@ -88,6 +88,17 @@ void OnThreads(const RankedOptions& options, const Checkpoint& checkpoint, const
   std::rethrow_exception(std::ranges::min_element(faults, {}, &Fault::second_hand)->exception);
 }
 
+// Each rank that passes a failure on puts its own call and the teller's rank in front. Only the
+// rank at which it began matters, and not even that if the cause names its ranks.
+std::string_view FirstHand(std::string_view message) {
+  constexpr std::string_view kGaveUp = " gave up: ";
+  const size_t last = message.rfind(kGaveUp);
+  const size_t teller = message.rfind("rank ", last);
+  if (last == std::string_view::npos || teller == std::string_view::npos) return message;
+  const std::string_view cause = message.substr(last + kGaveUp.size());
+  return cause.starts_with("rank ") || cause.starts_with("ranks ") ? cause : message.substr(teller);
+}
+
 // Every cause reaches rank 0, which reports it. Another rank speaks only if it is still there after
 // that should have happened, since rank 0 may be the one that died.
 void OnLaunchedRank(const Group& group, const std::function<void()>& work) {
@@ -97,7 +108,11 @@ void OnLaunchedRank(const Group& group, const std::function<void()>& work) {
     std::this_thread::sleep_for(fault.from_rank_0 ? kPrintingTime : kHearingTime);
     if (fault.from_rank_0) throw QuietFailure();
   }
-  std::rethrow_exception(fault.exception);
+  try {
+    std::rethrow_exception(fault.exception);
+  } catch (const Error& error) {
+    throw Failure(FirstHand(error.what()));
+  }
 }
 
 }  // namespace
@@ -123,17 +138,39 @@ std::string Rank::Place(const Model& model) const {
 }
 
 int64_t Rank::Decide(const std::function<int64_t()>& decide) const {
-  if (size() == 1) return decide();
+  return Await([&](const std::stop_token& /*failed*/) { return decide(); });
+}
+
+int64_t Rank::Await(const std::function<int64_t(const std::stop_token&)>& decide) const {
+  if (size() == 1) return decide({});
   const Group& group = *target_.group;
   Decision decision;
+  std::exception_ptr failure;
   if (leads()) {
-    const std::jthread heart(Beat, std::cref(group), heartbeat_seconds_);
-    decision = {.made = 1, .value = decide()};
+    std::stop_source failed;
+    const std::jthread heart([&](const std::stop_token& stop) {
+      try {
+        Beat(stop, group, heartbeat_seconds_);
+      } catch (const std::exception&) {
+        failure = std::current_exception();
+        failed.request_stop();
+      }
+    });
+    decision = {.made = 1, .value = decide(failed.get_token())};
   }
+  if (failure) std::rethrow_exception(failure);
   do {
     decision = Share(group, decision).value();
   } while (decision.made == 0);
   return decision.value;
+}
+
+void Rank::RequireOnAllOrNone(std::string_view option, bool given) const {
+  const std::vector<int64_t> mine = {given ? 1 : 0};
+  const int64_t count = Sum("comparing the options", mine).front();
+  if (count == 0 || count == size()) return;
+  throw Failure("ranks disagree in ", option, ": ", count, " of ", size(),
+                " got it; give it to all or to none");
 }
 
 std::vector<int64_t> Rank::Sum(const std::string& what, std::span<const int64_t> mine) const {

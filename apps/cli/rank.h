@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,12 @@ class Rank {
   // Collective. Rank 0 alone calls `decide`, and all get its answer. However long that takes, as
   // when it waits for a user, the others do not run into the deadline.
   int64_t Decide(const std::function<int64_t()>& decide) const;
+  // Decide, for a wait that can be given up. The token is stopped once the group has failed, and
+  // that failure is thrown when `decide` returns.
+  int64_t Await(const std::function<int64_t(const std::stop_token&)>& decide) const;
+  // Collective. Throws if only some ranks were `given` an option that changes their collective
+  // calls.
+  void RequireOnAllOrNone(std::string_view option, bool given) const;
   // Collective. The sum of each element over the ranks.
   std::vector<int64_t> Sum(const std::string& what, std::span<const int64_t> mine) const;
 

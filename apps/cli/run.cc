@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/models.h"
+#include "cli/outputs.h"
 #include "cli/rank.h"
 #include "cli/stopwatch.h"
 #include "cli/trace_file.h"
@@ -30,7 +32,7 @@ void DropMask(const Tensors& file, std::vector<NamedView>& inputs) {
                     (mask->Is(kInt32) && AllOnes<int32_t>(*mask)) ||
                     (mask->Is(kFloat32) && AllOnes<float>(*mask));
   if (!ones) {
-    throw Failure("attention_mask is not all ones (int32, int64 or f32); padding is not ",
+    throw Failure("attention_mask is not all ones (bool, int32, int64 or f32); padding is not ",
                   "supported, so run sequences of different lengths apart");
   }
   std::erase_if(inputs, [](const NamedView& input) { return input.name == "attention_mask"; });
@@ -45,7 +47,30 @@ void AddRouting(const Tensors& file, const std::string& path, std::vector<NamedV
   if (inputs.size() == before) throw Failure(path, ": holds no routing; see --record-routing");
 }
 
+void CheckOutputs(const RunOptions& options) {
+  std::vector<std::filesystem::path> in_use = FilesOf(options.model);
+  in_use.emplace_back(options.input);
+  if (options.replay_routing) in_use.emplace_back(*options.replay_routing);
+  CheckOutput("--output", options.output, in_use);
+  if (options.trace) CheckOutput("--trace", *options.trace, in_use);
+}
+
+void WarnIfNotFinite(const Tensors& results) {
+  const TensorView* logits = results.Find("logits");
+  if (logits == nullptr || !logits->Is(kFloat32)) return;
+  int64_t count = 0;
+  const std::span<const float> values = logits->values<float>();
+  for (const float value : values) count += std::isfinite(value) ? 0 : 1;
+  if (count == 0) return;
+  Complain("warning: ", count, " of the ", values.size(), " logits are not finite; ",
+           kVerifyAdvice);
+}
+
 void RunOnRank(const RunOptions& options, const Rank& rank, const Checkpoint& checkpoint) {
+  rank.RequireOnAllOrNone("--record-routing", options.record_routing);
+  rank.RequireOnAllOrNone("--replay-routing", options.replay_routing.has_value());
+  rank.RequireOnAllOrNone("--trace", options.trace.has_value());
+  if (rank.leads()) CheckOutputs(options);
   const Tensors given = experimental::ReadSafetensors(options.input).value();
   std::vector<NamedView> inputs = given.views();
   if (checkpoint.info().vocabulary > 0) DropMask(given, inputs);
@@ -67,6 +92,7 @@ void RunOnRank(const RunOptions& options, const Rank& rank, const Checkpoint& ch
   const InterruptScope whole_file;
   experimental::WriteSafetensors(options.output, results.views()).value();
   Note("ran in ", Fixed(seconds, 2), " s on ", rank.Place(model), ", and wrote ", options.output);
+  WarnIfNotFinite(results);
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "absl/strings/str_join.h"
 #include "engine/api/boundary.h"
 #include "engine/api/conversions.h"
 #include "engine/api/handles.h"
@@ -9,6 +10,7 @@
 #include "engine/tools/reports.h"
 #include "graph/text_form.h"
 #include "scheduler/trace.h"
+#include "serialization/hub/companions.h"
 #include "serialization/hub/random_checkpoint.h"
 
 struct moe_experimental_layer_bench {
@@ -62,6 +64,15 @@ MOE_API moe_error* moe_experimental_describe(const moe_checkpoint* checkpoint,
     MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(std::string text, tools::DescribeAsJson(*checkpoint->checkpoint, opened));
     return new moe_buffer(std::move(text));
+  });
+}
+
+MOE_API moe_error* moe_experimental_ignored_settings(const moe_checkpoint* checkpoint,
+                                                     moe_buffer** text) {
+  return Produce(text, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_ASSIGN_OR_RETURN(const auto keys, hub::IgnoredGenerationSettings(*checkpoint->checkpoint));
+    return new moe_buffer(absl::StrJoin(keys, ", "));
   });
 }
 

@@ -4,6 +4,7 @@ moe_test(cli
     failures_test.cc
     hub_test.cc
     launcher.cc
+    outputs_test.cc
     parallel_test.cc
     rank_failures_test.cc
     schedule_test.cc

@@ -78,7 +78,7 @@ TEST_F(Failures, TooLittleMemory) {
       .value();
   ExpectFailure(
       Engine({"run", model_, "-i", "in", "-o", "out", "--device=cpu", "--threads=1"}, small),
-      "memory");
+      "the logits, f32[1024, 512, 267], take 534");
 }
 
 TEST_F(Failures, ImportWithNoRoomKeepsTheEarlierFile) {
@@ -103,6 +103,30 @@ TEST_F(Failures, FullOrClosedOutput) {
   EXPECT_EQ(unread.err, "");
 }
 
+TEST_F(Failures, UnreadableInput) {
+  const int folder = open(folder_.path().c_str(), O_RDONLY);
+  ExpectFailure(Engine({"chat", model_}, {.input_descriptor = folder}),
+                "cannot read standard input");
+  close(folder);
+}
+
+TEST_F(Failures, InvalidUtf8NamesItsSource) {
+  ExpectFailure(Engine({"generate", model_, "--prompt=\xFF"}), "--prompt: invalid UTF-8");
+  ExpectFailure(Engine({"generate", model_, "--prompt=a", "--system=\xFF"}), "--system: invalid");
+  ExpectFailure(Engine({"chat", model_, "--system=\xFF"}), "--system: invalid");
+  ExpectFailure(Engine({"chat", model_}, {.input = "\n\xFF\n"}), "line 2: ");
+}
+
+TEST_F(Failures, PlanOfMoreThanAContextHolds) {
+  ExpectFailure(Engine({"plan", model_, "--tokens=4097", "--decode"}), "one context can hold");
+  ExpectFailure(Engine({"plan", model_, "--tokens=3000000"}), "4096 sequences, of 512 tokens");
+}
+
+TEST_F(Failures, AMissingRevisionIsNamed) {
+  ExpectFailure(Engine({"inspect", "owner/name@v2"}, {.environment = {"HF_HUB_OFFLINE=1"}}),
+                "owner/name@v2 is not");
+}
+
 TEST_F(Failures, MoreThanOneRankWhereItMeansNothing) {
   EXPECT_EQ(Engine({"inspect", model_, "--ranks", "1"}).status, 0);
   ExpectFailure(Engine({"inspect", model_, "--ranks", "2"}), "one rank");
@@ -118,12 +142,15 @@ TEST_F(Failures, WrongUsageIsStatus2) {
   ExpectFailure(Engine({"generate", model_}), "--prompt", 2);
   ExpectFailure(Engine({"import", model_}), "--output", 2);
   ExpectFailure(Engine({"bench", "layer", "--hidden=8"}), "--width", 2);
+  ExpectFailure(Engine({"bench", "layer", "--hidden=8", "--width=8", "--experts=2", "--top-k=3"}),
+                "--top-k", 2);
   ExpectFailure(Engine({"bench", "model", model_, "--prefill=4y8"}), "4x4096", 2);
   for (const std::string option :
        {"--temperature=nan", "--temperature=-1", "--top-p=0", "--max-tokens=0", "--seed=-1",
         "--max-tokens=99999999999999999999", "--dtype=f64", "--device=tpu", "--ranks=0",
         "--ranks=1025", "--overlap=maybe", "--chunks=9", "--timeout=0", "--link-speed=nan",
-        "--expert-ranks=0,x", "--nope"}) {
+        "--expert-ranks=0,x", "--kernels=foo", "--kernels=-highway,foo", "--threads=100000",
+        "--nope"}) {
     ExpectFailure(generate(option), option.substr(0, option.find('=')), 2);
   }
 }

@@ -51,6 +51,15 @@ TEST_F(Schedule, ExchangesAreOnTheCollectiveStream) {
   EXPECT_EQ(plan["sent_bytes"], sent);
 }
 
+TEST_F(Schedule, APlanIsForTheBucketThatAContextWouldUse) {
+  const Json plan =
+      JsonOutput({"plan", model_, "--tokens=255", "--ranks=4", "--chunks=2", "--json"});
+  EXPECT_EQ(plan["bucket_tokens"], 256);
+  EXPECT_EQ(plan["chunks"], 2);
+  EXPECT_EQ(JsonOutput({"plan", model_, "--tokens=255", "--json"})["bucket_tokens"], 255);
+  ExpectFailure(Engine({"plan", model_, "--tokens=16777217"}), "from 1 to 16777216", 2);
+}
+
 TEST_F(Schedule, TrainingAddsTheExchangesOfGradients) {
   EXPECT_THAT(OpsOn(PlanOf({"--ranks=4", "--train"}), "collective"),
               ElementsAre("all_reduce", "ep_combine", "ep_combine_grad", "ep_dispatch",
@@ -92,13 +101,18 @@ TEST_F(Schedule, BenchOverlapReportsEachCellOfAnEmulatedLink) {
     const double transfer = cell["transfer_us"];
     EXPECT_EQ(cell["chunks"], 2);
     EXPECT_GT(cell["sent_bytes"], 0);
+    EXPECT_TRUE(cell["sent_bytes"].is_number_integer());
     EXPECT_GT(transfer, 0.9e6 * cell["sent_bytes"].get<double>() /
                             cell["link_bytes_per_second"].get<double>());
     EXPECT_NEAR(cell["hidden_share"].get<double>() * std::min(compute, transfer),
                 compute + transfer - cell["overlapped_us"].get<double>(), 1e-3);
   }
   EXPECT_THAT(ReadFile(folder_ / "trace"), HasSubstr("ep_dispatch"));
-  EXPECT_THAT(Output(command + Words{"--link-speed=1"}), HasSubstr("EMULATED"));
+  const std::string table = Output(command + Words{"--link-speed=1,1000,1000000"});
+  EXPECT_THAT(table, HasSubstr("EMULATED"));
+  for (size_t end = table.find('%'); end != std::string::npos; end = table.find('%', end + 1)) {
+    EXPECT_NEAR(std::stoi(table.substr(table.rfind(' ', end))), 50, 75) << table;
+  }
 }
 
 class Traces : public LaunchTest, public testing::WithParamInterface<Launch> {

@@ -110,12 +110,61 @@ TEST_F(TextCommands, ChatReadsOnlyWhatIsNewAndResets) {
   EXPECT_THAT(chat.err, HasSubstr("read 1 token "));
 }
 
-TEST_F(TextCommands, ChatSaysThatTheContextIsFullAndGoesOn) {
+TEST_F(TextCommands, ChatSaysThatAMessageIsTooLongAndGoesOn) {
   const Outcome chat = Engine({"chat", model_, "--context", "40", "--max-tokens", "2"},
                               {.input = std::string(100, 'x') + "\nHello\n"});
   EXPECT_EQ(chat.status, 1);
-  EXPECT_THAT(chat.err, HasSubstr("the context of 40 tokens is full"));
+  EXPECT_THAT(chat.err,
+              HasSubstr("the message has 100 tokens, but the context of 40 has room for"));
+  EXPECT_THAT(chat.err, HasSubstr("shorten it"));
   EXPECT_THAT(chat.err, HasSubstr("tokens/s"));
+}
+
+TEST_F(TextCommands, ChatOffersResetWhereItWouldHelp) {
+  const Outcome chat = Engine({"chat", model_, "--context", "40", "--max-tokens", "2"},
+                              {.input = "xxxxxxxxxx\nxxxxxxxxxx\n"});
+  EXPECT_THAT(chat.err, testing::ContainsRegex("line 2: the message has 10 .* /reset makes room"));
+}
+
+TEST_F(TextCommands, SampledChatDrawsAfreshAndShowsItsSeed) {
+  Words command = {"chat", model_, "--temperature=5", "--max-tokens=16"};
+  const Outcome once = Engine(command, {.input = "a\n"});
+  const size_t seed = once.err.find("; seed ");
+  ASSERT_NE(seed, std::string::npos);
+  command.push_back("--seed=" + std::to_string(std::stoull(once.err.substr(seed + 7))));
+  EXPECT_EQ(Output(command, {.input = "a\n"}), once.out);
+
+  command.back() = "--seed=7";
+  const std::string first = Output(command, {.input = "a\n"});
+  EXPECT_NE(Output(command, {.input = "a\n/reset\na\n"}), first + first);
+}
+
+TEST_F(TextCommands, AStopTokenThatIsNotSpecialStaysTextInAMessage) {
+  Json added = Json::parse(ReadFile(model_ + "/tokenizer.json"))["added_tokens"];
+  added[0]["special"] = false;
+  Patched("stops", "tokenizer.json", {{"added_tokens", added}});
+  const std::string model = Patched("stops", "generation_config.json", {{"eos_token_id", {2, 0}}});
+  const Tokenizer tokenizer = Tokenizer::Create(Checkpoint::Open(model).value()).value();
+  const std::string stop = added[0]["content"];
+  ASSERT_EQ(tokenizer.Encode(stop).value(), Tokens{0});
+  const Tokens ids =
+      tokenizer.EncodeChat({{"system", stop}, {"user", stop}, {"assistant", stop}, {"user", stop}})
+          .value();
+  EXPECT_EQ(std::ranges::count(ids, 0), 0);
+}
+
+TEST_F(TextCommands, SettingsWithoutEffectAreNamed) {
+  const std::string model = Patched("tuned", "generation_config.json",
+                                    {{"do_sample", true},
+                                     {"num_beams", 1},
+                                     {"repetition_penalty", 1.1},
+                                     {"suppress_tokens", {7}}});
+  EXPECT_THAT(Engine({"chat", model}).err,
+              HasSubstr("ignored: do_sample, repetition_penalty, suppress_tokens\n"));
+  Words command = {"generate", model_, "--prompt=a", "--max-tokens=1", "--top-k=4", "--seed=1"};
+  EXPECT_THAT(Engine(command).err, HasSubstr("--top-k, --seed have no effect"));
+  command.emplace_back("--temperature=1");
+  EXPECT_THAT(Engine(command).err, testing::Not(HasSubstr("note:")));
 }
 
 TEST_F(TextCommands, ControlCEndsGenerateAfterItsReport) {

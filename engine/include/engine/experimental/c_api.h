@@ -21,7 +21,7 @@ typedef enum moe_experimental_flags {
   MOE_EXPERIMENTAL_TRACE = 64
 } moe_experimental_flags;
 
-/* Maps the file, which must not change while `tensors` lives. */
+/* Maps the file, which must not change while `tensors` lives. BOOL is read as int32. */
 MOE_API moe_error* moe_experimental_read_safetensors(const char* path, moe_tensors** tensors);
 /* The file appears whole or not at all. */
 MOE_API moe_error* moe_experimental_write_safetensors(const char* path,
@@ -39,6 +39,11 @@ MOE_API moe_error* moe_experimental_random_checkpoint(const char* config_json, u
  * `inputs`, `outputs`, `ops` (counts by name) and `nodes`. It reads no weight. */
 MOE_API moe_error* moe_experimental_describe(const moe_checkpoint* checkpoint,
                                              const moe_target* target, moe_buffer** json);
+
+/* The settings of generation_config.json that would change what transformers generates and that the
+ * engine ignores, as in "do_sample, repetition_penalty". Empty if there are none. */
+MOE_API moe_error* moe_experimental_ignored_settings(const moe_checkpoint* checkpoint,
+                                                     moe_buffer** text);
 
 /* The stored graph, a line for each node, or with MOE_EXPERIMENTAL_DOT for Graphviz. */
 MOE_API moe_error* moe_experimental_print_graph(const moe_checkpoint* checkpoint, uint32_t flags,

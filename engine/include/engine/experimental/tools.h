@@ -39,6 +39,10 @@ inline Result<std::string> Describe(const Checkpoint& checkpoint, const Target& 
   return internal::ReceiveBuffer<std::string>(moe_experimental_describe, checkpoint.get(), &where);
 }
 
+inline Result<std::string> IgnoredSettings(const Checkpoint& checkpoint) {
+  return internal::ReceiveBuffer<std::string>(moe_experimental_ignored_settings, checkpoint.get());
+}
+
 inline Result<std::string> PrintGraph(const Checkpoint& checkpoint, bool dot = false) {
   return internal::ReceiveBuffer<std::string>(moe_experimental_print_graph, checkpoint.get(),
                                               dot ? MOE_EXPERIMENTAL_DOT : 0);
