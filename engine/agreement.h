@@ -2,10 +2,14 @@
 
 // What the ranks of a group settle on the host before any of them queues work.
 
+#include <initializer_list>
+#include <map>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "ops/base/tensor.h"
 #include "ops/device/communicator.h"
 
 namespace moe {
@@ -20,9 +24,22 @@ Status GatherFromRanks(Communicator* ranks, std::string_view what, const T& mine
   return OkStatus();
 }
 
-// Collective. OK only if every rank's `status` is, and all have the same `fingerprint`. A rank that
-// failed gets its own error back, and the others get the first rank's that did.
+// Something that all ranks must have alike.
+struct Term {
+  std::string_view name;  // Completes "ranks 0 and 1 disagree in".
+  std::string value;
+  bool shown = false;  // The value is a few words, which an error can quote.
+};
+
+// Collective. OK only if every rank's `status` is, and all have the same `terms`, of which there
+// are at most four. A rank that failed gets its own error back, and the others get the first
+// rank's that did.
 Status Agree(Communicator* ranks, std::string_view what, const Status& status,
-             std::string_view fingerprint = {});
+             std::initializer_list<Term> terms = {});
+
+// Agree, for a run of a model: all ranks give the same host tensors, and ask for the same results.
+Status AgreeOnRun(Communicator* ranks, const Status& status,
+                  const std::map<std::string, Tensor, std::less<>>& inputs, bool record_routing,
+                  std::string collectives = {});
 
 }  // namespace moe

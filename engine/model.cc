@@ -1,11 +1,14 @@
 #include "engine/model.h"
 
 #include <algorithm>
+#include <bit>
+#include <limits>
 
 #include "engine/agreement.h"
 #include "engine/value_block.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
+#include "graph/text_form.h"
 #include "serialization/mapped_file.h"
 
 namespace moe {
@@ -57,18 +60,62 @@ StoredTensor ShareOf(const StoredTensor& stored, int64_t each, std::span<const i
   return share;
 }
 
-// What tells one model from another without reading its weights.
-std::string FingerprintOf(const Checkpoint& checkpoint) {
-  std::string text = Cat(checkpoint.graph.nodes.size());
-  for (const Value& value : checkpoint.graph.values) {
-    if (value.role == Role::kParameter) text += Cat(value.name, value.type);
+// The graph with its attributes.
+std::string FingerprintOf(const Graph& graph) {
+  std::string text = ToText(graph);
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, attribute] : node.attributes) {
+      // The text form may round them.
+      if (const auto* number = std::get_if<double>(&attribute))
+        text += Cat(" ", std::bit_cast<uint64_t>(*number));
+    }
   }
   return text;
+}
+
+// A few short runs of every tensor, evenly spaced, which tell one model from another with nearly
+// nothing read. They are widened, so that the way in which a tensor is stored plays no part.
+std::string SampleOfWeights(const Checkpoint& checkpoint) {
+  constexpr int64_t kRuns = 8;
+  constexpr int64_t kRunLength = 16;
+  std::string sample;
+  for (const auto& [name, stored] : checkpoint.tensors) {
+    const int64_t elements = stored.elements();
+    if (elements == 0) continue;
+    const int64_t length = std::min(elements, kRunLength);
+    const int64_t last =
+        std::min<int64_t>(elements / length - 1, std::numeric_limits<int32_t>::max());
+    std::vector<int32_t> runs = {0};
+    const int64_t gaps = std::min(kRuns - 1, last);
+    for (int64_t run = 1; run <= gaps; ++run)
+      runs.push_back(static_cast<int32_t>(run * last / gaps));
+    for (const Piece& piece : ShareOf(stored, length, runs).pieces) {
+      const DType wide = IsFloat(piece.dtype) ? DType::kF32 : DType::kI64;
+      const int64_t count = std::ssize(piece.bytes) / SizeOf(piece.dtype);
+      std::string bytes(count * SizeOf(wide), '\0');
+      Convert(piece.dtype, piece.bytes.data(), wide, bytes.data(), count);
+      sample += bytes;
+    }
+  }
+  return sample;
+}
+
+// One rank makes no use of the table, but a wrong one is no less wrong there.
+Status CheckExpertRanks(const Graph& graph, const PlanOptions& planning) {
+  if (planning.expert_ranks.empty()) return OkStatus();
+  for (const Node& node : graph.nodes) {
+    if (!node.Is("ep_prepare")) continue;
+    MOE_RETURN_IF_ERROR(
+        Placement::Make(node.attributes.Int("experts"), planning.ranks, planning.expert_ranks)
+            .status());
+  }
+  return OkStatus();
 }
 
 }  // namespace
 
 StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
+  MOE_RETURN_IF_ERROR(CheckExpertRanks(checkpoint.graph, target.planning));
   Graph graph = checkpoint.graph;
   const bool widens = target.device->info().widens_weights;
   MOE_RETURN_IF_ERROR(SetPrecision(graph, target.dtype, [&](const Value& weight) {
@@ -89,8 +136,11 @@ StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpo
     return model->PlaceWeights(weights, progress);
   };
   Communicator* ranks = model->target_.ranks.get();
+  const Checkpoint& source = *model->checkpoint_;
   MOE_RETURN_IF_ERROR(
-      Agree(ranks, "loading a model", load(), ranks ? FingerprintOf(*model->checkpoint_) : ""));
+      Agree(ranks, "loading a model", load(),
+            {{"the model's graph or its settings", ranks ? FingerprintOf(source.graph) : ""},
+             {"the model's weights", ranks ? SampleOfWeights(source) : ""}}));
   return model;
 }
 

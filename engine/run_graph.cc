@@ -63,8 +63,8 @@ class PlainRun {
 
   StatusOr<NamedResults> Run(const RunOptions& options) {
     const Status prepared = Prepare(options);
-    MOE_RETURN_IF_ERROR(Agree(target_.ranks.get(), "running a graph", prepared,
-                              Cat(plan_.CollectiveHash(), " ", whole_[Symbol::kTokens])));
+    MOE_RETURN_IF_ERROR(AgreeOnRun(target_.ranks.get(), prepared, inputs_, options.record_routing,
+                                   Cat(plan_.CollectiveHash())));
     const auto* live_counts = reinterpret_cast<const int32_t*>(memory_.get());
     Status status = executor_.Run(plan_, {addresses_, arena_, plan_.bucket, live_counts}, *stream_,
                                   options.observer);

@@ -17,7 +17,9 @@ StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const Model& model,
   for (const Bucket& bucket : runner->buckets_) {
     collectives += Cat(bucket.plan.bucket[Symbol::kTokens], ":", bucket.plan.CollectiveHash(), " ");
   }
-  MOE_RETURN_IF_ERROR(Agree(ranks, "the order of their collectives", status, collectives));
+  MOE_RETURN_IF_ERROR(Agree(
+      ranks, "planning the steps", status,
+      {{"the order of their collectives; give all the same options and version", collectives}}));
   if (target.device->info().can_capture && (ranks == nullptr || ranks->can_capture())) {
     MOE_RETURN_IF_ERROR(runner->CaptureDecodeBuckets());
   }

@@ -70,12 +70,11 @@ StatusOr<Target> Target::Open(const TargetOptions& options) {
     MOE_RETURN_IF_ERROR(opened);
     return target;
   }
-  const std::string settings = opened.ok() ? Cat(target.device->info().kind, options.dtype,
-                                                 absl::StrJoin(options.expert_ranks, ","))
-                                           : "";
-  MOE_RETURN_IF_ERROR(Agree(options.ranks.get(),
-                            "choosing the device, the type and the experts' ranks", opened,
-                            settings));
+  MOE_RETURN_IF_ERROR(
+      Agree(options.ranks.get(), "opening the device", opened,
+            {{"the kind of device", opened.ok() ? target.device->info().kind : "", /*shown=*/true},
+             {"the compute type", opened.ok() ? Cat(options.dtype) : "", /*shown=*/true},
+             {"the experts' ranks", absl::StrJoin(options.expert_ranks, ",")}}));
   MOE_RETURN_IF_ERROR(options.ranks->Attach(target.device));
   target.ranks = options.ranks;
   target.planning.rank = options.ranks->rank();
