@@ -4,16 +4,22 @@ moe_library(base
 
 moe_library(defs
   SOURCES
+    defs/accumulate.cc
     defs/add.cc
     defs/add_rms_norm.cc
     defs/attention.cc
+    defs/attention_grad.cc
     defs/attention_inputs.cc
     defs/cache_write.cc
     defs/clamp.cc
+    defs/clamp_grad.cc
     defs/clip_sequences.cc
     defs/collectives.cc
     defs/count_load.cc
+    defs/cross_entropy.cc
+    defs/cross_entropy_grad.cc
     defs/embedding.cc
+    defs/embedding_grad.cc
     defs/ep_combine.cc
     defs/ep_combine_grad.cc
     defs/ep_dispatch.cc
@@ -24,6 +30,7 @@ moe_library(defs
     defs/grouped_swiglu.cc
     defs/grouped_weight_grad.cc
     defs/linear.cc
+    defs/linear_bias_grad.cc
     defs/linear_input_grad.cc
     defs/linear_weight_grad.cc
     defs/op_def.cc
@@ -32,7 +39,10 @@ moe_library(defs
     defs/paged_attention.cc
     defs/pick_ranks.cc
     defs/rms_norm.cc
+    defs/rms_norm_input_grad.cc
+    defs/rms_norm_weight_grad.cc
     defs/rope.cc
+    defs/rope_grad.cc
     defs/route.cc
     defs/route_grad.cc
     defs/routed_experts.cc
@@ -43,6 +53,7 @@ moe_library(defs
     defs/sigmoid_gate.cc
     defs/sigmoid_gate_grad.cc
     defs/slice.cc
+    defs/slice_grad.cc
     defs/sum_blocks.cc
     defs/sum_rows.cc
     defs/swiglu.cc

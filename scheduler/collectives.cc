@@ -62,7 +62,7 @@ class Reduction {
   static int64_t Padded(const Tensor& tensor) { return RoundUp(tensor.bytes(), kBufferAlignment); }
 
   Call SumCall(const Tensor& x, int64_t ranks, void* workspace) const {
-    Dims block = x.dims;
+    Dims block = {x.dims[0], x.columns()};
     if (shared_) block[everyone_ ? 1 : 0] /= ranks;
     Call sum{.inputs = {Tensor{workspace, x.dtype, {ranks * block[0], block[1]}}},
              .outputs = {Tensor{nullptr, x.dtype, block}}};

@@ -61,18 +61,16 @@ class Backward final : public Emitter {
     return UseOf(forward_.nodes[index]);
   }
 
+  Dims DimsOf(Id value) const override { return forward_.values[value].type.dims; }
+
   Id GradientOf(Id result) const override { return gradients_[result]; }
   bool Wants(Id value) const override { return value != kAbsent && wanted_[value]; }
 
   void Contribute(Id value, Id gradient) override {
     if (!Wants(value) || !status_.ok()) return;
     Id& sum = gradients_[value];
-    if (sum != kAbsent && !IsActivation(value)) {
-      status_ = Unsupported(forward_.Label(value),
-                            " is used twice, but only gradients of activations can be summed");
-      return;
-    }
-    sum = sum == kAbsent ? gradient : Apply("add", {sum, gradient});
+    sum = sum == kAbsent ? gradient
+                         : Apply(IsActivation(value) ? "add" : "accumulate", {sum, gradient});
   }
 
   std::vector<Id> ApplyAll(std::string_view op, std::vector<Id> inputs,

@@ -1,9 +1,12 @@
 #include "graph/passes/shard.h"
 
+#include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "graph/builder.h"
+#include "graph/passes/differentiate.h"
 #include "graph/validate.h"
 #include "ops/defs/collectives.h"
 
@@ -27,8 +30,12 @@ class Sharder {
       : graph_(graph), sharding_(sharding), uses_(graph), logical_(graph.nodes) {}
 
   Status Run() {
+    for (const ValueId id : graph_.WithRole(Role::kParameter)) {
+      replicated_gradients_.insert(GradientName(graph_.values[id].name));
+    }
     for (const ValueId id : ExpertWeights(graph_)) {
       Value& weights = graph_.values[id];
+      replicated_gradients_.erase(GradientName(weights.name));
       if (uses_.producer[id] >= 0)
         return Unsupported("experts' weights that are computed cannot be sharded");
       MOE_ASSIGN_OR_RETURN(const Placement placement, Place(weights.type.dims[0]));
@@ -72,15 +79,32 @@ class Sharder {
       if (const auto found = inside_.find(id); found != inside_.end())
         return MoveInside(std::move(node), *found->second);
     }
-    if (!node.Is("linear_weight_grad")) {
-      graph_.nodes.push_back(std::move(node));
-      return OkStatus();
+    // What goes on from a sum goes on from the rank's part, so that nothing is summed twice.
+    for (ValueId& id : node.inputs) {
+      if (const auto found = parts_.find(id); found != parts_.end()) id = found->second;
     }
-    std::vector<ValueId> sum = std::exchange(node.outputs, Temporaries(1));
-    graph_.nodes.push_back(node);
-    graph_.nodes.push_back(
-        CollectiveNode("all_reduce", node.outputs, std::move(sum), sharding_.ranks));
+    std::vector<Node> reductions;
+    for (ValueId& id : node.outputs) {
+      if (!IsPartialSum(node, id)) continue;
+      const ValueId sum = std::exchange(id, graph_.Add({}));
+      parts_[sum] = id;
+      reductions.push_back(CollectiveNode("all_reduce", {id}, {sum}, sharding_.ranks));
+    }
+    graph_.nodes.push_back(std::move(node));
+    std::ranges::move(reductions, std::back_inserter(graph_.nodes));
     return OkStatus();
+  }
+
+  // Whether a result of `node` is an output that each rank has only its own tokens' part of: the
+  // gradient of a replicated parameter, or any other sum over the tokens, such as a loss. Gradients
+  // are linear, so those of a tied parameter are added first and travel once.
+  bool IsPartialSum(const Node& node, ValueId result) const {
+    const Value& value = graph_.values[result];
+    if (value.role != Role::kOutput || value.type.symbol != Symbol::kNone) return false;
+    return replicated_gradients_.contains(value.name) ||
+           std::ranges::any_of(node.inputs, [&](ValueId id) {
+             return id != kAbsent && graph_.values[id].type.symbol == Symbol::kTokens;
+           });
   }
 
   Status Prepare(Node node) {
@@ -208,6 +232,8 @@ class Sharder {
   std::vector<std::unique_ptr<Handle>> handles_;
   std::unordered_map<ValueId, Handle*> inside_;  // The values that now belong to received tokens.
   std::map<int64_t, ValueId> homes_;
+  std::set<std::string> replicated_gradients_;  // Their names.
+  std::map<ValueId, ValueId> parts_;            // The rank's own, of each sum over the ranks.
 };
 
 }  // namespace

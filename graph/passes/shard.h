@@ -25,7 +25,7 @@ struct Sharding {
 //   sum_rows
 //
 // Bracketed nodes are collectives; the local_ ones are the logical ops under a label. Gradients
-// travel the same way, and those of replicated weights are summed over the ranks.
+// travel the same way. Those of replicated parameters are summed over the ranks, as is a loss.
 //
 // The caller binds each HomesParameter to Placement::homes, and each of the ExpertWeights, which
 // become [per_rank, out, in] as their gradients do, to the rank's own experts.

@@ -15,10 +15,13 @@ moe_library(cpu
     highway/variants.cc
     machine.cc
     reference/attention.cc
+    reference/attention_grad.cc
+    reference/cross_entropy.cc
     reference/experts.cc
     reference/gradients.cc
     reference/matrix.cc
     reference/ranks.cc
+    reference/row_gradients.cc
     reference/rows.cc
     reference/sample.cc
     reference/variants.cc

@@ -1,14 +1,17 @@
 moe_kernels(cuda_kernels
   kernels/addressing.cu
   kernels/attention_inputs.cu
+  kernels/cross_entropy.cu
   kernels/flash_attention.cu
   kernels/gradients.cu
   kernels/mma_gemm.cu
   kernels/norm.cu
   kernels/paced_copy.cu
   kernels/portable_attention.cu
+  kernels/portable_attention_grad.cu
   kernels/portable_gemm.cu
   kernels/routing.cu
+  kernels/row_gradients.cu
   kernels/rowwise.cu
   kernels/sample.cu
   kernels/streaming.cu)

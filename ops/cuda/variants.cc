@@ -4,6 +4,7 @@
 
 #include "ops/cuda/cublaslt.h"
 #include "ops/cuda/cuda_stream.h"
+#include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/gradient_launchers.h"
 
 namespace moe::cuda {
@@ -182,6 +183,28 @@ void AddPortable(KernelTable& table) {
   add("routed_swiglu_grad", Taking(RoutedSwigluGrad));
   add("sigmoid_gate_grad", Taking(SigmoidGateGrad));
   add("swiglu_grad", Taking(SwigluGrad));
+
+  add("accumulate", [](const Problem&) { return Calling(Add, 1.0F); });
+  add("attention_grad", [](const Problem& problem) {
+    const auto head_size = static_cast<int>(problem.attributes.Int("head_size"));
+    return WithWorkspace(PortableAttentionGradWorkspace(problem.inputs[2].dims, head_size),
+                         Calling(PortableAttentionGrad, AttentionOptionsOf(problem), head_size));
+  });
+  add("clamp_grad", Taking(ClampGrad, "limit"));
+  add("cross_entropy", Taking(CrossEntropy));
+  add("cross_entropy_grad", Taking(CrossEntropyGrad));
+  add("embedding_grad", Taking(EmbeddingGrad, "scale"));
+  add("linear_bias_grad", [](const Problem& problem) {
+    return WithWorkspace(LinearBiasGradWorkspace(problem.inputs[0].dims), Calling(LinearBiasGrad));
+  });
+  add("rms_norm_input_grad", Taking(RmsNormInputGrad, "epsilon"));
+  add("rms_norm_weight_grad", [](const Problem& problem) {
+    return WithWorkspace(
+        RmsNormWeightGradWorkspace(problem.inputs[0].dims, problem.attributes.Int("length")),
+        Calling(RmsNormWeightGrad, Float(problem, "epsilon")));
+  });
+  add("rope_grad", Taking(RopeGrad, "scale"));
+  add("slice_grad", TakingInts(SliceGrad, "begin"));
 }
 
 }  // namespace

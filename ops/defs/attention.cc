@@ -2,6 +2,7 @@
 // positions[r] of its sequence, so it sees itself and the positions[r] rows before it (never one
 // before row 0), or only the last `window` of those. Consecutive query heads share a key head.
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
 
@@ -27,6 +28,14 @@ Cost Estimate(const Problem& problem) {
   return {.flops = 2.0 * q[0] * q.Count(), .bytes = OperandBytes(problem)};
 }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  const auto qkv = emit.ApplyAll(
+      "attention_grad", {emit.GradientOf(out[0]), out[0], in[0], in[1], in[2], in[3]}, attributes);
+  for (int i = 0; i < 3; ++i) emit.Contribute(in[i], qkv[i]);
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef Attention() {
@@ -43,6 +52,7 @@ OpDef Attention() {
       .attributes = {{"head_size", int64_t{0}}, {"scale", 1.0}, {"window", int64_t{0}}},
       .infer = Infer,
       .cost = Estimate,
+      .gradient = Gradient,
   };
 }
 

@@ -1,5 +1,6 @@
 // y = x held within [-limit, limit]. A NaN stays one.
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 
 namespace moe::defs {
@@ -11,6 +12,12 @@ OutputTypes Infer(const Signature& op) {
   return {{op[0]}};
 }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  emit.Contribute(in[0], emit.Apply("clamp_grad", {emit.GradientOf(out[0]), in[0]}, attributes));
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef Clamp() {
@@ -20,6 +27,7 @@ OpDef Clamp() {
       .outputs = {"y"},
       .attributes = {{"limit", 0.0}},
       .infer = Infer,
+      .gradient = Gradient,
   };
 }
 

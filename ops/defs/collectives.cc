@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/defs/rules.h"
+
 namespace moe {
 namespace {
 
@@ -69,6 +71,12 @@ OpDef Collective(std::string_view name, OutputTypes (*infer)(const Signature&),
           .cost = cost};
 }
 
+OpDef AllReduce() {
+  OpDef op = Collective("all_reduce", InferAllReduce, Estimate<2>);
+  op.inputs[0].rank = defs::kAnyRank;
+  return op;
+}
+
 OpDef Exchange(std::string_view name, std::initializer_list<OperandDef> payloads) {
   OpDef op = Collective(name, InferExchange);
   op.inputs = {{.name = "send_counts", .element = Element::kI32, .rank = 1, .optional = true},
@@ -95,7 +103,7 @@ const OpDef* FindCollective(std::string_view name) {
       Exchange("all_to_all", {{"x", Element::kAny, 2}}),
       Collective("all_gather", InferAllGather),
       Collective("reduce_scatter", InferReduceScatter),
-      Collective("all_reduce", InferAllReduce, Estimate<2>),
+      AllReduce(),
   };
   const auto found = std::ranges::find(*ops, name, &OpDef::name);
   return found == ops->end() ? nullptr : &*found;

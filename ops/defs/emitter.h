@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/base/attributes.h"
+#include "ops/base/shape.h"
 
 namespace moe {
 
@@ -32,6 +33,8 @@ class Emitter {
   // The use that computes `value`, if it is one of `op`. With it a gradient can take several ops as
   // a unit: it contributes to the unit's operands, and the values in between get nothing.
   virtual std::optional<Use> Producer(Id value, std::string_view op) const = 0;
+  // Of a value of the forward pass, which asking does not keep. An open axis counts one token.
+  virtual Dims DimsOf(Id value) const = 0;
 
   // Of a result of the forward use.
   virtual Id GradientOf(Id result) const = 0;

@@ -23,11 +23,11 @@ Cost Estimate(const Problem& problem) {
 
 Status Gradient(Emitter& emit) {
   const auto& [in, out, attributes] = emit.forward();
-  if (emit.Wants(in[2])) return Unsupported("a bias has none, so it must be frozen");
-  const auto x = in[0], weight = in[1], dy = emit.GradientOf(out[0]);
+  const auto x = in[0], weight = in[1], bias = in[2], dy = emit.GradientOf(out[0]);
   const Attributes scale = {{"scale", attributes.Float("scale")}};
   if (emit.Wants(x)) emit.Contribute(x, emit.Apply("linear_input_grad", {dy, weight}, scale));
   if (emit.Wants(weight)) emit.Contribute(weight, emit.Apply("linear_weight_grad", {dy, x}, scale));
+  if (emit.Wants(bias)) emit.Contribute(bias, emit.Apply("linear_bias_grad", {dy}));
   return OkStatus();
 }
 

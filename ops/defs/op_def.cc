@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/defs/rules.h"
+
 namespace moe {
 namespace {
 
@@ -13,8 +15,8 @@ bool Holds(Element element, DType dtype, DType activation) {
     case Element::kWeight:
       return IsFloat(dtype);
     case Element::kAny:
-return true;
-case Element::kF32:
+      return true;
+    case Element::kF32:
       return dtype == DType::kF32;
     case Element::kI32:
       return dtype == DType::kI32;
@@ -59,8 +61,8 @@ OutputTypes InferOutputs(const OpDef& op, const Signature& signature) {
     const TensorType& type = signature[i];
     MOE_REQUIRE(Holds(operand.element, type.dtype, signature.activation), "operand ", operand.name,
                 " cannot be ", type);
-    MOE_REQUIRE(type.dims.rank() == operand.rank, "operand ", operand.name, " is ", type,
-                ", expected rank ", operand.rank);
+    MOE_REQUIRE(operand.rank == defs::kAnyRank || type.dims.rank() == operand.rank, "operand ",
+                operand.name, " is ", type, ", expected rank ", operand.rank);
     MOE_REQUIRE(operand.element != Element::kWeight || type.symbol == Symbol::kNone, "operand ",
                 operand.name, " is ", type, ", expected a fixed shape");
   }

@@ -30,16 +30,29 @@ OpDef PagedAttention();
 OpDef Sample();
 OpDef TakeRows();
 
+// Made for training.
+OpDef CrossEntropy();
+
 // Made by differentiation.
+OpDef Accumulate();
+OpDef AttentionGrad();
+OpDef ClampGrad();
+OpDef CrossEntropyGrad();
+OpDef EmbeddingGrad();
 OpDef EpCombineGrad();
 OpDef EpDispatchGrad();
 OpDef GroupedInputGrad();
 OpDef GroupedWeightGrad();
+OpDef LinearBiasGrad();
 OpDef LinearInputGrad();
 OpDef LinearWeightGrad();
+OpDef RmsNormInputGrad();
+OpDef RmsNormWeightGrad();
+OpDef RopeGrad();
 OpDef RouteGrad();
 OpDef RoutedSwigluGrad();
 OpDef SigmoidGateGrad();
+OpDef SliceGrad();
 OpDef SwigluGrad();
 
 // Made for several ranks.

@@ -1,6 +1,7 @@
 // y = x / sqrt(mean(x^2) + epsilon) * weight, over each run of as many columns as the weight has:
 // the whole row, or one head.
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
 
@@ -12,6 +13,20 @@ OutputTypes Infer(const Signature& op) {
   return {{op[0]}};
 }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  const auto x = in[0], weight = in[1], dy = emit.GradientOf(out[0]);
+  if (emit.Wants(x)) {
+    emit.Contribute(x, emit.Apply("rms_norm_input_grad", {dy, x, weight}, attributes));
+  }
+  if (emit.Wants(weight)) {
+    const Attributes run = {{"length", emit.DimsOf(weight)[0]},
+                            {"epsilon", attributes.Float("epsilon")}};
+    emit.Contribute(weight, emit.Apply("rms_norm_weight_grad", {dy, x}, run));
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef RmsNorm() {
@@ -21,6 +36,7 @@ OpDef RmsNorm() {
       .outputs = {"y"},
       .attributes = {{"epsilon", 1e-6}},
       .infer = Infer,
+      .gradient = Gradient,
   };
 }
 

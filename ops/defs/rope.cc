@@ -2,6 +2,7 @@
 // head turn by the angle positions[t] * frequencies[i], a product rounded to f32, and are
 // multiplied by `scale`: (a, b) becomes scale * (a cos - b sin, b cos + a sin).
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
 
@@ -13,6 +14,15 @@ OutputTypes Infer(const Signature& op) {
   MOE_REQUIRE(op[2].symbol == Symbol::kNone && op[0].dims[1] % (2 * op[2].dims[0]) == 0, "x is ",
               op[0], ", expected heads twice as long as the frequencies ", op[2]);
   return {{op[0]}};
+}
+
+// The frequencies are constants of the model, so they have no gradient.
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  if (!emit.Wants(in[0])) return OkStatus();
+  emit.Contribute(in[0],
+                  emit.Apply("rope_grad", {emit.GradientOf(out[0]), in[1], in[2]}, attributes));
+  return OkStatus();
 }
 
 }  // namespace
@@ -29,6 +39,7 @@ OpDef Rope() {
       .outputs = {"y"},
       .attributes = {{"scale", 1.0}},
       .infer = Infer,
+      .gradient = Gradient,
   };
 }
 

@@ -6,6 +6,9 @@
 
 namespace moe::defs {
 
+// As an OperandDef's rank.
+inline constexpr int kAnyRank = 0;
+
 Status RequireType(std::string_view name, const TensorType& operand, const TensorType& expected);
 Status RequireF32OrActivation(std::string_view name, const TensorType& operand, DType activation);
 Status RequireSameRows(std::string_view name, const TensorType& operand, const TensorType& like);

@@ -1,5 +1,6 @@
 // y = x[:, begin:end]
 
+#include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 
 namespace moe::defs {
@@ -15,6 +16,13 @@ OutputTypes Infer(const Signature& op) {
 
 Cost Estimate(const Problem& problem) { return {.bytes = 2.0 * problem.outputs[0].bytes()}; }
 
+Status Gradient(Emitter& emit) {
+  const auto& [in, out, attributes] = emit.forward();
+  const Attributes place = {{"begin", attributes.Int("begin")}, {"columns", emit.DimsOf(in[0])[1]}};
+  emit.Contribute(in[0], emit.Apply("slice_grad", {emit.GradientOf(out[0])}, place));
+  return OkStatus();
+}
+
 }  // namespace
 
 OpDef Slice() {
@@ -25,6 +33,7 @@ OpDef Slice() {
       .attributes = {{"begin", int64_t{0}}, {"end", int64_t{0}}},
       .infer = Infer,
       .cost = Estimate,
+      .gradient = Gradient,
   };
 }
 

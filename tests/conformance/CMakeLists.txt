@@ -7,6 +7,7 @@ moe_test(conformance
   SOURCES
     attention_cases.cc
     conformance_test.cc
+    decoder_gradient_cases.cc
     gradient_cases.cc
     harness_test.cc
     large_offsets_test.cc

@@ -52,6 +52,7 @@ using CaseList = std::map<std::string_view, void (*)(Suite&)>;
 
 // The cases of each op, by topic.
 CaseList AttentionCases();
+CaseList DecoderGradientCases();
 CaseList GradientCases();
 CaseList ProductCases();
 CaseList RankCases();

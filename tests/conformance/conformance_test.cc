@@ -16,8 +16,8 @@ using test::Must;
 
 CaseList AllCases() {
   CaseList all;
-  for (const auto topic : {AttentionCases, GradientCases, ProductCases, RankCases, RoutingCases,
-                           RowCases, SampleCases}) {
+  for (const auto topic : {AttentionCases, DecoderGradientCases, GradientCases, ProductCases,
+                           RankCases, RoutingCases, RowCases, SampleCases}) {
     all.merge(topic());
   }
   return all;

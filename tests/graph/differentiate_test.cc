@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/layers/feed_forward.h"
+#include "graph/passes/loss.h"
 #include "graph/passes/precision.h"
 #include "graph/validate.h"
 #include "tests/support/status.h"
@@ -100,31 +101,45 @@ TEST(Differentiate, GivesEachOperandOfASumAnOutputOfItsOwn) {
   EXPECT_THAT(Names(graph, Role::kOutput), ElementsAre("y", "grad.a", "grad.b"));
 }
 
-TEST(Differentiate, RefusesAnOpWithoutAGradientByName) {
+TEST(Differentiate, SumsTheGradientsOfF32ValuesInF32) {
   GraphBuilder b;
-  const ValueId held = b.Apply("clamp", {b.Input("x", kRows)}, {{"limit", 1.0}});
-  b.Output("y", b.Apply("linear", {held, b.Parameter("w", {3, 8})}));
+  const ValueId x = b.Input("x", kRows);
+  const ValueId norm = b.Parameter("norm", {8});
+  const ValueId gate = b.Apply("linear", {x, b.Parameter("w", {1, 8})}, {{"f32_output", true}});
+  const auto block = [&](ValueId rows) {
+    return b.Apply("sigmoid_gate", {b.Apply("rms_norm", {rows, norm}), gate});
+  };
+  b.Output("y", block(block(x)));
   Graph graph = Must(std::move(b).Finish());
-  EXPECT_ERROR(Differentiate(graph), "op clamp has no gradient");
-  EXPECT_EQ(graph.nodes.size(), 2);
+  ASSERT_OK(Differentiate(graph));
+  ASSERT_OK(SetPrecision(graph, DType::kBF16, [](const Value&) { return DType::kBF16; }));
+  EXPECT_OK(Validate(graph));
+  EXPECT_THAT(OpsFrom(graph, 0), testing::Contains("accumulate").Times(2));
+  EXPECT_EQ(graph.values[graph.Find("grad.norm")].type, (TensorType{DType::kF32, {8}}));
+}
+
+TEST(Differentiate, RefusesAnOpWithoutAGradientByName) {
+  Graph graph = Layer();
+  Value& rows = graph.values[First(graph, "ep_dispatch").outputs[0]];
+  rows.name = "rows";
+  rows.role = Role::kOutput;
+  const size_t forward = graph.nodes.size();
+  EXPECT_ERROR(Differentiate(graph), "op ep_dispatch has no gradient");
+  EXPECT_EQ(graph.nodes.size(), forward);
   EXPECT_OK(Differentiate(graph, [](const Value& value) { return value.name == "x"; }));
 }
 
+TEST(AppendLoss, TakesThePlaceOfTheLogits) {
+  Graph graph = Layer();
+  EXPECT_ERROR(AppendLoss(graph), "no output named logits");
+  graph.values[graph.Find("y")].name = "logits";
+  ASSERT_OK(AppendLoss(graph));
+  EXPECT_THAT(Names(graph, Role::kInput), ElementsAre("x", "targets", "target_count"));
+  EXPECT_THAT(Names(graph, Role::kOutput), ElementsAre("loss"));
+}
+
 TEST(Differentiate, RefusesWhatItWouldGetWrong) {
-  GraphBuilder tied;
-  const ValueId w = tied.Parameter("w", {8, 8});
-  tied.Output("y", tied.Apply("linear", {tied.Apply("linear", {tied.Input("x", kRows), w}), w}));
-  Graph graph = Must(std::move(tied).Finish());
-  EXPECT_ERROR(Differentiate(graph), "%w is used twice");
-
-  GraphBuilder biased;
-  biased.Output("y",
-                biased.Apply("linear", {biased.Input("x", kRows), biased.Parameter("w", {3, 8}),
-                                        biased.Parameter("bias", {3})}));
-  graph = Must(std::move(biased).Finish());
-  EXPECT_ERROR(Differentiate(graph), "the gradient of linear: a bias has none");
-
-  graph = Layer();
+  Graph graph = Layer();
   First(graph, "ep_combine").inputs[0] = First(graph, "ep_dispatch").outputs[0];
   EXPECT_ERROR(Differentiate(graph), "the gradient of ep_combine: its rows must come from");
 }

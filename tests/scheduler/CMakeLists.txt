@@ -7,5 +7,5 @@ endif()
 
 moe_library(test_job SOURCES ../support/job.cc DEPS moe_ranks moe_scheduler moe_test_support)
 moe_test(gradients
-  SOURCES gradients_test.cc
+  SOURCES gradients_test.cc model_gradients_test.cc
   DEPS moe_serialization moe_test_devices moe_test_job)

@@ -150,6 +150,20 @@ TEST_P(Gradients, TakeEachScaleOnce) {
   RunAndCompare(job);
 }
 
+// y = (p + q) x + p x, where the sum hands one gradient to both p and q.
+TEST_P(Gradients, OfSharedParametersAreSummedOnceOverTheRanks) {
+  GraphBuilder b;
+  const ValueId x = b.Input("x", {DType::kF32, {1, 1}, Symbol::kTokens});
+  const ValueId p = b.Parameter("p", {1, 1});
+  const ValueId sum = b.Apply("add", {p, b.Parameter("q", {1, 1})});
+  b.Output("y", b.Apply("add", {b.Apply("linear", {x, sum}), b.Apply("linear", {x, p})}));
+  Job job{.graph = Must(std::move(b).Finish()), .tokens = {1, 1}, .bound = 1, .bucket = 1};
+  ASSERT_OK(Differentiate(job.graph));
+  job.tensors = {{"x", {2, 3}},      {"p", {4}},           {"q", {5}},       {"y", {26, 39}},
+                 {"grad.y", {1, 2}}, {"grad.x", {13, 26}}, {"grad.p", {16}}, {"grad.q", {8}}};
+  RunAndCompare(job);
+}
+
 TEST_P(Gradients, TravelOnTheCollectiveStream) {
   for (const bool overlap : {false, true}) {
     Job job = JobOf("softmax", {8, 5});

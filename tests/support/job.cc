@@ -42,6 +42,17 @@ int64_t LiveElements(const Job& job, int rank, const Value& value) {
   return std::ssize(PlacementOf(job, dims[0]).ExpertsOf(rank)) * dims.Count(1);
 }
 
+std::vector<std::byte> Encode(const std::vector<float>& values, DType dtype) {
+  std::vector<std::byte> encoded(values.size() * SizeOf(dtype));
+  if (dtype == DType::kI32) {
+    const std::vector<int32_t> ints(values.begin(), values.end());
+    std::ranges::copy(std::as_bytes(std::span(ints)), encoded.begin());
+  } else if (!values.empty()) {
+    Convert(DType::kF32, values.data(), dtype, encoded.data(), std::ssize(values));
+  }
+  return encoded;
+}
+
 }  // namespace
 
 double ErrorOf(const std::vector<float>& got, const std::vector<float>& want) {
@@ -105,14 +116,12 @@ RankRun::RankRun(const Job& job, const Plan& plan, Device& device, Communicator&
       addresses_.push_back(nullptr);
     } else if (value.role == Role::kOutput) {
       addresses_.push_back(Place(bytes));
-    } else if (!IsFloat(dtype)) {
+    } else if (!IsFloat(dtype) && value.role == Role::kParameter) {
       const Placement placement = PlacementOf(job, value.type.dims[0]);
       addresses_.push_back(Place(bytes, std::as_bytes(std::span(placement.homes))));
     } else {
       const std::vector<float> share = job.ShareOf(rank_, value.name, job.tensors.at(value.name));
-      std::vector<std::byte> encoded(share.size() * SizeOf(dtype));
-      if (!share.empty()) Convert(DType::kF32, share.data(), dtype, encoded.data(), share.size());
-      addresses_.push_back(Place(bytes, encoded));
+      addresses_.push_back(Place(bytes, Encode(share, dtype)));
     }
   }
   const Sizes bounds = plan.Bounds(Tokens(job.bound));

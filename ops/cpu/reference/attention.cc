@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ops/cpu/paged_cache.h"
+#include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
 
 namespace moe::cpu::reference {
@@ -41,6 +42,18 @@ double Rotated(Head head, int64_t i, int position, const Tensor& frequencies) {
       static_cast<float>(position) * static_cast<float>(Matrix(frequencies)[i % half]);
   const double partner = i < half ? -head(i + half) : head(i - half);
   return head(i) * std::cos(angle) + partner * std::sin(angle);
+}
+
+// `direction` is 1, or -1 to turn back.
+void Rotate(const Launch& op, int direction) {
+  const Matrix x(op.in(0));
+  const auto* positions = op.in(1).as<const int32_t>();
+  const int64_t size = 2 * op.in(2).dims[0];
+  const double scale = op.attributes.Float("scale");
+  op.Generate(op.out(), [&](int64_t row, int64_t column) {
+    const auto head = [&](int64_t i) { return x(row, column / size * size + i); };
+    return scale * Rotated(head, column % size, direction * positions[row], op.in(2));
+  });
 }
 
 // Rows of the cache, seen as a matrix with a head for a row.
@@ -88,16 +101,8 @@ void PagedAttention(const Launch& op) {
   });
 }
 
-void Rope(const Launch& op) {
-  const Matrix x(op.in(0));
-  const auto* positions = op.in(1).as<const int32_t>();
-  const int64_t size = 2 * op.in(2).dims[0];
-  const double scale = op.attributes.Float("scale");
-  op.Generate(op.out(), [&](int64_t row, int64_t column) {
-    const auto head = [&](int64_t i) { return x(row, column / size * size + i); };
-    return scale * Rotated(head, column % size, positions[row], op.in(2));
-  });
-}
+void Rope(const Launch& op) { Rotate(op, 1); }
+void RopeGrad(const Launch& op) { Rotate(op, -1); }
 
 void CacheWrite(const Launch& op) {
   const PagedLayout layout = PagedLayoutOf(op.call, 2);

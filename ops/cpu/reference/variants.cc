@@ -1,5 +1,6 @@
 #include "ops/cpu/reference/variants.h"
 
+#include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
 
 namespace moe::cpu {
@@ -13,15 +14,21 @@ struct Entry {
 };
 
 constexpr Entry kEntries[] = {
+    {"accumulate", Accumulate},
     {"add", Add},
     {"add_rms_norm", AddRmsNorm},
     {"attention", Attention},
+    {"attention_grad", AttentionGrad, AttentionGradWorkspace},
     {"attention_inputs", AttentionInputs},
     {"cache_write", CacheWrite},
     {"clamp", Clamp},
+    {"clamp_grad", ClampGrad},
     {"clip_sequences", ClipSequences},
     {"count_load", CountLoad},
+    {"cross_entropy", CrossEntropy},
+    {"cross_entropy_grad", CrossEntropyGrad},
     {"embedding", Embedding},
+    {"embedding_grad", EmbeddingGrad},
     {"ep_combine", EpCombine},
     {"ep_combine_grad", EpDispatch},
     {"ep_dispatch", EpDispatch},
@@ -32,13 +39,17 @@ constexpr Entry kEntries[] = {
     {"grouped_swiglu", GroupedSwiglu},
     {"grouped_weight_grad", GroupedWeightGrad},
     {"linear", Linear},
+    {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
     {"linear_weight_grad", LinearWeightGrad},
     {"own_experts", OwnExperts},
     {"paged_attention", PagedAttention},
     {"pick_ranks", PickRanks},
     {"rms_norm", RmsNorm},
+    {"rms_norm_input_grad", RmsNormInputGrad},
+    {"rms_norm_weight_grad", RmsNormWeightGrad, RmsNormWeightGradWorkspace},
     {"rope", Rope},
+    {"rope_grad", RopeGrad},
     {"route", Route},
     {"route_grad", RouteGrad},
     {"routed_experts", RoutedExperts, RoutedExpertsWorkspace},
@@ -48,6 +59,7 @@ constexpr Entry kEntries[] = {
     {"sigmoid_gate", SigmoidGate},
     {"sigmoid_gate_grad", SigmoidGateGrad},
     {"slice", Slice},
+    {"slice_grad", SliceGrad},
     {"sum_blocks", SumBlocks},
     {"sum_rows", SumRows},
     {"swiglu", Swiglu},

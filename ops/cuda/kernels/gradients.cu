@@ -1,26 +1,10 @@
 // The ops that differentiation makes, other than products.
 
 #include "ops/cuda/kernels/gradient_launchers.h"
-#include "ops/cuda/kernels/rowwise.cuh"
+#include "ops/cuda/kernels/warpwise.cuh"
 
 namespace moe::cuda {
 namespace {
-
-constexpr int kWarpsABlock = 4;
-
-template <typename R, typename Op>
-__global__ void __launch_bounds__(kWarpsABlock* kWarp) WarpwiseKernel(Op op, Rows items) {
-  AwaitPreviousKernel();
-  const int64_t item = int64_t{blockIdx.x} * kWarpsABlock + WarpIndex();
-  if (item < items.Live()) op.template Apply<R>(item);
-}
-
-// For an op that sums along a row: a whole warp takes each live item, in runs of type R.
-template <typename R, typename Op>
-cudaError_t ForEachItem(const Queue& queue, const Rows& items, const Op& op) {
-  const dim3 grid(CeilDiv(items.bound, kWarpsABlock));
-  return Launch(WarpwiseKernel<R, Op>, queue, {grid, kWarpsABlock * kWarp}, op, items);
-}
 
 // A run of SwiGLU's units: the same columns of a row's gate half and up half.
 template <typename R>

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/paged.cuh"
 #include "ops/cuda/kernels/rowwise.cuh"
 
@@ -122,6 +123,7 @@ struct RopeOp {
   int half;
   void* y;
   float scale;
+  int direction;  // 1, or -1 to turn back.
 
   template <typename R>
   __device__ void Apply(Place at) const {
@@ -129,7 +131,7 @@ struct RopeOp {
     const auto turn = [&](float own, float partner, float frequency) {
       float sine;
       float cosine;
-      sincosf(positions[at.row] * frequency, &sine, &cosine);
+      sincosf(direction * positions[at.row] * frequency, &sine, &cosine);
       return scale * (own * cosine + (second_half ? partner : -partner) * sine);
     };
     R::Store(
@@ -191,13 +193,14 @@ struct SwigluOp {
   }
 };
 
-struct RepeatRowOp {
-  const float* row;
+struct FromF32Op {
+  const float* x;
+  bool one_row;  // That stands for all.
   void* y;
 
   template <typename R>
   __device__ void Apply(Place at) const {
-    R::Store(y, at.index(), Run<float, R::kLength>::Load(row, at.column));
+    R::Store(y, at.index(), Run<float, R::kLength>::Load(x, one_row ? at.column : at.index()));
   }
 };
 
@@ -205,6 +208,16 @@ cudaError_t LookUp(const Queue& queue, const Tensor& ids, const Tensor& table, c
                    float scale) {
   return ForEachRun(queue, y,
                     LookUpOp{ids.as<int32_t>(), table.data, table.dims[0], y.data, scale});
+}
+
+cudaError_t Rotate(const Queue& queue, const Call& call, float scale, int direction) {
+  const auto& in = call.inputs;
+  const Tensor& y = call.outputs[0];
+  const int half = in[2].dims[0];
+  return ForEachRun(
+      queue, y,
+      RopeOp{in[0].data, in[1].as<int32_t>(), in[2].as<float>(), half, y.data, scale, direction},
+      half);
 }
 
 }  // namespace
@@ -250,12 +263,11 @@ cudaError_t EpDispatch(const Queue& queue, const Call& call) {
 }
 
 cudaError_t Rope(const Queue& queue, const Call& call, float scale) {
-  const auto& in = call.inputs;
-  const Tensor& y = call.outputs[0];
-  const int half = in[2].dims[0];
-  return ForEachRun(queue, y,
-                    RopeOp{in[0].data, in[1].as<int32_t>(), in[2].as<float>(), half, y.data, scale},
-                    half);
+  return Rotate(queue, call, scale, 1);
+}
+
+cudaError_t RopeGrad(const Queue& queue, const Call& call, float scale) {
+  return Rotate(queue, call, scale, -1);
 }
 
 cudaError_t ScatterRows(const Queue& queue, const Call& call) {
@@ -298,7 +310,11 @@ cudaError_t Swiglu(const Queue& queue, const Call& call) {
 }
 
 cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target) {
-  return ForEachRun(queue, target, RepeatRowOp{row.as<float>(), target.data});
+  return ForEachRun(queue, target, FromF32Op{row.as<float>(), true, target.data});
+}
+
+cudaError_t Narrow(const Queue& queue, const Tensor& source, const Tensor& target) {
+  return ForEachRun(queue, target, FromF32Op{source.as<float>(), false, target.data});
 }
 
 }  // namespace moe::cuda

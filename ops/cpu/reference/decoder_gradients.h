@@ -1,0 +1,30 @@
+#pragma once
+
+// The reference kernels of the loss, and of the gradients of what surrounds a decoder's experts.
+
+#include "ops/cpu/reference/kernels.h"
+
+namespace moe::cpu::reference {
+
+// attention.cc
+void RopeGrad(const Launch& op);
+
+// attention_grad.cc
+void AttentionGrad(const Launch& op);
+int64_t AttentionGradWorkspace(const Problem& problem);
+
+// cross_entropy.cc
+void CrossEntropy(const Launch& op);
+void CrossEntropyGrad(const Launch& op);
+
+// row_gradients.cc
+void Accumulate(const Launch& op);
+void ClampGrad(const Launch& op);
+void EmbeddingGrad(const Launch& op);
+void LinearBiasGrad(const Launch& op);
+void RmsNormInputGrad(const Launch& op);
+void RmsNormWeightGrad(const Launch& op);
+int64_t RmsNormWeightGradWorkspace(const Problem& problem);
+void SliceGrad(const Launch& op);
+
+}  // namespace moe::cpu::reference

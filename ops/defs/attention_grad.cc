@@ -1,0 +1,49 @@
+// The gradients of attention's q, k and v, given its result `out`. For a query i and a key j that
+// it sees, with p the softmax weight, which is computed again:
+//   ds[i, j] = scale * p[i, j] * (dy[i] . v[j] - dy[i] . out[i])
+//   dq[i] = sum_j ds[i, j] k[j],   dk[j] = sum_i ds[i, j] q[i],   dv[j] = sum_i p[i, j] dy[i]
+// The sums over i take in every query head that shares the key head, in a fixed order.
+
+#include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
+
+namespace moe::defs {
+namespace {
+
+OutputTypes Infer(const Signature& op) {
+  const Signature forward{op.inputs.subspan(2), op.attributes, op.activation};
+  MOE_RETURN_IF_ERROR(Attention().infer(forward).status());
+  MOE_RETURN_IF_ERROR(RequireType("dy", op[0], op[2]));
+  MOE_RETURN_IF_ERROR(RequireType("out", op[1], op[2]));
+  return std::vector{op[2], op[3], op[4]};
+}
+
+Cost Estimate(const Problem& problem) {
+  // Five products to the forward's two, as if the rows were one sequence.
+  const Dims& q = problem.inputs[2].dims;
+  return {.flops = 5.0 * q[0] * q.Count(), .bytes = OperandBytes(problem)};
+}
+
+}  // namespace
+
+OpDef AttentionGrad() {
+  return {
+      .name = "attention_grad",
+      .derived = true,
+      .inputs =
+          {
+              {"dy", Element::kActivation, 2},
+              {"out", Element::kActivation, 2},
+              {"q", Element::kActivation, 2},
+              {"k", Element::kActivation, 2},
+              {"v", Element::kActivation, 2},
+              {"positions", Element::kI32, 1},
+          },
+      .outputs = {"dq", "dk", "dv"},
+      .attributes = {{"head_size", int64_t{0}}, {"scale", 1.0}, {"window", int64_t{0}}},
+      .infer = Infer,
+      .cost = Estimate,
+  };
+}
+
+}  // namespace moe::defs
