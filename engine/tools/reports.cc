@@ -1,5 +1,6 @@
 #include "engine/tools/reports.h"
 
+#include <cmath>
 #include <map>
 
 #include "engine/serving_program.h"
@@ -111,7 +112,7 @@ std::string ToJson(const Target& target, double link_bytes_per_second, const Ove
                    const std::string& trace) {
   Json json = Header(target);
   json["link_bytes_per_second"] = link_bytes_per_second;
-  json["sent_bytes"] = timing.sent_bytes;
+  json["sent_bytes"] = std::llround(timing.sent_bytes);
   json["compute_us"] = 1e6 * timing.compute;
   json["transfer_us"] = 1e6 * timing.transfer;
   json["serial_us"] = 1e6 * timing.serial;

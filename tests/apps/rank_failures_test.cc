@@ -101,7 +101,7 @@ TEST_F(RankFailures, AProcessThatNeverComes) {
 
 TEST_F(RankFailures, Rank0ReportsTheCauseOfAnother) {
   const auto processes = StartAsTorchrun({run_, {"run", model_, "-i", "absent", "-o", "out"}}, 2);
-  ExpectFailure(processes[0]->Wait(), "engine: rank 1 gave up: absent");
+  ExpectFailure(processes[0]->Wait(), "engine: rank 1 gave up: 'absent'");
   EXPECT_FALSE(Exists("out"));
 }
 
