@@ -4,6 +4,7 @@ moe_library(runtime
   SOURCES
     agreement.cc
     context.cc
+    direct_call.cc
     host_tensor.cc
     layer.cc
     model.cc

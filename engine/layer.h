@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <optional>
 
-#include "engine/target.h"
+#include "engine/direct_call.h"
 #include "graph/layers/feed_forward.h"
 
 namespace moe {
@@ -17,28 +17,42 @@ struct LayerTensors {
   Tensor y;       // [tokens, hidden]
 };
 
-// One MoE layer on the caller's tensors: a plan for each bucket, and no memory of its own.
-// Immutable, so any number of threads may call it at once.
+// One MoE layer on the caller's tensors, with no memory of its own. Immutable, so any number of
+// threads may call it at once. A call allocates nothing and waits for nothing, so it can be
+// captured.
 class Layer {
  public:
   // `config` has no shared expert.
   static StatusOr<std::unique_ptr<Layer>> Create(Target target, int64_t hidden,
-                                                 const MoeConfig& config, int64_t max_tokens);
+                                                 const MoeConfig& config, int64_t max_tokens,
+                                                 bool trains = false);
 
   const Target& target() const { return target_; }
-  StatusOr<const Plan*> PlanFor(int64_t tokens) const;
-  StatusOr<int64_t> WorkspaceBytes(int64_t tokens) const;
+  StatusOr<const Plan*> PlanFor(int64_t tokens) const { return forward_.PlanFor(tokens); }
+  StatusOr<int64_t> WorkspaceBytes(int64_t tokens) const { return forward_.WorkspaceBytes(tokens); }
+  // For the calls that have `saved`.
+  StatusOr<int64_t> TrainingWorkspaceBytes(int64_t tokens) const;
+  StatusOr<int64_t> SavedBytes(int64_t tokens) const;
 
-  // Queues the layer. It allocates nothing and waits for nothing, so it can be captured.
-  Status Forward(const LayerTensors& tensors, std::span<std::byte> workspace, Stream& stream) const;
+  // With `saved`, it leaves there the routing and the product before SwiGLU, for Backward.
+  Status Forward(const LayerTensors& tensors, std::span<std::byte> workspace, Stream& stream,
+                 std::span<std::byte> saved = {}) const;
+  // Reads gradients.y and writes the others. `tensors`, whose y it ignores, and `saved` are as
+  // Forward had and left them.
+  Status Backward(const LayerTensors& tensors, const LayerTensors& gradients,
+                  std::span<std::byte> workspace, Stream& stream, std::span<std::byte> saved) const;
 
  private:
-  static constexpr int kOperands = 5;
+  struct Training {
+    DirectCall forward;
+    DirectCall backward;
+  };
+
+  Status RequireTraining() const;
 
   Target target_;
-  Graph graph_;
-  std::array<ValueId, kOperands> operands_{};  // In the order of LayerTensors.
-  std::vector<Plan> plans_;
+  DirectCall forward_;
+  std::optional<Training> training_;
 };
 
 }  // namespace moe

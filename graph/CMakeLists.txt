@@ -7,6 +7,7 @@ moe_library(graph
     layers/feed_forward.cc
     passes/differentiate.cc
     passes/fuse.cc
+    passes/halves.cc
     passes/loss.cc
     passes/placement.cc
     passes/precision.cc

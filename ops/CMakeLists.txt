@@ -29,6 +29,7 @@ moe_library(defs
     defs/grouped_input_grad.cc
     defs/grouped_swiglu.cc
     defs/grouped_weight_grad.cc
+    defs/keeping_swiglu.cc
     defs/linear.cc
     defs/linear_bias_grad.cc
     defs/linear_input_grad.cc

@@ -14,14 +14,30 @@ namespace {
 
 constexpr int64_t kDefaultMaxTokens = int64_t{1} << 20;
 
-StatusOr<LayerTensors> ToTensors(const moe_layer_call& call, DLDevice device) {
+// `call` is a moe_layer_call or a moe_layer_gradients.
+template <typename Call>
+StatusOr<LayerTensors> ToTensors(const Call& call, DLDevice device, bool with_y = true) {
   LayerTensors tensors;
   MOE_ASSIGN_OR_RETURN(tensors.x, FromDlpack("x", call.x, device));
   MOE_ASSIGN_OR_RETURN(tensors.router, FromDlpack("router", call.router, device));
   MOE_ASSIGN_OR_RETURN(tensors.w_in, FromDlpack("w_in", call.w_in, device));
   MOE_ASSIGN_OR_RETURN(tensors.w_out, FromDlpack("w_out", call.w_out, device));
+  if (!with_y) return tensors;
   MOE_ASSIGN_OR_RETURN(tensors.y, FromDlpack("y", call.y, device));
   return tensors;
+}
+
+// Calls queue(stream, workspace, saved) on the caller's stream.
+template <typename Queue>
+Status OnStream(const Layer& layer, const moe_layer_call& call, Queue queue) {
+  MOE_REQUIRE_ARRAY(call.workspace, call.workspace_bytes);
+  MOE_REQUIRE_ARRAY(call.saved, call.saved_bytes);
+  const auto run = [&](Stream& stream) {
+    return queue(stream, std::span(static_cast<std::byte*>(call.workspace), call.workspace_bytes),
+                 std::span(static_cast<std::byte*>(call.saved), call.saved_bytes));
+  };
+  // A std::function holds a reference without allocating.
+  return layer.target().device->WithNativeStream(call.stream, std::cref(run));
 }
 
 }  // namespace
@@ -34,8 +50,8 @@ MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
     MOE_ASSIGN_OR_RETURN(Target opened, OpenLoneTarget(target, "moe_layer"));
     const int64_t max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens;
-    MOE_ASSIGN_OR_RETURN(auto created,
-                         Layer::Create(std::move(opened), options->hidden, config, max_tokens));
+    MOE_ASSIGN_OR_RETURN(auto created, Layer::Create(std::move(opened), options->hidden, config,
+                                                     max_tokens, options->trains != 0));
     return new moe_layer{std::move(created)};
   });
 }
@@ -54,15 +70,39 @@ MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_cal
   return Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(layer);
     MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_call", call));
-    MOE_REQUIRE_ARRAY(call->workspace, call->workspace_bytes);
-    Device& device = *layer->layer->target().device;
-    MOE_ASSIGN_OR_RETURN(const LayerTensors tensors, ToTensors(*call, ToDlpack(device.info())));
-    const std::span workspace(static_cast<std::byte*>(call->workspace), call->workspace_bytes);
-    const auto queue = [&](Stream& stream) {
-      return layer->layer->Forward(tensors, workspace, stream);
-    };
-    // A std::function holds a reference without allocating.
-    return device.WithNativeStream(call->stream, std::cref(queue));
+    const DLDevice device = ToDlpack(layer->layer->target().device->info());
+    MOE_ASSIGN_OR_RETURN(const LayerTensors tensors, ToTensors(*call, device));
+    return OnStream(*layer->layer, *call, [&](Stream& stream, auto workspace, auto saved) {
+      return layer->layer->Forward(tensors, workspace, stream, saved);
+    });
+  });
+}
+
+MOE_API moe_error* moe_layer_training_bytes(const moe_layer* layer, int64_t tokens,
+                                            size_t* workspace_bytes, size_t* saved_bytes) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(layer);
+    MOE_REQUIRE_POINTER(workspace_bytes);
+    MOE_REQUIRE_POINTER(saved_bytes);
+    MOE_ASSIGN_OR_RETURN(*workspace_bytes, layer->layer->TrainingWorkspaceBytes(tokens));
+    MOE_ASSIGN_OR_RETURN(*saved_bytes, layer->layer->SavedBytes(tokens));
+    return OkStatus();
+  });
+}
+
+MOE_API moe_error* moe_layer_backward(const moe_layer* layer, const moe_layer_call* call,
+                                      const moe_layer_gradients* gradients) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(layer);
+    MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_call", call));
+    MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_gradients", gradients));
+    const DLDevice device = ToDlpack(layer->layer->target().device->info());
+    MOE_ASSIGN_OR_RETURN(const LayerTensors tensors, ToTensors(*call, device, /*with_y=*/false));
+    const StatusOr<LayerTensors> of_tensors = ToTensors(*gradients, device);
+    MOE_RETURN_IF_ERROR(Within("gradients", of_tensors.status()));
+    return OnStream(*layer->layer, *call, [&](Stream& stream, auto workspace, auto saved) {
+      return layer->layer->Backward(tensors, *of_tensors, workspace, stream, saved);
+    });
   });
 }
 

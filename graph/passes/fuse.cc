@@ -39,9 +39,17 @@ std::optional<Node> GroupedSwiglu(Match& match) {
   return Fused("grouped_swiglu", product->inputs, match.last().outputs);
 }
 
-// ep_dispatch -> grouped_gemm -> swiglu
-std::optional<Node> GatheredSwiglu(Match& match) {
-  std::optional<Node> fused = GroupedSwiglu(match);
+// The same, when something else needs the product too.
+std::optional<Node> KeepingSwiglu(Match& match) {
+  const Node* product = match.Take(match.last().inputs[0], "grouped_gemm");
+  if (!product) return {};
+  return Fused("keeping_swiglu", product->inputs, {match.last().outputs[0], product->outputs[0]});
+}
+
+// Either of them, with the ep_dispatch before it.
+template <auto kProduct>
+std::optional<Node> Gathered(Match& match) {
+  std::optional<Node> fused = kProduct(match);
   const Node* dispatch = fused ? match.Take(fused->inputs[0], "ep_dispatch") : nullptr;
   if (!dispatch || dispatch->inputs[1] != fused->inputs[2]) return {};
   fused->inputs[0] = dispatch->inputs[0];
@@ -116,8 +124,10 @@ std::optional<Node> AttentionInputs(Match& match) {
 void Fuse(Graph& graph, const FusionFilter& filter) {
   // Where patterns overlap, the larger comes first.
   Rewrite(graph, "ep_combine", RoutedExperts, filter);
-  Rewrite(graph, "swiglu", GatheredSwiglu, filter);
+  Rewrite(graph, "swiglu", Gathered<GroupedSwiglu>, filter);
   Rewrite(graph, "swiglu", GroupedSwiglu, filter);
+  Rewrite(graph, "swiglu", Gathered<KeepingSwiglu>, filter);
+  Rewrite(graph, "swiglu", KeepingSwiglu, filter);
   Rewrite(graph, "cache_write", AttentionInputs, filter);
   Rewrite(graph, "rms_norm", AddRmsNorm, filter);
 }

@@ -16,7 +16,8 @@ moe_kernels(cuda_kernels
   kernels/sample.cu
   kernels/streaming.cu)
 
-moe_kernels(hopper_kernels kernels/hopper/grouped_gemm.cu kernels/hopper/tensor_map.cc)
+moe_kernels(hopper_kernels
+  kernels/hopper/grouped_gemm.cu kernels/hopper/grouped_gradients.cu kernels/hopper/tensor_map.cc)
 target_include_directories(moe_hopper_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})
 set_target_properties(moe_hopper_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
 

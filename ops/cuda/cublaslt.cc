@@ -5,6 +5,7 @@
 
 #include "ops/base/logging.h"
 #include "ops/cuda/cuda_stream.h"
+#include "ops/cuda/kernels/gradient_launchers.h"
 
 namespace moe::cuda {
 namespace {
@@ -59,24 +60,44 @@ Status CheckLt(cublasStatus_t status) {
   return Unavailable("cuBLASLt failed: ", Library::Get()->describe_status(status));
 }
 
-// cuBLAS is column-major, so it is asked for y' = weight x'.
+// cuBLAS is column-major, so it sees every matrix transposed, and is asked for the second operand
+// times the first.
+struct Form {
+  std::string_view op;
+  cublasOperation_t of_second;
+  cublasOperation_t of_first;
+
+  bool sums_rows() const { return of_first == CUBLAS_OP_T; }
+};
+constexpr Form kForms[] = {{"linear", CUBLAS_OP_T, CUBLAS_OP_N},
+                           {"linear_input_grad", CUBLAS_OP_N, CUBLAS_OP_N},
+                           {"linear_weight_grad", CUBLAS_OP_N, CUBLAS_OP_T}};
+
+// Both operands must have one type, so the f32 gradient of logits is rounded into the workspace.
+int64_t NarrowedBytes(const Tensor& first, const Tensor& second) {
+  return first.dtype == second.dtype
+             ? 0
+             : RoundUp(first.dims.Count() * SizeOf(second.dtype), kBufferAlignment);
+}
+
 struct Descriptors {
-  Status Describe(const Tensor& x, const Tensor& y) {
+  Status Describe(const Form& form, const Tensor& first, const Tensor& second, const Tensor& y) {
     const Library& lt = *Library::Get();
-    const auto layout = [&](cublasLtMatrixLayoutOpaque_t& matrix, DType dtype, int64_t rows,
-                            int64_t columns) {
+    const auto layout = [&](cublasLtMatrixLayoutOpaque_t& matrix, DType dtype, const Dims& dims) {
       return CheckLt(lt.init_layout(&matrix, sizeof matrix,
-                                    dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_16BF, columns, rows,
-                                    columns));
+                                    dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_16BF, dims[1],
+                                    dims[0], dims[1]));
     };
-    constexpr cublasOperation_t kTranspose = CUBLAS_OP_T;
+    const auto set = [&](cublasLtMatmulDescAttributes_t attribute, cublasOperation_t operation) {
+      return CheckLt(lt.set_product(&product, attribute, &operation, sizeof operation));
+    };
     MOE_RETURN_IF_ERROR(
         CheckLt(lt.init_product(&product, sizeof product, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
-    MOE_RETURN_IF_ERROR(CheckLt(
-        lt.set_product(&product, CUBLASLT_MATMUL_DESC_TRANSA, &kTranspose, sizeof kTranspose)));
-    MOE_RETURN_IF_ERROR(layout(weight, x.dtype, y.dims[1], x.dims[1]));
-    MOE_RETURN_IF_ERROR(layout(input, x.dtype, x.dims[0], x.dims[1]));
-    return layout(output, y.dtype, y.dims[0], y.dims[1]);
+    MOE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, form.of_second));
+    MOE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSB, form.of_first));
+    MOE_RETURN_IF_ERROR(layout(weight, second.dtype, second.dims));
+    MOE_RETURN_IF_ERROR(layout(input, second.dtype, first.dims));
+    return layout(output, y.dtype, y.dims);
   }
 
   cublasLtMatmulDescOpaque_t product;
@@ -111,33 +132,50 @@ StatusOr<cublasLtMatmulHeuristicResult_t> Choose(cublasLtHandle_t handle, Descri
 }
 
 StatusOr<cublasLtMatmulHeuristicResult_t> ChooseFor(cublasLtHandle_t handle, const Chip& chip,
-                                                    const Problem& problem) {
+                                                    const Form& form, const Problem& problem) {
   const DeviceScope scope(chip.ordinal);
+  if (problem.outputs[0].dtype == DType::kF32 &&
+      NarrowedBytes(problem.inputs[0], problem.inputs[1]) > 0) {
+    return Unsupported("rounding an operand would cost an f32 result its precision");
+  }
   Descriptors descriptors;
-  MOE_RETURN_IF_ERROR(descriptors.Describe(problem.inputs[0], problem.outputs[0]));
+  MOE_RETURN_IF_ERROR(
+      descriptors.Describe(form, problem.inputs[0], problem.inputs[1], problem.outputs[0]));
   return Choose(handle, descriptors, kMaxWorkspaceBytes);
 }
 
-Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& choice, float scale,
-                const Queue& queue, const Call& call) {
+Status Multiply(cublasLtHandle_t handle, const Form& form,
+                const cublasLtMatmulHeuristicResult_t& choice, float scale, const Queue& queue,
+                const Call& call) {
   const Tensor& bias = call.inputs[2];
   const Tensor& y = call.outputs[0];
+  Tensor first = call.inputs[0];
+  // Rows that are not live must not reach a sum.
+  if (form.sums_rows() && (first.live_count != nullptr || first.dims[0] == 0)) {
+    return Check(PortableLinearWeightGrad(queue, call, scale), "launching a kernel");
+  }
   if (y.dims[0] == 0) return OkStatus();
+  const int64_t narrowed_bytes = NarrowedBytes(first, call.inputs[1]);
+  if (narrowed_bytes > 0) {
+    first.data = call.workspace;
+    first.dtype = call.inputs[1].dtype;
+    MOE_RETURN_IF_ERROR(Check(Narrow(queue, call.inputs[0], first), "launching a kernel"));
+  }
   // Its own bias would have to be of the result's type, so the product is added to ours.
   if (bias.present()) MOE_RETURN_IF_ERROR(Check(RepeatRow(queue, bias, y), "launching a kernel"));
   const float beta = bias.present() ? 1 : 0;
 
   Descriptors d;
-  MOE_RETURN_IF_ERROR(d.Describe(call.inputs[0], y));
+  MOE_RETURN_IF_ERROR(d.Describe(form, first, call.inputs[1], y));
   if (const int32_t target = queue.multiprocessors(); queue.spare > 0) {
     MOE_RETURN_IF_ERROR(CheckLt(Library::Get()->set_product(
         &d.product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, &target, sizeof target)));
   }
   const auto multiply = [&](const cublasLtMatmulAlgo_t& algorithm) {
-    return Library::Get()->multiply(handle, &d.product, &scale, call.inputs[1].data, &d.weight,
-                                    call.inputs[0].data, &d.input, &beta, y.data, &d.output, y.data,
-                                    &d.output, &algorithm, call.workspace, choice.workspaceSize,
-                                    queue.stream);
+    return Library::Get()->multiply(
+        handle, &d.product, &scale, call.inputs[1].data, &d.weight, first.data, &d.input, &beta,
+        y.data, &d.output, y.data, &d.output, &algorithm,
+        static_cast<char*>(call.workspace) + narrowed_bytes, choice.workspaceSize, queue.stream);
   };
   const cublasStatus_t status = multiply(choice.algo);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) return CheckLt(status);
@@ -148,30 +186,35 @@ Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& 
 
 }  // namespace
 
-std::optional<Variant> CublasLtLinear(const Chip& chip) {
+std::vector<Variant> CublasLtVariants(const Chip& chip) {
   const DeviceScope scope(chip.ordinal);
   const Library* lt = Library::Get();
   cublasLtHandle_t created = nullptr;
   if (lt == nullptr || lt->create(&created) != CUBLAS_STATUS_SUCCESS) {
     Log(Severity::kWarning,
         "libcublasLt.so.13 could not be started, so dense products take a slow kernel");
-    return std::nullopt;
+    return {};
   }
   const std::shared_ptr<cublasLtContext> handle(created, lt->destroy);
-  return Variant{
-      .op = "linear",
-      .name = "cublaslt",
-      .supports =
-          [=](const Problem& problem) { return ChooseFor(handle.get(), chip, problem).ok(); },
-      .prepare = [=](const Problem& problem) -> StatusOr<Kernel> {
-        MOE_ASSIGN_OR_RETURN(const auto choice, ChooseFor(handle.get(), chip, problem));
-        const auto scale = static_cast<float>(problem.attributes.Float("scale"));
-        const auto launch = [=](Stream& stream, const Call& call) {
-          return Multiply(handle.get(), choice, scale, CudaStream::QueueOf(stream).For(call), call);
-        };
-        return Kernel{launch, static_cast<int64_t>(choice.workspaceSize)};
-      },
-  };
+  std::vector<Variant> variants;
+  for (const Form& form : kForms) {
+    const auto supports = [=](const Problem& problem) {
+      return ChooseFor(handle.get(), chip, form, problem).ok();
+    };
+    const auto prepare = [=](const Problem& problem) -> StatusOr<Kernel> {
+      MOE_ASSIGN_OR_RETURN(const auto choice, ChooseFor(handle.get(), chip, form, problem));
+      const auto scale = static_cast<float>(problem.attributes.Float("scale"));
+      const auto launch = [=](Stream& stream, const Call& call) {
+        return Multiply(handle.get(), form, choice, scale, CudaStream::QueueOf(stream).For(call),
+                        call);
+      };
+      return Kernel{launch, NarrowedBytes(problem.inputs[0], problem.inputs[1]) +
+                                static_cast<int64_t>(choice.workspaceSize)};
+    };
+    variants.push_back(
+        {.op = form.op, .name = "cublaslt", .supports = supports, .prepare = prepare});
+  }
+  return variants;
 }
 
 }  // namespace moe::cuda

@@ -70,6 +70,10 @@ bool FitsHopperSwiglu(const Problem& problem) {
   return FitsTensorCores(problem) && !(problem.inputs[3].present() && wide_and_busy);
 }
 
+bool FitsHopperGradient(const Problem& problem) {
+  return HasVectorRows(problem.inputs[0]) && HasVectorRows(problem.inputs[1]);
+}
+
 bool FitsStreamingLinear(const Problem& problem) {
   return HasVectorRows(problem.inputs[1]) && problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
 }
@@ -112,11 +116,15 @@ void AddTuned(KernelTable& table, const Chip& chip) {
     };
     add("grouped_gemm", "hopper", FitsTensorCores, pairing_when_busy(HopperGroupedGemm));
     add("grouped_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperGroupedSwiglu));
+    add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperKeepingSwiglu));
+    add("grouped_input_grad", "hopper", FitsHopperGradient,
+        pairing_when_busy(HopperGroupedInputGrad));
+    add("grouped_weight_grad", "hopper", FitsHopperGradient, Taking(HopperGroupedWeightGrad));
   }
   add("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
 
   add("linear", "streaming", FitsStreamingLinear, Taking(StreamingLinear, "scale"));
-  if (std::optional<Variant> linear = CublasLtLinear(chip)) table.Add(*std::move(linear));
+  for (Variant& variant : CublasLtVariants(chip)) table.Add(std::move(variant));
 
   add("paged_attention", "flash", FitsFlash, [chip](const Problem& problem) {
     const auto& in = problem.inputs;

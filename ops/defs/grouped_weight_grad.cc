@@ -1,5 +1,6 @@
 // The gradient of grouped_gemm's weights: dweights[e, o, i] is the sum of dy[r, o] * x[r, i] over
 // offsets[e] <= r < offsets[e + 1], in f32. An expert without rows gets exact zeros.
+// Without `f32_output` the sums are rounded to the activation type.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
@@ -12,7 +13,8 @@ OutputTypes Infer(const Signature& op) {
   MOE_RETURN_IF_ERROR(RequireSameRows("x", op[1], op[0]));
   MOE_REQUIRE(offsets.symbol == Symbol::kNone && offsets.dims[0] >= 2, "offsets is ", offsets,
               ", expected one more than there are experts");
-  return {{TensorType{DType::kF32, {offsets.dims[0] - 1, op[0].dims[1], op[1].dims[1]}}}};
+  const DType dtype = op.attributes.Bool("f32_output") ? DType::kF32 : op.activation;
+  return {{TensorType{dtype, {offsets.dims[0] - 1, op[0].dims[1], op[1].dims[1]}}}};
 }
 
 }  // namespace
@@ -28,6 +30,7 @@ OpDef GroupedWeightGrad() {
               {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
           },
       .outputs = {"dweights"},
+      .attributes = {{"f32_output", true}},
       .infer = Infer,
       .cost = WeightGradientCost,
   };

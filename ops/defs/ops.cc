@@ -24,6 +24,7 @@ std::span<const OpDef> AllOps() {
       defs::EpPrepare(),
       defs::GroupedGemm(),
       defs::GroupedSwiglu(),
+      defs::KeepingSwiglu(),
       defs::Linear(),
       defs::LinearBiasGrad(),
       defs::OwnExperts(),

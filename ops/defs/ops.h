@@ -67,6 +67,7 @@ OpDef SumRows();
 OpDef AddRmsNorm();
 OpDef AttentionInputs();
 OpDef GroupedSwiglu();
+OpDef KeepingSwiglu();
 OpDef RoutedExperts();
 
 }  // namespace moe::defs

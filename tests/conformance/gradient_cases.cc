@@ -42,6 +42,11 @@ void ForGroupedProblems(Suite& suite, Run run) {
       run(Cat(routing.Name(), "_", matrix.in, "_to_", matrix.out), routing, matrix);
     }
   }
+  if (!suite.large) return;
+  // Several tiles each way, and more tiles than a GPU has multiprocessors.
+  run("edges_264_to_600", Routing::WithCounts(suite.random, {1, 255, 0, 257, 64, 700}, 2),
+      {600, 264});
+  run("many_tiles_520_to_328", Routing::Uniform(suite.random, 700, 8, 66), {328, 520});
 }
 
 // Calls run(name, dy, matrix) with both types of dy.
@@ -80,8 +85,9 @@ void LinearWeightGrad(Suite& suite) {
              .expected = {Filled({5, 70}, 0)},
              .exact = true});
   ForDenseProblems(suite, [&](const std::string& name, const Operand& dy, Matrix matrix) {
-    suite.run(
-        {name, {dy, ByToken(suite.random.Values({dy.dims[0], matrix.in}))}, {{"scale", 0.3}}});
+    suite.run({name,
+               {dy, ByToken(suite.random.Values({dy.dims[0], matrix.in}))},
+               {{"scale", 0.3}, {"f32_output", matrix.in % 16 != 0}}});
   });
 }
 
@@ -125,6 +131,7 @@ void GroupedWeightGrad(Suite& suite) {
               {routing.Rows(suite.random, matrix.out), routing.Rows(suite.random, matrix.in),
                routing.offsets}};
     suite.run(test);
+    suite.run({name + "_rounded", test.inputs, {{"f32_output", false}}});
     if (matrix.in != 16) return;
     test.check = [&](const Results& got) {
       return EmptyExpertFaults(got[0], routing.offsets.ints);

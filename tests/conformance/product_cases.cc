@@ -133,6 +133,18 @@ void GroupedSwiglu(Suite& suite) {
       });
 }
 
+// The cases of grouped_swiglu. Its reference is held to the same values by hand.
+void KeepingSwiglu(Suite& suite) {
+  Suite lighter = suite;
+  lighter.run = [&](Case test) {
+    if (test.heavy && !suite.large) return;
+    if (!test.expected.empty()) test.expected.push_back(Floats({2, 4}, {2, 4, 6, 8, -1, 0, 5, 6}));
+    if (test.rows_in_use.contains(0)) test.rows_in_use[1] = test.rows_in_use[0];
+    suite.run(test);
+  };
+  GroupedSwiglu(lighter);
+}
+
 void RoutedExperts(Suite& suite) {
   suite.run(
       {.name = "scale_applies_once",
@@ -196,6 +208,7 @@ CaseList ProductCases() {
   return {{"linear", Linear},
           {"grouped_gemm", GroupedGemm},
           {"grouped_swiglu", GroupedSwiglu},
+          {"keeping_swiglu", KeepingSwiglu},
           {"routed_experts", RoutedExperts}};
 }
 

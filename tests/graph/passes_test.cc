@@ -94,7 +94,10 @@ TEST(Fuse, KeepsAValueThatSomethingElseNeeds) {
   Value& pre_activation = graph.values[graph.nodes[4].outputs[0]];
   pre_activation.name = "pre_activation";
   pre_activation.role = Role::kOutput;
-  EXPECT_EQ(OpsOf(Fused(graph)), OpsOf(graph));
+  EXPECT_THAT(OpsOf(Fused(graph)), ElementsAre("linear", "route", "ep_prepare", "keeping_swiglu",
+                                               "grouped_gemm", "ep_combine"));
+  EXPECT_EQ(OpsOf(Fused(graph, [](const Node& node) { return !node.Is("keeping_swiglu"); })),
+            OpsOf(graph));
 }
 
 TEST(Fuse, DoesNotMoveAValuePastItsReader) {

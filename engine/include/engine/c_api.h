@@ -257,6 +257,7 @@ typedef struct moe_layer_options {
   int32_t score;      /* A moe_score. */
   int32_t raw_scores; /* Non-zero: do not renormalise the chosen scores. */
   double scale;       /* Of the mixing weights. Default 1. */
+  int64_t trains;     /* Non-zero: also plan the backward pass. */
 } moe_layer_options;
 
 /* Tensors are on the layer's device and in its dtype; on a GPU they are aligned to 16 bytes. */
@@ -270,7 +271,21 @@ typedef struct moe_layer_call {
   void* workspace;        /* Device memory with any contents, in use until the stream is done. */
   size_t workspace_bytes;
   void* stream; /* A cudaStream_t; NULL is the default stream. The CPU ignores it. */
+  /* NULL, or for a layer that trains, device memory in which forward leaves what backward needs:
+   * the routing and the product before SwiGLU. It must not move between the two. */
+  void* saved;
+  size_t saved_bytes;
 } moe_layer_call;
+
+/* Each has the shape and dtype of the tensor whose gradient it is. */
+typedef struct moe_layer_gradients {
+  size_t struct_size;
+  const DLTensor* x; /* Written, as the next three are. */
+  const DLTensor* router;
+  const DLTensor* w_in;
+  const DLTensor* w_out;
+  const DLTensor* y; /* Read. */
+} moe_layer_gradients;
 
 typedef struct moe_layer moe_layer;
 
@@ -282,6 +297,14 @@ MOE_API moe_error* moe_layer_workspace_bytes(const moe_layer* layer, int64_t tok
 /* y = the SwiGLU experts' outputs, mixed by the router. On a GPU it queues the work and returns;
  * it allocates and reads back nothing, so a CUDA graph can capture it. On the CPU it computes. */
 MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_call* call);
+/* The sizes for a forward or backward call of `tokens` tokens that has `saved`. */
+MOE_API moe_error* moe_layer_training_bytes(const moe_layer* layer, int64_t tokens,
+                                            size_t* workspace_bytes, size_t* saved_bytes);
+/* Queues, as forward does, the gradients of a forward call that had `saved`. `call` is that call's,
+ * with its inputs unchanged; y may be NULL, and the workspace another. An expert that got no token
+ * has a gradient of exactly 0. */
+MOE_API moe_error* moe_layer_backward(const moe_layer* layer, const moe_layer_call* call,
+                                      const moe_layer_gradients* gradients);
 MOE_API void moe_layer_free(moe_layer* layer);
 
 /* ---- Text. A tokenizer is immutable and thread-safe; a detokenizer is one thread's. ---- */

@@ -114,6 +114,18 @@ void GroupedSwiglu(const Launch& op) {
   });
 }
 
+void KeepingSwiglu(const Launch& op) {
+  GroupedSwiglu(op);
+  const Matrix x(op.in(0)), weights(op.in(1), x.columns());
+  const auto* sources = op.in(3).as<const int32_t>();
+  Call second = op.call;
+  second.outputs[0] = op.out(1);
+  GenerateGrouped(
+      {second, op.attributes, op.pool}, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
+        return Dot(x, sources ? sources[row] : row, weights, expert * op.in(1).dims[1] + i);
+      });
+}
+
 void EpCombine(const Launch& op) {
   const Matrix rows(op.in(0)), weights(op.in(1));
   const auto* places = op.in(2).as<const int32_t>();

@@ -90,6 +90,7 @@ void EpDispatch(const Launch& op);
 void EpPrepare(const Launch& op);
 void GroupedGemm(const Launch& op);
 void GroupedSwiglu(const Launch& op);
+void KeepingSwiglu(const Launch& op);
 void Route(const Launch& op);
 void RoutedExperts(const Launch& op);
 int64_t RoutedExpertsWorkspace(const Problem& problem);

@@ -38,6 +38,7 @@ constexpr Entry kEntries[] = {
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
     {"grouped_weight_grad", GroupedWeightGrad},
+    {"keeping_swiglu", KeepingSwiglu},
     {"linear", Linear},
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},

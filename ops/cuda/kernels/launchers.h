@@ -46,6 +46,8 @@ cudaError_t SumBlocks(const Queue& queue, const Call& call);
 cudaError_t SumRows(const Queue& queue, const Call& call);
 cudaError_t Swiglu(const Queue& queue, const Call& call);
 cudaError_t TakeRows(const Queue& queue, const Call& call);
+// Rounds the f32 `source` to the type of `target`.
+cudaError_t Narrow(const Queue& queue, const Tensor& source, const Tensor& target);
 // Sets each row of `target` to the f32 vector `row`.
 cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target);
 
@@ -82,6 +84,11 @@ cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call);
 // With `paired`, two blocks share each tile's tokens, which cuts the traffic from L2 by a third.
 cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, bool paired);
 cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired);
+
+// ---- hopper/grouped_gradients.cu: likewise ----
+cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paired);
+cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, bool paired);
+cudaError_t HopperGroupedWeightGrad(const Queue& queue, const Call& call);
 
 // ---- streaming.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
 inline constexpr int kMaxStreamingLinearRows = 4;

@@ -86,7 +86,8 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call, const Groups& gr
 struct WeightGradient {
   const void* dy;
   const void* x;
-  float* dweights;
+  void* dweights;
+  bool f32_output;
   Groups groups;
   int outputs;
   int inputs;
@@ -110,7 +111,12 @@ __global__ void __launch_bounds__(kSide* kSide) WeightGradientKernel(WeightGradi
                                      p.inputs, first_input, p.inputs);
   MultiplyPanels(dy, x, rows.count, [&](int output, int input, float sum) {
     const int64_t row = int64_t{group} * p.outputs + first_output + output;
-    p.dweights[row * p.inputs + first_input + input] = p.scale * sum;
+    const int64_t index = row * p.inputs + first_input + input;
+    if (p.f32_output) {
+      static_cast<float*>(p.dweights)[index] = p.scale * sum;
+    } else {
+      static_cast<bf16*>(p.dweights)[index] = p.scale * sum;
+    }
   });
 }
 
@@ -126,7 +132,8 @@ cudaError_t LaunchWeightGradient(const Queue& queue, const Call& call, const Gro
   const dim3 grid(CeilDiv(outputs, kTile) * CeilDiv(inputs, kTile), groups.count);
   return Launch(
       kernel, queue, {grid, kSide * kSide},
-      WeightGradient{dy.data, x.data, call.outputs[0].as<float>(), groups, outputs, inputs, scale});
+      WeightGradient{dy.data, x.data, call.outputs[0].data, call.outputs[0].dtype == DType::kF32,
+                     groups, outputs, inputs, scale});
 }
 
 }  // namespace

@@ -72,6 +72,50 @@ class LayerTest : public testing::Test {
   TensorView x_view_{x_.data(), kFloat32, {kRows, kHidden}};
 };
 
+TEST_F(LayerTest, GradientsAgreeWithFiniteDifferences) {
+  LayerOptions options = kSizes;
+  options.trains = true;
+  const Layer layer = Layer::Create(options, ExactCpu()).value();
+  const TrainingBytes bytes = layer.BytesForTraining(kRows).value();
+  std::vector<std::byte> workspace(bytes.workspace, std::byte{0xFF});
+  std::vector<std::byte> saved(bytes.saved, std::byte{0xFF});
+  const auto views = [](const std::array<std::vector<float>*, 5>& of) {
+    return LayerTensors{{of[0]->data(), kFloat32, {kRows, kHidden}},
+                        {of[1]->data(), kFloat32, {kExperts, kHidden}},
+                        {of[2]->data(), kFloat32, {kExperts, 2 * kWidth, kHidden}},
+                        {of[3]->data(), kFloat32, {kExperts, kHidden, kWidth}},
+                        {of[4]->data(), kFloat32, {kRows, kHidden}}};
+  };
+  const std::array values = {&x_, &router_, &w_in_, &w_out_, &y_};
+  std::array<std::vector<float>, 5> d;
+  for (size_t i = 0; i < d.size(); ++i) d[i] = Draw(std::ssize(*values[i]));
+  const LayerTensors gradients = views({&d[0], &d[1], &d[2], &d[3], &d[4]});
+  layer.Forward(views(values), workspace, nullptr, saved).value();
+  std::ranges::fill(workspace, std::byte{0xFF});
+  layer.Backward(views(values), gradients, workspace, nullptr, saved).value();
+
+  // Along one random direction for each tensor.
+  for (size_t i = 0; i < 4; ++i) {
+    const std::vector<float> start = *values[i];
+    const std::vector<float> direction = Draw(std::ssize(start));
+    const auto loss = [&](float step) {
+      for (size_t j = 0; j < start.size(); ++j) (*values[i])[j] = start[j] + step * direction[j];
+      const std::vector<float> y = Reference(Softmax);
+      return std::inner_product(y.begin(), y.end(), d[4].begin(), 0.0);
+    };
+    const double want = (loss(1e-3) - loss(-1e-3)) / 2e-3;
+    *values[i] = start;
+    EXPECT_NEAR(std::inner_product(d[i].begin(), d[i].end(), direction.begin(), 0.0), want, 2e-3)
+        << i;
+  }
+
+  ExpectRefused(layer.Backward(views(values), gradients, workspace, nullptr, {}),
+                "the saved memory has 0 bytes");
+  ExpectRefused(layer.Backward(views(values), views(values), workspace, nullptr, saved),
+                "grad.x overlaps x");
+  ExpectRefused(Layer::Create(kSizes, ExactCpu())->BytesForTraining(kRows), "not made to train");
+}
+
 TEST_F(LayerTest, MixesByRenormalisedSoftmax) {
   Forward(x_view_).value();
   EXPECT_LT(RelativeError(y_, Reference(Softmax)), 1e-5);

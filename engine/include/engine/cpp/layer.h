@@ -23,6 +23,7 @@ struct LayerOptions {
   Score score = Score::kSoftmax;
   bool renormalise = true;  // The chosen scores, to a sum of 1.
   double scale = 1;         // Of the mixing weights.
+  bool trains = false;      // Also plans the backward pass.
 };
 
 // On the layer's device and in its dtype; on a GPU, aligned to 16 bytes.
@@ -34,7 +35,25 @@ struct LayerTensors {
   TensorView y;       // [tokens, hidden], written
 };
 
+// The sizes for a forward or backward call that has `saved`.
+struct TrainingBytes {
+  size_t workspace = 0;
+  size_t saved = 0;
+};
+
 namespace internal {
+
+inline std::array<DLTensor, 5> ToC(const LayerTensors& tensors) {
+  return {tensors.x.dlpack(), tensors.router.dlpack(), tensors.w_in.dlpack(),
+          tensors.w_out.dlpack(), tensors.y.dlpack()};
+}
+
+inline moe_layer_call CallOn(const std::array<DLTensor, 5>& tensors, std::span<std::byte> workspace,
+                             void* stream, std::span<std::byte> saved) {
+  const auto& [x, router, w_in, w_out, y] = tensors;
+  return {sizeof(moe_layer_call), &x,     &router,      &w_in,       &w_out, &y, workspace.data(),
+          workspace.size(),       stream, saved.data(), saved.size()};
+}
 
 inline moe_layer_options ToC(const LayerOptions& options) {
   return {sizeof(moe_layer_options),
@@ -45,7 +64,8 @@ inline moe_layer_options ToC(const LayerOptions& options) {
           options.max_tokens,
           static_cast<int32_t>(options.score),
           options.renormalise ? 0 : 1,
-          options.scale};
+          options.scale,
+          options.trains ? 1 : 0};
 }
 
 }  // namespace internal
@@ -67,14 +87,32 @@ class Layer {
 
   // On a GPU this queues the work on `stream`, a cudaStream_t, and can be captured in a CUDA graph.
   // On the CPU it computes. `workspace` is memory of the device, with any contents.
+  // With `saved`, of the same device, a layer that trains leaves there what Backward needs.
   Result<void> Forward(const LayerTensors& tensors, std::span<std::byte> workspace,
-                       void* stream = nullptr) const {
-    const auto [x, router, w_in, w_out, y] =
-        std::array{tensors.x.dlpack(), tensors.router.dlpack(), tensors.w_in.dlpack(),
-                   tensors.w_out.dlpack(), tensors.y.dlpack()};
-    const moe_layer_call call = {
-        sizeof call, &x, &router, &w_in, &w_out, &y, workspace.data(), workspace.size(), stream};
+                       void* stream = nullptr, std::span<std::byte> saved = {}) const {
+    const auto views = internal::ToC(tensors);
+    const moe_layer_call call = internal::CallOn(views, workspace, stream, saved);
     return internal::Check(moe_layer_forward(get(), &call));
+  }
+
+  Result<TrainingBytes> BytesForTraining(int64_t tokens) const {
+    TrainingBytes bytes;
+    const Result<void> result =
+        internal::Check(moe_layer_training_bytes(get(), tokens, &bytes.workspace, &bytes.saved));
+    if (!result.ok()) return result.error();
+    return bytes;
+  }
+
+  // Reads gradients.y and writes the other gradients. `tensors`, whose y it ignores, and `saved`
+  // are as Forward had and left them.
+  Result<void> Backward(const LayerTensors& tensors, const LayerTensors& gradients,
+                        std::span<std::byte> workspace, void* stream,
+                        std::span<std::byte> saved) const {
+    const auto views = internal::ToC(tensors);
+    const moe_layer_call call = internal::CallOn(views, workspace, stream, saved);
+    const auto [x, router, w_in, w_out, y] = internal::ToC(gradients);
+    const moe_layer_gradients of_tensors = {sizeof of_tensors, &x, &router, &w_in, &w_out, &y};
+    return internal::Check(moe_layer_backward(get(), &call, &of_tensors));
   }
 
   const moe_layer* get() const { return handle_.get(); }

@@ -1,103 +1,93 @@
 #pragma once
 
-// What becomes of a tile's sums. They are the transpose of the result (outputs down, tokens
-// across), so they are turned on their way to shared memory, from where TMA stores them.
+// What becomes of a warpgroup's sums, which are the transpose of its share of a tile.
 
 #include <cute/arch/copy_sm90_tma.hpp>
 
-#include "ops/base/tensor.h"
+#include "ops/cuda/kernels/hopper/product.cuh"
 #include "ops/cuda/kernels/hopper/tensor_map.h"
-#include "ops/cuda/kernels/hopper/tile_scheduler.cuh"
-#include "ops/cuda/kernels/hopper/wgmma.cuh"
 
 namespace moe::cuda::hopper {
 
-inline constexpr int kDepthStep = 64;
-inline constexpr int kWeightRows = 128;   // Of a tile: 64 for each consumer warpgroup.
-inline constexpr int kChunkBytes = 8192;  // Of one store.
+inline constexpr int kChunkBytes = 8192;               // Of one store.
+inline constexpr int kStagingBytes = 2 * kChunkBytes;  // Of a warpgroup.
 
-// An epilogue also says which rows of the weights make up a tile, since that decides which sums
-// meet in one thread. Pack(sums, i) is the i-th 8 x 8 matrix of a warp's results, and Place says
-// at which token and 16-byte vector of a chunk a lane's row of four such matrices lands.
+// A result in bf16. Pack(sums, i) is the i-th 8 x 8 matrix of a warp's share, and Place says at
+// which row and 16-byte vector of a chunk a lane's row of four such matrices lands.
 struct Plain {
   static constexpr int kColumns = 64;  // That a warpgroup writes.
-  static constexpr int kTokensAStep = 16;
-
-  static cudaError_t EncodeWeights(CUtensorMap& map, const Tensor& weights) {
-    const Dims& d = weights.dims;
-    return EncodeMap(map, weights.data,
-                     {{d[2], 1, kDepthStep}, {d[1], d[2], kWeightRows}, {d[0], d.Count(1), 1}});
-  }
-  static __device__ void LoadWeights(const CUtensorMap& map, uint64_t* barrier, uint64_t hint,
-                                     void* target, int k, const Tile& tile) {
-    cute::SM90_TMA_LOAD_3D::copy(&map, barrier, hint, target, k, tile.column_tile * kWeightRows,
-                                 tile.expert);
-  }
+  static constexpr int kRowsAStep = 16;
 
   static __device__ uint32_t Pack(const float* sums, int i) {
     return PackBf16(sums[2 * i], sums[2 * i + 1]);
   }
   static __device__ uint32_t Place(int warp, int lane) {
-    const int token = lane / 16 * 8 + lane % 8;
-    return token * 128 + ((2 * warp + lane / 8 % 2) ^ (token % 8)) * 16;
+    const int row = lane / 16 * 8 + lane % 8;
+    return row * 128 + ((2 * warp + lane / 8 % 2) ^ (row % 8)) * 16;
   }
 };
 
-// The map takes eight gate rows, then their eight up rows, and so on, straight from the weights as
-// they are stored. A thread's two rows are then the gate and the up of one output.
-struct Swiglu {
+// Results with one column for each unit of GateAndUpRows.
+struct OfUnits {
   static constexpr int kColumns = 32;
-  static constexpr int kTokensAStep = 32;
+  static constexpr int kRowsAStep = 32;
 
-  static cudaError_t EncodeWeights(CUtensorMap& map, const Tensor& weights) {
-    const Dims& d = weights.dims;
-    const int64_t width = d[1] / 2;
-    return EncodeMap(map, weights.data,
-                     {{d[2], 1, kDepthStep},
-                      {8, d[2], 8},
-                      {2, width * d[2], 2},
-                      {width / 8, 8 * d[2], kWeightRows / 16},
-                      {d[0], d.Count(1), 1}});
-  }
-  static __device__ void LoadWeights(const CUtensorMap& map, uint64_t* barrier, uint64_t hint,
-                                     void* target, int k, const Tile& tile) {
-    cute::SM90_TMA_LOAD_5D::copy(&map, barrier, hint, target, k, 0, 0,
-                                 tile.column_tile * (kWeightRows / 16), tile.expert);
-  }
-
-  static __device__ uint32_t Pack(const float* sums, int i) {
-    return PackBf16(FastSwiglu(sums[4 * i], sums[4 * i + 2]),
-                    FastSwiglu(sums[4 * i + 1], sums[4 * i + 3]));
-  }
   static __device__ uint32_t Place(int warp, int lane) {
     return lane * 64 + (warp ^ (lane / 2 % 4)) * 16;
   }
 };
+struct Gate : OfUnits {
+  static __device__ uint32_t Pack(const float* sums, int i) { return Plain::Pack(sums, 2 * i); }
+};
+struct Up : OfUnits {
+  static __device__ uint32_t Pack(const float* sums, int i) { return Plain::Pack(sums, 2 * i + 1); }
+};
+struct Swiglu : OfUnits {
+  static __device__ uint32_t Pack(const float* sums, int i) {
+    return PackBf16(FastSwiglu(sums[4 * i], sums[4 * i + 2]),
+                    FastSwiglu(sums[4 * i + 1], sums[4 * i + 3]));
+  }
+};
 
-template <typename Epilogue>
-inline constexpr int kChunkTokens = kChunkBytes / (Epilogue::kColumns * sizeof(bf16));
+template <typename Result>
+inline constexpr int kChunkRows = kChunkBytes / (Result::kColumns * sizeof(bf16));
 
-// One warpgroup's way out: two chunks of shared memory, one filling while the other is stored.
-template <typename Epilogue>
-class TileWriter {
+template <typename Result>
+cudaError_t EncodeResult(CUtensorMap& map, bf16* data, int64_t rows, int64_t columns,
+                         int64_t stride) {
+  return EncodeRaggedMap(map, data, rows, {columns, stride, Result::kColumns}, kChunkRows<Result>);
+}
+
+// Turns each of the Results on its way to shared memory, from where TMA stores it through the like
+// map of Product::results. One chunk fills while the other is stored.
+template <typename... Results>
+class StoreBf16 {
  public:
-  static constexpr int kStagingBytes = 2 * kChunkBytes;
-
-  __device__ TileWriter(const CUtensorMap& map, char* staging, int warpgroup)
-      : map_(map), staging_(staging + warpgroup * kStagingBytes), warpgroup_(warpgroup) {}
+  __device__ StoreBf16(char* staging, int warpgroup) : staging_(staging), warpgroup_(warpgroup) {}
 
   template <int N>
-  __device__ __forceinline__ void Write(const Sums<N>& sums, const Tile& tile) {
-    constexpr int kTokens = kChunkTokens<Epilogue>;
-    constexpr int kSteps = kTokens / Epilogue::kTokensAStep;
-    constexpr int kMatrices = 4 * N / Epilogue::kTokensAStep;
-    const int column = (2 * tile.column_tile + warpgroup_) * Epilogue::kColumns;
-    const int count = tile.rows.count;
+  __device__ __forceinline__ void Write(const Product& p, const Sums<N>& sums, const Tile& tile) {
+    const CUtensorMap* map = p.results;
+    (WriteOne<Results, N>(map++, sums, tile), ...);
+  }
+
+  // Shared memory must outlive the last store's reading of it.
+  __device__ void Drain() const {
+    if (Leads()) cute::tma_store_wait<0>();
+  }
+
+ private:
+  template <typename Result, int N>
+  __device__ __forceinline__ void WriteOne(const CUtensorMap* map, const Sums<N>& sums,
+                                           const Tile& tile) {
+    constexpr int kRows = kChunkRows<Result>;
+    constexpr int kSteps = kRows / Result::kRowsAStep;
+    constexpr int kMatrices = 4 * N / Result::kRowsAStep;
+    const int column = (tile.first_column / 64 + warpgroup_) * Result::kColumns;
 #pragma unroll
-    for (int chunk = 0; chunk < CeilDiv(N, kTokens); ++chunk) {
+    for (int chunk = 0; chunk < CeilDiv(N, kRows); ++chunk) {
       char* buffer = staging_ + buffer_ * kChunkBytes;
-      const uint32_t address =
-          SharedAddress(buffer) + Epilogue::Place(WarpIndex() % 4, LaneIndex());
+      const uint32_t address = SharedAddress(buffer) + Result::Place(WarpIndex() % 4, LaneIndex());
       buffer_ ^= 1;
       if (Leads()) cute::tma_store_wait<1>();
       Synchronise();
@@ -106,7 +96,7 @@ class TileWriter {
         const int i = 4 * (chunk * kSteps + step);
         if (i >= kMatrices) break;
         const auto matrix = [&](int j) {
-          return i + j < kMatrices ? Epilogue::Pack(sums, i + j) : 0;
+          return i + j < kMatrices ? Result::Pack(sums, i + j) : 0;
         };
         asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                          address + step * (kChunkBytes / kSteps)),
@@ -116,29 +106,45 @@ class TileWriter {
       cute::tma_store_fence();
       Synchronise();
       if (Leads()) {
-        cute::SM90_TMA_STORE_3D::copy(&map_, buffer, column,
-                                      kMaxRaggedRows - count + chunk * kTokens,
-                                      tile.rows.first + count);
+        const RaggedPlace at(tile.first_result_row, tile.rows.count, chunk * kRows);
+        cute::SM90_TMA_STORE_4D::copy(map, buffer, column, at.row, at.end, at.wrap);
         cute::tma_store_arrive();
       }
     }
   }
 
-  // Shared memory must outlive the last store's reading of it.
-  __device__ void Drain() const {
-    if (Leads()) cute::tma_store_wait<0>();
-  }
-
- private:
   static __device__ bool Leads() { return threadIdx.x % kWarpgroup == 0; }
   __device__ void Synchronise() const {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + warpgroup_), "n"(kWarpgroup) : "memory");
   }
 
-  const CUtensorMap& map_;
   char* staging_;
   int warpgroup_;
   int buffer_ = 0;
+};
+
+// The sums as they are. Eight lanes hold 32 consecutive bytes, so they go straight to memory.
+class StoreF32 {
+ public:
+  __device__ StoreF32(char* /*staging*/, int warpgroup) : warpgroup_(warpgroup) {}
+
+  template <int N>
+  __device__ __forceinline__ void Write(const Product& p, const Sums<N>& sums,
+                                        const Tile& tile) const {
+    const int first_column = tile.first_column + 64 * warpgroup_ + 16 * (WarpIndex() % 4);
+    float* results = p.f32_results + int64_t{tile.first_result_row} * p.columns;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) {
+      const int row = i / 4 * 8 + SumColumn(i % 4);
+      const int column = first_column + SumRow(i % 4);
+      if (row < tile.rows.count && column < p.columns)
+        results[int64_t{row} * p.columns + column] = sums[i];
+    }
+  }
+  __device__ void Drain() const {}
+
+ private:
+  int warpgroup_;
 };
 
 }  // namespace moe::cuda::hopper

@@ -39,12 +39,14 @@ cudaError_t EncodeMap(CUtensorMap& map, const void* data, std::initializer_list<
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-cudaError_t EncodeRaggedStoreMap(CUtensorMap& map, void* data, int64_t rows, int64_t columns,
-                                 int box_rows, int box_columns) {
-  const char* early = static_cast<const char*>(data) - kMaxRaggedRows * columns * kElementBytes;
-  return EncodeMap(
-      map, early,
-      {{columns, 1, box_columns}, {kMaxRaggedRows, columns, box_rows}, {rows + 1, columns, 1}});
+cudaError_t EncodeRaggedMap(CUtensorMap& map, const void* data, int64_t rows,
+                            const MapAxis& columns, int box_rows) {
+  const int64_t stride = columns.stride;
+  return EncodeMap(map, data,
+                   {{columns.extent, 1, columns.box},
+                    {kRaggedExtent, stride, box_rows},
+                    {rows + 1, stride, 1},
+                    {kRaggedExtent + 1, (int64_t{1} << 34) - stride, 1}});
 }
 
 }  // namespace moe::cuda::hopper

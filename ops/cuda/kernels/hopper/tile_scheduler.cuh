@@ -1,59 +1,103 @@
 #pragma once
 
-#include "ops/cuda/kernels/groups.cuh"
+// Schedulers deal the tiles of a grouped product out to the persistent blocks, in turn. The
+// kCluster blocks of a cluster get neighbouring columns of the same rows. A whole warp asks.
+
+#include "ops/cuda/kernels/hopper/product.cuh"
 
 namespace moe::cuda::hopper {
 
-struct alignas(16) Tile {
-  int expert;
-  int column_tile;
-  RowSpan rows;  // No rows: there are no more tiles.
-};
-
-// Deals the tiles of a grouped product out to persistent workers, in turn. A whole warp asks.
-class TileScheduler {
+// A cluster's turns, and the order of one expert's tiles.
+template <int kCluster>
+class Turns {
  public:
-  __device__ TileScheduler(const int32_t* offsets, int experts, int tile_rows, int column_tiles,
-                           int worker, int workers)
-      : cursor_({offsets}, experts, tile_rows),
-        column_tiles_(column_tiles),
-        next_(worker),
-        workers_(workers) {}
+  explicit __device__ Turns(const Product& p) : across(ColumnTurns(p)) {}
 
-  __device__ Tile Next() {
-    if (!cursor_.Seek(next_ / column_tiles_, group_)) return {};
-
-    // An expert's tiles go in bands of a few row tiles, column by column, so that the tiles in
-    // flight at one time share their rows and their weights in L2.
-    const int within_expert = next_ - group_.first_tile * column_tiles_;
-    const int band_start = within_expert / (kBand * column_tiles_) * kBand;
-    const int within_band = within_expert - band_start * column_tiles_;
-    const int height = min(kBand, group_.tiles - band_start);
-    const int row_tile = band_start + within_band % height;
-    next_ += workers_;
-
-    // Rows are shared evenly, so 1040 become five tiles of 208 and not four full ones and a sliver.
-    const int steps = CeilDiv(group_.rows.count, kRowStep);
-    const int each = steps / group_.tiles;
-    const int longer = steps - each * group_.tiles;
-    const int first = (row_tile * each + min(row_tile, longer)) * kRowStep;
-    const int count =
-        min((each + (row_tile < longer ? 1 : 0)) * kRowStep, group_.rows.count - first);
-    return {group_.index, within_band / height, {group_.rows.first + first, count}};
+  static __host__ __device__ int ColumnTurns(const Product& p) {
+    return CeilDiv(p.columns, kCluster * kTileColumns);
   }
 
-  // Whether the latest tile is the only one to read its weights.
-  __device__ bool weights_read_once() const { return group_.tiles == 1; }
+  // Takes this turn, which is number `index` of an expert with `row_tiles`, and returns its row
+  // tile. Tiles go in bands of a few row tiles, column by column, so that those in flight at one
+  // time share both operands in L2.
+  __device__ int Take(int index, int row_tiles, Tile& tile) {
+    constexpr int kBand = 8;
+    const int band_start = index / (kBand * across) * kBand;
+    const int within_band = index - band_start * across;
+    const int height = min(kBand, row_tiles - band_start);
+    tile.first_column = (within_band / height * kCluster + blockIdx.x % kCluster) * kTileColumns;
+    next += gridDim.x / kCluster;
+    return band_start + within_band % height;
+  }
+
+  const int across;
+  int next = blockIdx.x / kCluster;
+};
+
+// For a product with one row of results for each row of each expert.
+template <int kCluster>
+class RaggedRows {
+ public:
+  static constexpr int kLeastN = 16;
+
+  static int64_t MostTurns(const Product& p, int64_t rows) {
+    return MostTiles(rows, p.experts, kMaxN) * Turns<kCluster>::ColumnTurns(p);
+  }
+
+  explicit __device__ RaggedRows(const Product& p)
+      : cursor_({p.offsets}, p.experts, kMaxN), turns_(p), depth_(p.depth) {}
+
+  __device__ Tile Next() {
+    Group group;
+    if (!cursor_.Seek(turns_.next / turns_.across, group)) return {};
+    Tile tile{.expert = group.index, .depth = {0, depth_}, .left_is_read_once = group.tiles == 1};
+    const int row_tile =
+        turns_.Take(turns_.next - group.first_tile * turns_.across, group.tiles, tile);
+
+    // Rows are shared evenly, so 1040 become five tiles of 208 and not four full ones and a sliver.
+    const int steps = CeilDiv(group.rows.count, kLeastN);
+    const int each = steps / group.tiles;
+    const int longer = steps - each * group.tiles;
+    const int first = (row_tile * each + min(row_tile, longer)) * kLeastN;
+    const int count = min((each + (row_tile < longer ? 1 : 0)) * kLeastN, group.rows.count - first);
+    tile.rows = {group.rows.first + first, count};
+    tile.first_result_row = tile.rows.first;
+    return tile;
+  }
 
  private:
-  static constexpr int kBand = 8;
-  static constexpr int kRowStep = 16;
-
   GroupCursor<ExpertRows> cursor_;
-  Group group_{};
-  int column_tiles_;
-  int next_;
-  int workers_;
+  Turns<kCluster> turns_;
+  int depth_;
+};
+
+// For a product that sums along each expert's rows. One without rows still takes a step, on zeros.
+template <int kCluster>
+class RaggedDepth {
+ public:
+  static constexpr int kLeastN = kMaxN;
+
+  static int64_t MostTurns(const Product& p, int64_t /*rows*/) {
+    return int64_t{p.experts} * CeilDiv(p.rows, kMaxN) * Turns<kCluster>::ColumnTurns(p);
+  }
+
+  explicit __device__ RaggedDepth(const Product& p) : p_(p), turns_(p) {}
+
+  __device__ Tile Next() {
+    const int row_tiles = CeilDiv(p_.rows, kMaxN);
+    const int each = row_tiles * turns_.across;
+    Tile tile{.expert = turns_.next / each};
+    if (tile.expert >= p_.experts) return {};
+    const int first = turns_.Take(turns_.next - tile.expert * each, row_tiles, tile) * kMaxN;
+    tile.rows = {first, min(kMaxN, p_.rows - first)};
+    tile.depth = ExpertRows{p_.offsets}(tile.expert);
+    tile.first_result_row = tile.expert * p_.rows + first;
+    return tile;
+  }
+
+ private:
+  const Product& p_;
+  Turns<kCluster> turns_;
 };
 
 }  // namespace moe::cuda::hopper

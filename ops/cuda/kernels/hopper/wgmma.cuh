@@ -21,11 +21,11 @@ inline constexpr int kMaxN = 256;
 template <int N>
 using Sums = float[N / 2];
 
-template <int N>
+template <int N, gmma::Major kLeft, gmma::Major kRight>
 struct Instruction;
-#define MOE_INSTRUCTION(N) \
-  template <>              \
-  struct Instruction<N> : gmma::MMA_64x##N##x16_F32BF16BF16_SS<gmma::Major::K, gmma::Major::K> {}
+#define MOE_INSTRUCTION(N)                         \
+  template <gmma::Major kLeft, gmma::Major kRight> \
+  struct Instruction<N, kLeft, kRight> : gmma::MMA_64x##N##x16_F32BF16BF16_SS<kLeft, kRight> {}
 MOE_INSTRUCTION(16);
 MOE_INSTRUCTION(32);
 MOE_INSTRUCTION(48);
@@ -44,27 +44,33 @@ MOE_INSTRUCTION(240);
 MOE_INSTRUCTION(256);
 #undef MOE_INSTRUCTION
 
-// Names the columns from 16 k on of a tile that starts at a multiple of 1024 bytes: 128-byte
-// swizzle, 1024 bytes from each eight rows to the next, and an address that counts in 16 bytes.
+// Names the depths from 16 k on of an operand that starts at a multiple of 1024 bytes and has the
+// 128-byte swizzle. With Major::K a row holds 64 depths. With Major::MN a row is one depth, and
+// each 64 lines are a block of 64 rows. Lengths count in 16 bytes.
+template <gmma::Major kMajor>
 __device__ __forceinline__ uint64_t Describe(SharedTile<64> tile, int k) {
-  return uint64_t{1} << 62 | uint64_t{1024 >> 4} << 32 | (((tile.address & 0x3FFFF) >> 4) + 2 * k);
+  constexpr uint64_t kEightRows = 1024 >> 4;
+  constexpr uint32_t kBlock = kMajor == gmma::Major::K ? 0 : 8 * kEightRows;
+  constexpr uint32_t kStep = kMajor == gmma::Major::K ? 2 : 2 * kEightRows;
+  return uint64_t{1} << 62 | kEightRows << 32 |
+         ((kBlock << 16) + ((tile.address & 0x3FFFF) >> 4) + kStep * k);
 }
 
-template <int N, size_t... kIndex>
-__device__ __forceinline__ void Issue(Sums<N>& sums, uint64_t left, uint64_t right, bool accumulate,
+template <typename Mma, size_t... kIndex>
+__device__ __forceinline__ void Issue(float* sums, uint64_t left, uint64_t right, bool accumulate,
                                       std::index_sequence<kIndex...>) {
-  Instruction<N>::fma(left, right, sums[kIndex]..., static_cast<gmma::ScaleOut>(accumulate));
+  Mma::fma(left, right, sums[kIndex]..., static_cast<gmma::ScaleOut>(accumulate));
 }
 
-// Starts sums (+)= left (64 rows) times right (N rows) transposed, as one batch.
-template <int N>
+// Starts sums (+)= left (64 lines) times right (N lines) over 64 depths, as one batch.
+template <int N, gmma::Major kLeft, gmma::Major kRight>
 __device__ __forceinline__ void StartProduct(Sums<N>& sums, SharedTile<64> left,
                                              SharedTile<64> right, bool accumulate) {
   cute::warpgroup_arrive();
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
-    Issue<N>(sums, Describe(left, k), Describe(right, k), accumulate || k > 0,
-             std::make_index_sequence<N / 2>());
+    Issue<Instruction<N, kLeft, kRight>>(sums, Describe<kLeft>(left, k), Describe<kRight>(right, k),
+                                         accumulate || k > 0, std::make_index_sequence<N / 2>());
   }
   cute::warpgroup_commit_batch();
 }
@@ -77,8 +83,9 @@ __device__ __forceinline__ void FinishProducts(Sums<N>& sums) {
   for (int i = 0; i < N / 2; ++i) cute::warpgroup_fence_operand(sums[i]);
 }
 
-// Calls function(std::integral_constant<int, N>) for the least N that is at least `rows`.
-template <int kLow = 16, int kHigh = kMaxN, typename Function>
+// Calls function(std::integral_constant<int, N>) for the least N from kLow on that is at least
+// `rows`.
+template <int kLow, int kHigh = kMaxN, typename Function>
 __device__ __forceinline__ void WithN(int rows, Function function) {
   if constexpr (kLow == kHigh) {
     function(std::integral_constant<int, kLow>());

@@ -1,0 +1,178 @@
+#pragma once
+
+// Every grouped product on Hopper is this one persistent, warp-specialised kernel, made from a
+// scheduler, a loader for each operand and an epilogue.
+//
+// In the forward pass the weights take WGMMA's fixed 64-row side and the tokens its N side, which
+// is chosen anew for each tile. So a tile costs what its rows cost, whether an expert has three or
+// three thousand, and no expert is padded.
+//
+// Warpgroup 0 walks the tiles and loads; it tells the others of each tile through its first stage.
+// Warpgroups 1 and 2 each multiply half of the left operand by the whole of the right.
+
+#include <cutlass/arch/reg_reconfig.h>
+
+#include <algorithm>
+
+#include "ops/cuda/kernels/hopper/epilogues.cuh"
+#include "ops/cuda/kernels/hopper/right_loaders.cuh"
+#include "ops/cuda/kernels/hopper/tile_scheduler.cuh"
+#include "ops/cuda/kernels/launch.cuh"
+
+namespace moe::cuda::hopper {
+
+inline constexpr int kConsumers = 2;
+inline constexpr int kThreads = (1 + kConsumers) * kWarpgroup;
+inline constexpr int kLeftBytes = kTileColumns * StageTile::kRowBytes;
+inline constexpr int kStageBytes = kLeftBytes + kMaxN * StageTile::kRowBytes;
+
+struct Shared {
+  char ring[kStages][kStageBytes];  // Each stage holds the left operand, then the right.
+  char staging[kConsumers][kStagingBytes];
+  StageBarriers barriers;
+  Tile tiles[kStages];
+};
+
+template <template <int> class AnyScheduler, typename Left, typename Right, typename Epilogue>
+struct Stages {
+  static constexpr int kCluster = Right::kCluster;
+  using Scheduler = AnyScheduler<kCluster>;
+  using Barrier = cutlass::arch::ClusterTransactionBarrier;
+
+  static __device__ __forceinline__ void Produce(const Product& p, Shared& shared,
+                                                 Ring<kCluster> ring) {
+    Scheduler scheduler(p);
+    Right right;
+    for (Tile tile = scheduler.Next(); tile.rows.count > 0; tile = scheduler.Next()) {
+      right.Begin(p, tile);
+      for (int k = 0; k < max(tile.depth.count, 1); k += kDepthStep, ring.Advance()) {
+        char* stage = shared.ring[ring.stage()];
+        ring.AwaitEmpty();
+        if (threadIdx.x == 0) {
+          if (k == 0) shared.tiles[ring.stage()] = tile;
+          Barrier::arrive_and_expect_tx(ring.full(), kLeftBytes + Right::AnnouncedBytes(tile));
+          Left::Load(p, tile, k, stage, ring.full());
+        }
+        right.Load(p, tile, k, stage + kLeftBytes, ring.full());
+        __syncwarp();
+      }
+    }
+
+    // An empty tile sends the consumers home.
+    ring.AwaitEmpty();
+    if (threadIdx.x == 0) {
+      shared.tiles[ring.stage()] = {};
+      Barrier::arrive(ring.full());
+    }
+    if (Right::kArrivals > 0) {
+      Barrier::arrive(ring.full());
+      asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+  }
+
+  // The first stage is already full. A stage is let go once the batch after its own is under way.
+  template <int N>
+  static __device__ __forceinline__ void Multiply(Sums<N>& sums, int depth, Shared& shared,
+                                                  Ring<kCluster>& ring, int warpgroup) {
+    const auto start = [&](bool accumulate) {
+      // cp.async writes through another proxy than the one by which WGMMA reads.
+      if (Right::kArrivals > 0) cutlass::arch::fence_view_async_shared();
+      const int stage = ring.stage();
+      const StageTile tile{Uniform(SharedAddress(shared.ring) + stage * kStageBytes)};
+      StartProduct<N, Left::kMajor, Right::kMajor>(sums, tile.From(64 * warpgroup),
+                                                   tile.From(kTileColumns), accumulate);
+      ring.Advance();
+      return stage;
+    };
+    int busy = start(false);
+#pragma unroll 1
+    for (int k = kDepthStep; k < depth; k += kDepthStep) {
+      ring.AwaitFull();
+      const int next = start(true);
+      cute::warpgroup_wait<1>();
+      ring.Release(busy);
+      busy = next;
+    }
+    FinishProducts<N>(sums);
+    ring.Release(busy);
+  }
+
+  static __device__ __forceinline__ void Consume(const Product& p, Shared& shared,
+                                                 Ring<kCluster> ring, int warpgroup) {
+    Epilogue epilogue(shared.staging[warpgroup], warpgroup);
+    while (true) {
+      ring.AwaitFull();
+      const Tile tile = shared.tiles[ring.stage()];
+      const int rows = Uniform(tile.rows.count);
+      if (rows == 0) break;
+      WithN<Scheduler::kLeastN>(rows, [&]<int N>(std::integral_constant<int, N>) {
+        Sums<N> sums;  // The first product overwrites them.
+        Multiply<N>(sums, Uniform(tile.depth.count), shared, ring, warpgroup);
+        epilogue.template Write<N>(p, sums, tile);
+      });
+    }
+    epilogue.Drain();
+  }
+};
+
+template <template <int> class Scheduler, typename Left, typename Right, typename Epilogue>
+__global__ void __launch_bounds__(kThreads, 1)
+    GroupedGemmKernel(const __grid_constant__ Product p) {
+  using S = Stages<Scheduler, Left, Right, Epilogue>;
+  extern __shared__ __align__(1024) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const Ring<S::kCluster> ring(shared.barriers);
+  if (threadIdx.x == 0) {
+    cute::prefetch_tma_descriptor(&p.left);
+    ring.Initialise(1 + Right::kArrivals, kConsumers * kWarpgroup / kWarp);
+  }
+  S::kCluster > 1 ? cute::cluster_sync() : __syncthreads();
+  AwaitPreviousKernel();
+
+  const int warpgroup = Uniform(threadIdx.x / kWarpgroup);
+  if (warpgroup == 0) {
+    cutlass::arch::warpgroup_reg_dealloc<72>();
+    if (threadIdx.x < Right::kThreads) S::Produce(p, shared, ring);
+  } else {
+    cutlass::arch::warpgroup_reg_alloc<216>();
+    S::Consume(p, shared, ring, warpgroup - 1);
+  }
+  // A block must outlive its partner's last arrivals at its barriers.
+  if (S::kCluster > 1) cute::cluster_sync();
+}
+
+// For an op with the operands (right, left, offsets). `p` already describes the results.
+template <template <int> class Scheduler, typename Left, typename Right, typename Epilogue>
+cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
+  constexpr int kCluster = Right::kCluster;
+  const Tensor& offsets = call.inputs[2];
+  p.offsets = offsets.as<int32_t>();
+  p.experts = offsets.dims[0] - 1;
+  if (const cudaError_t error = Left::Encode(p, call.inputs[1])) return error;
+  if (const cudaError_t error = Right::Encode(p, call.inputs[0])) return error;
+  const int64_t turns = Scheduler<kCluster>::MostTurns(p, call.outputs[0].dims[0]);
+  const int64_t clusters = std::min<int64_t>(turns, queue.multiprocessors() / kCluster);
+  return Launch(GroupedGemmKernel<Scheduler, Left, Right, Epilogue>, queue,
+                {dim3(clusters * kCluster), kThreads, sizeof(Shared), kCluster}, p);
+}
+
+// A product of rows in the experts' order, whose first result is the call's.
+template <typename Left, typename First, typename... Others>
+cudaError_t LaunchOnRows(const Queue& queue, const Call& call, bool paired, Product p = {}) {
+  using Epilogue = StoreBf16<First, Others...>;
+  const Tensor& y = call.outputs[0];
+  if (y.dims[0] == 0) return cudaSuccess;
+  if (const cudaError_t error =
+          EncodeResult<First>(p.results[0], y.as<bf16>(), y.dims[0], y.dims[1], y.dims[1]))
+    return error;
+  if constexpr (std::is_same_v<Left, GateAndUpRows>) {
+    p.sources = call.inputs[3].as<int32_t>();
+    if (call.inputs[3].present())
+      return LaunchProduct<RaggedRows, Left, GatheredRows, Epilogue>(queue, call, p);
+  }
+  return paired && y.dims[1] > 2 * First::kColumns
+             ? LaunchProduct<RaggedRows, Left, OrderedRows<2>, Epilogue>(queue, call, p)
+             : LaunchProduct<RaggedRows, Left, OrderedRows<1>, Epilogue>(queue, call, p);
+}
+
+}  // namespace moe::cuda::hopper

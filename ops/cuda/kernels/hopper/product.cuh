@@ -1,0 +1,43 @@
+#pragma once
+
+// What the stages of the Hopper kernel share: its arguments, and a tile of its work.
+
+#include <cuda.h>
+
+#include "ops/cuda/kernels/groups.cuh"
+#include "ops/cuda/kernels/hopper/wgmma.cuh"
+
+namespace moe::cuda::hopper {
+
+// A tile of a row-major result is up to kMaxN rows by kTileColumns columns. It is computed
+// transposed: the left operand gives its columns, 64 for each consumer warpgroup, and the right
+// operand its rows.
+inline constexpr int kTileColumns = 128;
+inline constexpr int kDepthStep = 64;
+using StageTile = SharedTile<kDepthStep>;
+
+struct Product {
+  CUtensorMap left;
+  CUtensorMap right;
+  CUtensorMap results[3];
+  const int32_t* offsets;
+  int experts;
+  int columns;  // That the left operand has for each expert.
+  int depth;    // Unless the sum runs along an expert's rows.
+  int rows;     // Of each expert's result, if it does.
+  // For gathered rows.
+  const bf16* x;
+  const int32_t* sources;
+  float* f32_results;
+};
+
+struct alignas(16) Tile {
+  int expert;
+  int first_column;
+  RowSpan rows;   // Of the right operand. No rows: there are no more tiles.
+  RowSpan depth;  // What is summed over.
+  int first_result_row;
+  bool left_is_read_once;
+};
+
+}  // namespace moe::cuda::hopper
