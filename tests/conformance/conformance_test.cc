@@ -85,6 +85,10 @@ TEST_P(Conformance, cuda) {
   MOE_OPEN_DEVICE_OR_SKIP(const std::unique_ptr<Device> device, "cuda");
   std::vector<Subject> subjects;
   for (const Variant& variant : VariantsOn(*device)) subjects.push_back({device.get(), &variant});
+  const bool hopper = device->kernels().Check({.excluded = {"hopper"}}).ok();
+  if (!hopper && (GetParam() == "grouped_swiglu" || GetParam() == "keeping_swiglu")) {
+    GTEST_SKIP() << "only Hopper fuses this";
+  }
   ASSERT_FALSE(subjects.empty()) << "the device has no variant of this op";
   RunCases(subjects, /*large=*/true);
 }
