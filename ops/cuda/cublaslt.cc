@@ -188,6 +188,8 @@ Status Multiply(cublasLtHandle_t handle, const Form& form,
 
 std::vector<Variant> CublasLtVariants(const Chip& chip) {
   const DeviceScope scope(chip.ordinal);
+  // The library asks the driver for the context, which a new thread has only after a runtime call.
+  cudaFree(nullptr);
   const Library* lt = Library::Get();
   cublasLtHandle_t created = nullptr;
   if (lt == nullptr || lt->create(&created) != CUBLAS_STATUS_SUCCESS) {
