@@ -17,9 +17,9 @@ namespace moe {
 enum class Element {
   kActivation,  // The graph's activation type.
   kWeight,      // A matrix of any float type.
-  kAny,  // Left as it is.
-kF32,
-kI32,
+  kAny,         // Left as it is.
+  kF32,
+  kI32,
   kI64,
 };
 
@@ -32,8 +32,8 @@ struct OperandDef {
   bool updated = false;
   // Kernels follow these indices unchecked, so they must be the like-named output of ep_prepare.
   bool routing_handle = false;
-// Updates only add to it, so they may run in any order.
-bool counter = false;
+  // Updates only add to it, so they may run in any order.
+  bool counter = false;
 };
 
 struct AttributeDef {
@@ -61,14 +61,15 @@ struct Problem {
   Attributes attributes;
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-// The share of its rows that are expected to be in use, where they are sized for the worst routing.
-double occupancy = 1;
+  // The share of its rows that are expected to be in use, where they are sized for the worst
+  // routing.
+  double occupancy = 1;
 };
 
 struct Cost {
   double flops = 0;
   double bytes = 0;
-double sent_bytes = 0;  // To other ranks, padding included.
+  double sent_bytes = 0;  // To other ranks, padding included.
 };
 
 struct OpDef {
@@ -76,8 +77,8 @@ struct OpDef {
   int version = 1;
   // Made by a pass at load, and never stored in a file.
   bool derived = false;
-// All ranks take part, so it runs on the collective stream (see collectives.h).
-bool collective = false;
+  // All ranks take part, so it runs on the collective stream (see collectives.h).
+  bool collective = false;
   std::vector<OperandDef> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeDef> attributes;
