@@ -15,7 +15,7 @@ Status Within(std::string_view context, const Status& status) {
 std::string Quoted(std::string_view text) {
   size_t shown = std::min<size_t>(text.size(), 200);
   while (shown > 0 && shown < text.size() && (text[shown] & 0xC0) == 0x80) --shown;
-  return Cat("'", absl::Utf8SafeCHexEscape({text.data(), shown}),
+  return Cat("'", absl::Utf8SafeCHexEscape(std::string(text.substr(0, shown))),
              shown < text.size() ? "...'" : "'");
 }
 

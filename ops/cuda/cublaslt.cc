@@ -41,6 +41,7 @@ class Library {
   bool complete_ = true;
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is declared.
 #define MOE_SYMBOL(member, name) decltype(&(name)) member = Find<decltype(&(name))>(#name)
   MOE_SYMBOL(create, cublasLtCreate);
   MOE_SYMBOL(destroy, cublasLtDestroy);
