@@ -56,8 +56,9 @@ def clang_flags(source: Path, command: str, scratch: Path) -> Flags:
         return kept
     nvcc = next(Path(word) for word in words if word.endswith("nvcc"))
     toolkit = nvcc.resolve().parents[1]
-    # Clang 19 still includes this header, which CUDA 13 no longer has.
-    (scratch / "texture_fetch_functions.h").touch()
+    # Clang 19 still includes this header, which CUDA 13 no longer has. It lacks one intrinsic too.
+    intrinsic = "template <typename T> __attribute__((device)) T __ldcs(const T*);\n"
+    (scratch / "texture_fetch_functions.h").write_text(intrinsic)
     return (
         *kept,
         *CUDA_FLAGS,
