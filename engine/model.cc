@@ -35,27 +35,13 @@ Status PrefetchIfAllFit(std::span<const std::span<const std::byte>> mapped, Devi
 // The matrices of `experts`, which ascend, out of a tensor with `each` elements for every expert.
 StoredTensor ShareOf(const StoredTensor& stored, int64_t each, std::span<const int32_t> experts) {
   StoredTensor share;
-  auto piece = stored.pieces.begin();
-  int64_t piece_start = 0;
   for (size_t i = 0; i < experts.size();) {
     // A run of consecutive experts stays in one piece, where it was in one.
-    int64_t next = experts[i] * each;
-    int64_t end = next;
+    const int64_t first = experts[i] * each;
+    int64_t end = first;
     for (; i < experts.size() && experts[i] * each == end; ++i) end += each;
-    while (next < end) {
-      const int64_t size = SizeOf(piece->dtype);
-      const int64_t piece_end = piece_start + std::ssize(piece->bytes) / size;
-      if (next >= piece_end) {
-        piece_start = piece_end;
-        ++piece;
-        continue;
-      }
-      const int64_t count = std::min(end, piece_end) - next;
-      share.pieces.push_back({piece->dtype,
-                              piece->bytes.subspan((next - piece_start) * size, count * size),
-                              piece->mapped});
-      next += count;
-    }
+    StoredTensor run = stored.Part(first, end - first);
+    std::ranges::move(run.pieces, std::back_inserter(share.pieces));
   }
   return share;
 }
@@ -89,13 +75,14 @@ std::string SampleOfWeights(const Checkpoint& checkpoint) {
     const int64_t gaps = std::min(kRuns - 1, last);
     for (int64_t run = 1; run <= gaps; ++run)
       runs.push_back(static_cast<int32_t>(run * last / gaps));
-    for (const Piece& piece : ShareOf(stored, length, runs).pieces) {
-      const DType wide = IsFloat(piece.dtype) ? DType::kF32 : DType::kI64;
-      const int64_t count = std::ssize(piece.bytes) / SizeOf(piece.dtype);
-      std::string bytes(count * SizeOf(wide), '\0');
-      Convert(piece.dtype, piece.bytes.data(), wide, bytes.data(), count);
-      sample += bytes;
-    }
+    const auto append = [&](std::span<const std::byte> bytes) {
+      sample.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      return OkStatus();
+    };
+    // What cannot be read fails again when the weights are loaded.
+    ShareOf(stored, length, runs)
+        .Read(IsFloat(stored.dtype()) ? DType::kF32 : DType::kI64, append)
+        .IgnoreError();
   }
   return sample;
 }

@@ -7,7 +7,9 @@ moe_library(graph
     layers/feed_forward.cc
     passes/differentiate.cc
     passes/fuse.cc
+    passes/fuse_experts.cc
     passes/halves.cc
+    passes/keep_log_sums.cc
     passes/loss.cc
     passes/placement.cc
     passes/precision.cc

@@ -27,14 +27,23 @@ struct Value {
   std::string name;  // Unique; a temporary needs none.
   Role role = Role::kTemporary;
   TensorType type;
-  // Set when it is no buffer of its own, but the rows of another value that fall in one chunk.
+  // Set when it is no buffer of its own, but a part of another value: the rows that fall in one
+  // chunk, or the bytes from an offset.
   ValueId whole = kAbsent;
   int chunk = 0;
+  int64_t offset = 0;
 };
 
 enum class StreamKind : uint8_t { kCompute, kCollective };
 inline constexpr int kStreamCount = 2;
 std::string_view NameOf(StreamKind stream);
+
+// Where a node stands in a training step. A schedule keeps close to this order, so that what a
+// layer needs does not outlive it by much.
+struct Stage {
+  int index = 0;  // Of its layer, counted up through the forward pass and on through the backward.
+  bool backward = false;
+};
 
 struct Node {
   const OpDef* op = nullptr;
@@ -45,6 +54,7 @@ struct Node {
   double occupancy = 1;    // See Problem.
   std::string_view label;  // What a plan calls it, if not by its op. Has static storage.
   int chunk = 0;
+  Stage stage;
 
   // Never a collective, some of which share a logical op's name.
   bool Is(std::string_view name) const { return op->name == name && !op->collective; }

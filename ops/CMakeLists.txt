@@ -6,6 +6,7 @@ moe_library(defs
   SOURCES
     defs/accumulate.cc
     defs/add.cc
+    defs/add_into.cc
     defs/add_rms_norm.cc
     defs/attention.cc
     defs/attention_grad.cc
@@ -15,6 +16,7 @@ moe_library(defs
     defs/clamp_grad.cc
     defs/clip_sequences.cc
     defs/collectives.cc
+    defs/count_choices.cc
     defs/count_load.cc
     defs/cross_entropy.cc
     defs/cross_entropy_grad.cc
@@ -28,14 +30,18 @@ moe_library(defs
     defs/grouped_gemm.cc
     defs/grouped_input_grad.cc
     defs/grouped_swiglu.cc
+    defs/grouped_swiglu_grad.cc
     defs/grouped_weight_grad.cc
+    defs/keeping_attention.cc
     defs/keeping_swiglu.cc
+    defs/kept_rows.cc
     defs/linear.cc
     defs/linear_bias_grad.cc
     defs/linear_input_grad.cc
     defs/linear_weight_grad.cc
     defs/op_def.cc
     defs/ops.cc
+    defs/optimisers.cc
     defs/own_experts.cc
     defs/paged_attention.cc
     defs/pick_ranks.cc
@@ -48,6 +54,7 @@ moe_library(defs
     defs/route_grad.cc
     defs/routed_experts.cc
     defs/routed_swiglu_grad.cc
+    defs/router_losses.cc
     defs/rules.cc
     defs/sample.cc
     defs/scatter_rows.cc
@@ -57,6 +64,7 @@ moe_library(defs
     defs/slice_grad.cc
     defs/sum_blocks.cc
     defs/sum_rows.cc
+    defs/sum_squares.cc
     defs/swiglu.cc
     defs/swiglu_grad.cc
     defs/take_rows.cc

@@ -62,7 +62,7 @@ Status Executor::Reserve(Device& device, const Plan& plan) {
 }
 
 Status Executor::Run(const Plan& plan, const Bindings& bindings, Stream& compute,
-                     Observer* observer) {
+                     Observer* observer, Part part) {
   const auto run = [&](const Step& step, int index) {
     Stream& stream = step.stream == StreamKind::kCompute ? compute : *collective_;
     if (step.kind == Step::Kind::kRecord) return stream.Record(*events_[step.event]);
@@ -75,7 +75,10 @@ Status Executor::Run(const Plan& plan, const Bindings& bindings, Stream& compute
     MOE_RETURN_IF_ERROR(queued);
     return observer != nullptr ? observer->After(step, index, stream) : OkStatus();
   };
-  for (int index = 0; index < plan.steps.size(); ++index) {
+  const int all = static_cast<int>(plan.steps.size());
+  const int turn = all - plan.backward_steps;
+  const int end = part == Part::kForward ? turn : all;
+  for (int index = part == Part::kBackward ? turn : 0; index < end; ++index) {
     Status status = run(plan.steps[index], index);
     if (status.ok()) continue;
     if (communicator_ != nullptr) communicator_->Abort(status);

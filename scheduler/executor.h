@@ -27,6 +27,8 @@ class Observer {
   virtual Status After(const Step& step, int index, Stream& stream) = 0;
 };
 
+enum class Part { kWhole, kForward, kBackward };
+
 // Queues plans. It decides nothing, allocates nothing and waits for nothing.
 class Executor {
  public:
@@ -38,7 +40,7 @@ class Executor {
 
   // When `compute` has passed what this queues, the whole run is done.
   Status Run(const Plan& plan, const Bindings& bindings, Stream& compute,
-             Observer* observer = nullptr);
+             Observer* observer = nullptr, Part part = Part::kWhole);
   // Waits for `compute`, under the communicator's deadline.
   Status Await(Stream& compute);
 

@@ -54,14 +54,18 @@ struct Step {
 };
 
 // All that a run does, in the order in which the host queues it. It starts and ends on the compute
-// stream: the collective stream forks from it and joins it again.
+// stream: the collective stream forks from it and joins it again. So do its forward and backward
+// parts, which can be run apart if the arena is left alone between.
 struct Plan {
   Sizes bucket;  // The largest sizes that it runs.
   std::vector<Step> steps;
   int events = 0;
   int64_t arena_bytes = 0;
-  int chunks = 1;          // That the tokens are split into.
-  bool keeps_own = false;  // A rank's own experts take its tokens apart from the others'.
+  int backward_steps = 0;   // At the end of `steps`.
+  int64_t saved_bytes = 0;  // Of the temporaries that the forward part leaves for them.
+  bool resends = false;     // See Keeping::kProducts.
+  int chunks = 1;           // That the tokens are split into.
+  bool keeps_own = false;   // A rank's own experts take its tokens apart from the others'.
   double predicted_seconds = 0;
 
   // Bindings::sizes for a run in which no rank has more than sizes[kTokens] tokens.

@@ -9,6 +9,14 @@
 
 namespace moe {
 
+// What a rank keeps of an MoE layer for its backward pass. Keeping all would take room for every
+// token of every rank.
+enum class Keeping {
+  kCheaper,   // Of the next two, by the cost model.
+  kTokens,    // The tokens that it received. Their first product is computed again.
+  kProducts,  // That product, up to a capacity. The tokens are sent again.
+};
+
 // How hard to try to hide transfers.
 struct Overlap {
   bool enabled = true;  // Otherwise nothing runs beside a transfer.
@@ -23,6 +31,7 @@ struct PlanOptions {
   int ranks = 1;
   std::vector<int32_t> expert_ranks;  // See Placement.
   Overlap overlap;
+  Keeping keeping = Keeping::kCheaper;
   Speeds speeds;
   Link link;
   // Gives every temporary a place of its own, so that steps can be timed out of their order.

@@ -21,6 +21,13 @@ struct Piece {
   std::span<const std::byte> bytes;
   // It lies in a MappedFile, so its pages can be dropped once they have been copied.
   bool mapped = false;
+
+  // In place of `bytes`: `count` elements, from number `first` on, that are made on demand.
+  std::function<Status(int64_t first, std::span<std::byte> elements)> make;
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t elements() const { return make ? count : std::ssize(bytes) / SizeOf(dtype); }
 };
 
 // The data of a parameter: its pieces, end to end. A .moe file has one piece a tensor; a Hugging
@@ -32,6 +39,8 @@ struct StoredTensor {
   // The type that holds every piece exactly: their own, or f32 where they differ.
   DType dtype() const;
   int64_t elements() const;
+  // `count` of them, from number `first` on.
+  StoredTensor Part(int64_t first, int64_t count) const;
 
   // Hands `sink` the elements as `as`, in order and a few MiB at a time. A chunk is valid only
   // during the call. Memory use does not grow with the tensor.
@@ -47,6 +56,8 @@ struct Blob {
 struct Checkpoint {
   Graph graph;                                               // It has passed ValidateLogical.
   std::map<std::string, StoredTensor, std::less<>> tensors;  // One for each parameter, by name.
+  // An optimiser's moments, f32, each named MOMENT/PARAMETER and with that parameter's shape.
+  std::map<std::string, StoredTensor, std::less<>> state;
   // Files that travel with the model, under their Hugging Face names: config.json,
   // generation_config.json, tokenizer.json, tokenizer_config.json, chat_template.jinja.
   std::map<std::string, Blob, std::less<>> blobs;

@@ -29,7 +29,7 @@ StoredSize StoredSizeOf(const Checkpoint& checkpoint) {
   StoredSize size;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     size.parameters += tensor.elements();
-    for (const Piece& piece : tensor.pieces) size.bytes += std::ssize(piece.bytes);
+    for (const Piece& piece : tensor.pieces) size.bytes += piece.elements() * SizeOf(piece.dtype);
   }
   return size;
 }

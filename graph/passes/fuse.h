@@ -5,9 +5,12 @@
 
 namespace moe {
 
-// Replaces runs of nodes by the fused ops that `filter` wants: routed_experts, grouped_swiglu,
-// keeping_swiglu, attention_inputs and add_rms_norm. The graph computes the same, within rounding,
-// with any filter.
+// Replaces runs of nodes by the fused ops that `filter` wants. The graph computes the same, within
+// rounding, with any filter.
 void Fuse(Graph& graph, const FusionFilter& filter);
+
+// Its parts that have files of their own.
+void FuseExperts(Graph& graph, const FusionFilter& filter);
+void KeepLogSums(Graph& graph, const FusionFilter& filter);
 
 }  // namespace moe

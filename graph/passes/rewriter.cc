@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/builder.h"
+
 namespace moe {
 namespace {
 
@@ -31,9 +33,18 @@ bool CanReplace(const Match& match, const Uses& uses, const Node& fused) {
 
 }  // namespace
 
+std::optional<Node> Fused(std::string_view op, std::vector<ValueId> inputs,
+                          std::vector<ValueId> outputs, Attributes attributes) {
+  StatusOr<Node> node = MakeNode(op, std::move(inputs), std::move(outputs), std::move(attributes));
+  if (!node.ok()) return std::nullopt;
+  return *std::move(node);
+}
+
 const Node* Match::Take(ValueId value, std::string_view op) {
   const int index = uses_.producer[value];
-  if (index < 0 || !graph_.nodes[index].Is(op)) return nullptr;
+  if (index < 0 || !graph_.nodes[index].Is(op) ||
+      graph_.nodes[index].stage.backward != last().stage.backward)
+    return nullptr;
   if (!Contains(nodes_, index)) nodes_.push_back(index);
   return &graph_.nodes[index];
 }
@@ -54,6 +65,7 @@ void Rewrite(Graph& graph, std::string_view last_op, const Pattern& pattern,
     for (const int node : match.nodes()) taken[node] = true;
     fused->occupancy = match.last().occupancy;
     fused->chunk = match.last().chunk;
+    fused->stage = match.last().stage;
     replacements.emplace(index, *std::move(fused));
   }
   if (replacements.empty()) return;

@@ -21,7 +21,8 @@ class Match {
   const Node& last() const { return graph_.nodes[nodes_.front()]; }
   const std::vector<int>& nodes() const { return nodes_; }
 
-  // Adds the node that writes `value` and returns it, if it is an `op`; otherwise null.
+  // Adds the node that writes `value` and returns it, if it is an `op` of the same pass, forward
+  // or backward; otherwise null.
   const Node* Take(ValueId value, std::string_view op);
 
  private:
@@ -29,6 +30,10 @@ class Match {
   const Uses& uses_;
   std::vector<int> nodes_;
 };
+
+// A node of a fused op, as MakeNode makes it, or nothing.
+std::optional<Node> Fused(std::string_view op, std::vector<ValueId> inputs,
+                          std::vector<ValueId> outputs, Attributes attributes = {});
 
 // Extends a match and returns the one node that computes the same, or nothing.
 using Pattern = std::function<std::optional<Node>(Match&)>;

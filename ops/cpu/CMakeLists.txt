@@ -19,11 +19,14 @@ moe_library(cpu
     reference/cross_entropy.cc
     reference/experts.cc
     reference/gradients.cc
+    reference/kept_rows.cc
     reference/matrix.cc
     reference/ranks.cc
+    reference/router_losses.cc
     reference/row_gradients.cc
     reference/rows.cc
     reference/sample.cc
+    reference/updates.cc
     reference/variants.cc
     thread_pool.cc
   DEPS moe_select absl::function_ref PkgConfig::highway Threads::Threads)

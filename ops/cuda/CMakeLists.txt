@@ -2,28 +2,35 @@ moe_kernels(cuda_kernels
   kernels/addressing.cu
   kernels/attention_inputs.cu
   kernels/cross_entropy.cu
-  kernels/flash_attention.cu
   kernels/gradients.cu
+  kernels/kept_rows.cu
   kernels/mma_gemm.cu
   kernels/norm.cu
   kernels/paced_copy.cu
-  kernels/portable_attention.cu
-  kernels/portable_attention_grad.cu
   kernels/portable_gemm.cu
+  kernels/router_losses.cu
   kernels/routing.cu
   kernels/row_gradients.cu
   kernels/rowwise.cu
   kernels/sample.cu
-  kernels/streaming.cu)
+  kernels/streaming.cu
+  kernels/updates.cu)
 
-moe_kernels(hopper_kernels
-  kernels/hopper/grouped_gemm.cu kernels/hopper/grouped_gradients.cu kernels/hopper/tensor_map.cc)
-target_include_directories(moe_hopper_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})
-set_target_properties(moe_hopper_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
+add_subdirectory(kernels/attention)
+add_subdirectory(kernels/hopper)
 
 moe_library(cuda
-  SOURCES cublaslt.cc cuda_device.cc cuda_stream.cc paced_copy.cc runtime.cc variants.cc
-  DEPS moe_cuda_kernels moe_hopper_kernels moe_select ${CMAKE_DL_LIBS})
+  SOURCES
+    attention_variants.cc
+    cublaslt.cc
+    cuda_device.cc
+    cuda_stream.cc
+    expert_variants.cc
+    paced_copy.cc
+    runtime.cc
+    training_variants.cc
+    variants.cc
+  DEPS moe_attention_kernels moe_cuda_kernels moe_hopper_kernels moe_select ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 

@@ -8,4 +8,9 @@ namespace moe::cuda {
 // The variants that `chip` can run, with the problems that each takes.
 KernelTable MakeKernelTable(const Chip& chip);
 
+// Its parts that have files of their own.
+void AddAttentionVariants(KernelTable& table, const Chip& chip);
+void AddExpertVariants(KernelTable& table, const Chip& chip);
+void AddTrainingVariants(KernelTable& table);
+
 }  // namespace moe::cuda

@@ -31,7 +31,16 @@ OpDef Sample();
 OpDef TakeRows();
 
 // Made for training.
+OpDef Adamw();
+OpDef AddInto();
+OpDef CountChoices();
 OpDef CrossEntropy();
+OpDef KeepRows();
+OpDef LaterOffsets();
+OpDef RestoreRows();
+OpDef RouterLosses();
+OpDef Sgd();
+OpDef SumSquares();
 
 // Made by differentiation.
 OpDef Accumulate();
@@ -50,6 +59,7 @@ OpDef RmsNormInputGrad();
 OpDef RmsNormWeightGrad();
 OpDef RopeGrad();
 OpDef RouteGrad();
+OpDef RouterLossesGrad();
 OpDef RoutedSwigluGrad();
 OpDef SigmoidGateGrad();
 OpDef SliceGrad();
@@ -67,6 +77,8 @@ OpDef SumRows();
 OpDef AddRmsNorm();
 OpDef AttentionInputs();
 OpDef GroupedSwiglu();
+OpDef GroupedSwigluGrad();
+OpDef KeepingAttention();
 OpDef KeepingSwiglu();
 OpDef RoutedExperts();
 

@@ -6,6 +6,7 @@ moe_library(conformance_harness
 moe_test(conformance
   SOURCES
     attention_cases.cc
+    attention_gradient_cases.cc
     conformance_test.cc
     decoder_gradient_cases.cc
     gradient_cases.cc
@@ -18,4 +19,5 @@ moe_test(conformance
     routing_cases.cc
     row_cases.cc
     sample_cases.cc
+    training_cases.cc
   DEPS moe_conformance_harness moe_test_devices PkgConfig::highway)

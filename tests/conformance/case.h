@@ -52,6 +52,7 @@ using CaseList = std::map<std::string_view, void (*)(Suite&)>;
 
 // The cases of each op, by topic.
 CaseList AttentionCases();
+CaseList AttentionGradientCases();
 CaseList DecoderGradientCases();
 CaseList GradientCases();
 CaseList ProductCases();
@@ -59,5 +60,6 @@ CaseList RankCases();
 CaseList RoutingCases();
 CaseList RowCases();
 CaseList SampleCases();
+CaseList TrainingCases();
 
 }  // namespace moe::conformance

@@ -16,8 +16,9 @@ using test::Must;
 
 CaseList AllCases() {
   CaseList all;
-  for (const auto topic : {AttentionCases, DecoderGradientCases, GradientCases, ProductCases,
-                           RankCases, RoutingCases, RowCases, SampleCases}) {
+  for (const auto topic :
+       {AttentionCases, AttentionGradientCases, DecoderGradientCases, GradientCases, ProductCases,
+        RankCases, RoutingCases, RowCases, SampleCases, TrainingCases}) {
     all.merge(topic());
   }
   return all;

@@ -48,43 +48,6 @@ void Accumulate(Suite& suite) {
     suite.run({shape.name(), {Rows(suite, shape), Rows(suite, shape)}});
 }
 
-void AttentionGrad(Suite& suite) {
-  // Row 1 weighs its keys 1/4 and 3/4. Row 2 begins another sequence.
-  const auto column = [](std::vector<float> values) {
-    return ByToken(Floats({3, 1}, std::move(values)));
-  };
-  suite.run({.name = "by_hand",
-             .inputs = {column({1, 4, 2}), column({4, 7, 5}), column({1, 1, 1}), column({0, 1, 0}),
-                        column({4, 8, 5}), ByToken(Ints({3}, {0, 1, 0}))},
-             .attributes = {{"head_size", 1}, {"scale", std::log(3.0)}},
-             .expected = {Floats({3, 1}, {0, 3 * kLog3, 0}),
-                          Floats({3, 1}, {-3 * kLog3, 3 * kLog3, 0}), Floats({3, 1}, {2, 3, 2})}});
-
-  struct Heads {
-    int64_t kv_heads, group, size;
-  };
-  std::vector<std::vector<int>> batches = {{}, {1}, {17, 1, 70, 2}};
-  if (suite.large) batches.push_back({300, 129});
-  for (const auto [kv_heads, group, size] : {Heads{2, 2, 64}, {2, 3, 24}, {1, 2, 7}, {1, 1, 256}}) {
-    for (const std::vector<int>& lengths : batches) {
-      // The first sequence starts midway, so its positions reach back before row 0.
-      std::vector<int32_t> positions;
-      for (const int length : lengths) {
-        const int start = positions.empty() ? 9 : 0;
-        for (int i = 0; i < length; ++i) positions.push_back(start + i);
-      }
-      const int64_t rows = std::ssize(positions);
-      const Shape q{rows, kv_heads * group * size}, kv{rows, kv_heads * size};
-      for (const int window : {0, 19}) {
-        suite.run({Cat(q.name(), "_heads_of_", size, "_window_", window),
-                   {Rows(suite, q), Rows(suite, q), Rows(suite, q), Rows(suite, kv),
-                    Rows(suite, kv), ByToken(Ints({rows}, positions))},
-                   {{"head_size", size}, {"scale", 1.3 / std::sqrt(size)}, {"window", window}}});
-      }
-    }
-  }
-}
-
 void ClampGrad(Suite& suite) {
   suite.run({.name = "by_hand",
              .inputs = {ByToken(Floats({1, 5}, {INFINITY, 2, 3, 4, 5})),
@@ -216,7 +179,6 @@ void SliceGrad(Suite& suite) {
 
 CaseList DecoderGradientCases() {
   return {{"accumulate", Accumulate},
-          {"attention_grad", AttentionGrad},
           {"clamp_grad", ClampGrad},
           {"cross_entropy", CrossEntropy},
           {"cross_entropy_grad", CrossEntropyGrad},

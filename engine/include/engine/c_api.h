@@ -89,11 +89,22 @@ typedef struct moe_checkpoint_info {
 
 /* Opens a .moe file or a Hugging Face folder, which must not change while it is open. */
 MOE_API moe_error* moe_checkpoint_open(const char* path, moe_checkpoint** checkpoint);
+/* The model of a Hugging Face config.json with new weights, drawn as transformers draws them. A
+ * tokenizer that lies beside the file is taken along. Without one, a vocabulary of at least 256
+ * gets a tokenizer of bytes. */
+MOE_API moe_error* moe_checkpoint_from_config(const char* path, uint64_t seed,
+                                              moe_checkpoint** checkpoint);
 MOE_API moe_error* moe_checkpoint_get_info(const moe_checkpoint* checkpoint,
                                            moe_checkpoint_info* info);
 /* Writes a .moe file. A failure leaves an earlier file at `path` whole. */
 MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const char* path,
                                        moe_progress_callback progress, void* user);
+typedef enum moe_export_flags { MOE_EXPORT_BF16 = 1, MOE_EXPORT_F32 = 2 } moe_export_flags;
+/* Writes a folder that transformers loads. Weights keep their stored type unless `flags` gives one.
+ */
+MOE_API moe_error* moe_checkpoint_export(const moe_checkpoint* checkpoint, const char* folder,
+                                         uint32_t flags, moe_progress_callback progress,
+                                         void* user);
 /* Reads every tensor of a .moe file and compares its hash. A folder is MOE_UNSUPPORTED. */
 MOE_API moe_error* moe_checkpoint_verify(const moe_checkpoint* checkpoint,
                                          moe_progress_callback progress, void* user);
@@ -332,6 +343,11 @@ MOE_API moe_error* moe_tokenizer_encode(const moe_tokenizer* tokenizer, const ch
 MOE_API moe_error* moe_tokenizer_encode_chat(const moe_tokenizer* tokenizer,
                                              const moe_message* messages, size_t message_count,
                                              moe_buffer** ids);
+/* A whole conversation, to train on. `spoken` gets an int32_t for each id: 1 within what the
+ * assistant says and on the tokens that end its turns, else 0. */
+MOE_API moe_error* moe_tokenizer_encode_dialogue(const moe_tokenizer* tokenizer,
+                                                 const moe_message* messages, size_t message_count,
+                                                 moe_buffer** ids, moe_buffer** spoken);
 /* The ids that end the assistant's turn, the checkpoint's own stop tokens among them. */
 MOE_API moe_error* moe_tokenizer_chat_stop_tokens(const moe_tokenizer* tokenizer, moe_buffer** ids);
 MOE_API void moe_tokenizer_free(moe_tokenizer* tokenizer);

@@ -9,9 +9,11 @@
 #pragma once
 
 #include "engine/cpp/context.h"
+#include "engine/cpp/graph.h"
 #include "engine/cpp/layer.h"
 #include "engine/cpp/model.h"
 #include "engine/cpp/ranks.h"
 #include "engine/cpp/result.h"
 #include "engine/cpp/tensor.h"
 #include "engine/cpp/text.h"
+#include "engine/cpp/trainer.h"

@@ -83,6 +83,8 @@ void Attention(const Launch& op) {
   });
 }
 
+void KeepingAttention(const Launch&) {}
+
 void PagedAttention(const Launch& op) {
   const PagedLayout layout = PagedLayoutOf(op.call, 1);
   const int64_t size = layout.head_size;

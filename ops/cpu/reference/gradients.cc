@@ -72,6 +72,9 @@ void SwigluGrad(const Launch& op) {
   });
 }
 
+void GroupedSwigluGrad(const Launch&) {}
+int64_t GroupedSwigluGradWorkspace(const Problem&) { return 0; }
+
 void RoutedSwigluGrad(const Launch& op) {
   const Matrix g(op.in(0)), x(op.in(1)), weights(op.in(2));
   const Matrix dx(op.out(0)), weighted(op.out(1)), row_scalars(op.out(2));

@@ -81,6 +81,7 @@ void TakeRows(const Launch& op);
 void Attention(const Launch& op);
 void AttentionInputs(const Launch& op);
 void CacheWrite(const Launch& op);
+void KeepingAttention(const Launch& op);
 void PagedAttention(const Launch& op);
 void Rope(const Launch& op);
 
@@ -102,6 +103,8 @@ void GroupedWeightGrad(const Launch& op);
 void LinearInputGrad(const Launch& op);
 void LinearWeightGrad(const Launch& op);
 void RouteGrad(const Launch& op);
+void GroupedSwigluGrad(const Launch& op);
+int64_t GroupedSwigluGradWorkspace(const Problem& problem);
 void RoutedSwigluGrad(const Launch& op);
 void SigmoidGateGrad(const Launch& op);
 void SwigluGrad(const Launch& op);

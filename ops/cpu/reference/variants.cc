@@ -2,6 +2,7 @@
 
 #include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
+#include "ops/cpu/reference/training.h"
 
 namespace moe::cpu {
 namespace reference {
@@ -15,7 +16,9 @@ struct Entry {
 
 constexpr Entry kEntries[] = {
     {"accumulate", Accumulate},
+    {"adamw", Adamw},
     {"add", Add},
+    {"add_into", AddInto},
     {"add_rms_norm", AddRmsNorm},
     {"attention", Attention},
     {"attention_grad", AttentionGrad, AttentionGradWorkspace},
@@ -24,6 +27,7 @@ constexpr Entry kEntries[] = {
     {"clamp", Clamp},
     {"clamp_grad", ClampGrad},
     {"clip_sequences", ClipSequences},
+    {"count_choices", CountChoices},
     {"count_load", CountLoad},
     {"cross_entropy", CrossEntropy},
     {"cross_entropy_grad", CrossEntropyGrad},
@@ -37,8 +41,12 @@ constexpr Entry kEntries[] = {
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
+    {"grouped_swiglu_grad", GroupedSwigluGrad, GroupedSwigluGradWorkspace},
     {"grouped_weight_grad", GroupedWeightGrad},
+    {"keep_rows", KeepRows},
+    {"keeping_attention", KeepingAttention},
     {"keeping_swiglu", KeepingSwiglu},
+    {"later_offsets", LaterOffsets},
     {"linear", Linear},
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
@@ -46,6 +54,7 @@ constexpr Entry kEntries[] = {
     {"own_experts", OwnExperts},
     {"paged_attention", PagedAttention},
     {"pick_ranks", PickRanks},
+    {"restore_rows", RestoreRows},
     {"rms_norm", RmsNorm},
     {"rms_norm_input_grad", RmsNormInputGrad},
     {"rms_norm_weight_grad", RmsNormWeightGrad, RmsNormWeightGradWorkspace},
@@ -55,14 +64,18 @@ constexpr Entry kEntries[] = {
     {"route_grad", RouteGrad},
     {"routed_experts", RoutedExperts, RoutedExpertsWorkspace},
     {"routed_swiglu_grad", RoutedSwigluGrad},
+    {"router_losses", RouterLosses},
+    {"router_losses_grad", RouterLossesGrad},
     {"sample", Sample, SampleWorkspace},
     {"scatter_rows", ScatterRows},
+    {"sgd", Sgd},
     {"sigmoid_gate", SigmoidGate},
     {"sigmoid_gate_grad", SigmoidGateGrad},
     {"slice", Slice},
     {"slice_grad", SliceGrad},
     {"sum_blocks", SumBlocks},
     {"sum_rows", SumRows},
+    {"sum_squares", SumSquares},
     {"swiglu", Swiglu},
     {"swiglu_grad", SwigluGrad},
     {"take_rows", TakeRows},

@@ -11,11 +11,6 @@ namespace moe::cuda {
 cudaError_t CrossEntropy(const Queue& queue, const Call& call);
 cudaError_t CrossEntropyGrad(const Queue& queue, const Call& call);
 
-// ---- portable_attention_grad.cu: any type and head size ----
-cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
-                                  const AttentionOptions& options, int head_size);
-int64_t PortableAttentionGradWorkspace(const Dims& q, int head_size);
-
 // ---- row_gradients.cu ----
 cudaError_t ClampGrad(const Queue& queue, const Call& call, float limit);
 cudaError_t EmbeddingGrad(const Queue& queue, const Call& call, float scale);

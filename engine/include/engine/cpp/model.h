@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -83,6 +84,11 @@ class Checkpoint {
   static Result<Checkpoint> Open(const std::filesystem::path& path) {
     return internal::Receive<Checkpoint, moe_checkpoint*>(moe_checkpoint_open, path.c_str());
   }
+  // The model of a Hugging Face config.json, with new weights.
+  static Result<Checkpoint> FromConfig(const std::filesystem::path& path, uint64_t seed = 0) {
+    return internal::Receive<Checkpoint, moe_checkpoint*>(moe_checkpoint_from_config, path.c_str(),
+                                                          seed);
+  }
   explicit Checkpoint(moe_checkpoint* handle) : handle_(handle) {}
 
   CheckpointInfo info() const {
@@ -97,6 +103,14 @@ class Checkpoint {
   Result<void> Save(const std::filesystem::path& path, const Progress& progress = {}) const {
     return internal::Check(
         moe_checkpoint_save(get(), path.c_str(), internal::Report, internal::ToUser(progress)));
+  }
+
+  // Writes a folder that transformers loads. Weights keep their stored type unless one is given.
+  Result<void> Export(const std::filesystem::path& folder, std::optional<Precision> dtype = {},
+                      const Progress& progress = {}) const {
+    const uint32_t flags = dtype == Precision::kF32 ? MOE_EXPORT_F32 : MOE_EXPORT_BF16;
+    return internal::Check(moe_checkpoint_export(get(), folder.c_str(), dtype ? flags : 0,
+                                                 internal::Report, internal::ToUser(progress)));
   }
 
   // Reads every tensor of a .moe file and compares its hash.

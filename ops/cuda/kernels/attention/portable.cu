@@ -1,5 +1,6 @@
 // Attention of any type and head size. A warp takes one head of one row, key by key.
 
+#include "ops/cuda/kernels/attention/launchers.h"
 #include "ops/cuda/kernels/elements.cuh"
 #include "ops/cuda/kernels/launch.cuh"
 #include "ops/cuda/kernels/paged.cuh"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/cuda/kernels/attention/launchers.h"
 #include "ops/cuda/kernels/groups.cuh"
 #include "ops/cuda/kernels/launch.cuh"
 #include "ops/cuda/kernels/online_softmax.cuh"

@@ -2,7 +2,7 @@
 // and a key in the second, so that each sum has one writer. A query or a key is one head of one
 // row.
 
-#include "ops/cuda/kernels/decoder_gradient_launchers.h"
+#include "ops/cuda/kernels/attention/launchers.h"
 #include "ops/cuda/kernels/warpwise.cuh"
 #include "ops/defs/paging.h"
 

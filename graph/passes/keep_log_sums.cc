@@ -1,0 +1,7 @@
+#include "graph/passes/fuse.h"
+
+namespace moe {
+
+void KeepLogSums(Graph&, const FusionFilter&) {}
+
+}  // namespace moe

@@ -1,0 +1,73 @@
+#include "ops/cuda/kernels/gradient_launchers.h"
+#include "ops/cuda/preparing.h"
+#include "ops/cuda/variants.h"
+
+namespace moe::cuda {
+namespace {
+
+bool FitsTensorCores(const Problem& problem) {
+  return HasVectorRows(problem.inputs[1]) && HasVectorRows(problem.outputs[0]);
+}
+
+// From about 128 rows an expert on, arithmetic and not memory sets the pace.
+bool HasBusyExperts(const Problem& problem) {
+  return problem.outputs[0].dims[0] * problem.occupancy >= 128 * problem.inputs[1].dims[0];
+}
+
+// Gathering in the loads saves a pass over the rows, but rules out sharing them between a pair of
+// blocks. For wide experts with many rows the pass is the smaller cost.
+bool FitsHopperSwiglu(const Problem& problem) {
+  const bool wide_and_busy = problem.inputs[1].dims[1] >= 4096 && HasBusyExperts(problem);
+  return FitsTensorCores(problem) && !(problem.inputs[3].present() && wide_and_busy);
+}
+
+bool FitsHopperGradient(const Problem& problem) {
+  return HasVectorRows(problem.inputs[0]) && HasVectorRows(problem.inputs[1]);
+}
+
+// Streaming reads an expert once for each token that chose it, so it wants few experts shared.
+bool FitsStreamingExperts(const Problem& problem) {
+  const Tensor& w_out = problem.inputs[2];
+  const Dims& ids = problem.outputs[0].dims;
+  const bool few =
+      ids[0] == 1 || (ids[0] <= kMaxStreamingTokens && 2 * ids.Count() <= w_out.dims[0]);
+  return few && HasVectorRows(problem.inputs[1]) && HasVectorRows(w_out) &&
+         std::max(w_out.dims[1], w_out.dims[2]) <= kMaxStreamingWidth;
+}
+
+}  // namespace
+
+void AddExpertVariants(KernelTable& table, const Chip& chip) {
+  const Adder add(table);
+  add("routed_experts", "streaming", FitsStreamingExperts, [](const Problem& problem) {
+    const int64_t activations = problem.outputs[0].dims.Count() * problem.inputs[2].dims[2];
+    return WithWorkspace(activations * SizeOf(DType::kBF16),
+                         Calling(StreamingExperts, RouteOptionsOf(problem.attributes)));
+  });
+  if (chip.capability == 90) {
+    const auto pairing_when_busy = [](auto launcher) {
+      return [=](const Problem& problem) { return Calling(launcher, HasBusyExperts(problem)); };
+    };
+    add("grouped_gemm", "hopper", FitsTensorCores, pairing_when_busy(HopperGroupedGemm));
+    add("grouped_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperGroupedSwiglu));
+    add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperKeepingSwiglu));
+    add("grouped_input_grad", "hopper", FitsHopperGradient,
+        pairing_when_busy(HopperGroupedInputGrad));
+    add("grouped_weight_grad", "hopper", FitsHopperGradient, Taking(HopperGroupedWeightGrad));
+  }
+  add("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
+
+  add("ep_combine", Taking(EpCombine));
+  add("ep_dispatch", Taking(EpDispatch));
+  add("ep_prepare", [](const Problem& problem) {
+    return WithWorkspace(EpPrepareWorkspace(problem.attributes.Int("experts")), Calling(EpPrepare));
+  });
+  add("grouped_gemm", Taking(PortableGroupedGemm));
+  add("ep_combine_grad", Taking(EpDispatch));
+  add("ep_dispatch_grad", Taking(EpDispatchGrad));
+  add("grouped_input_grad", Taking(PortableGroupedInputGrad));
+  add("grouped_weight_grad", Taking(PortableGroupedWeightGrad));
+  add("routed_swiglu_grad", Taking(RoutedSwigluGrad));
+}
+
+}  // namespace moe::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ops/cuda/kernels/launchers.h"
+
+namespace moe::cuda {
+
+struct AttentionOptions {
+  float scale;
+  int window;
+  bool decode;
+};
+
+// ---- portable.cu: any type and head size ----
+cudaError_t PortableAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                              int head_size);
+cudaError_t PortablePagedAttention(const Queue& queue, const Call& call,
+                                   const AttentionOptions& options);
+
+// ---- paged_flash.cu: bf16, heads of 64 or 128 ----
+inline constexpr int kMaxFlashGroup = 16;  // Query heads a key head.
+struct FlashSplit {
+  int blocks;  // That share the keys of one head in decoding.
+  int64_t workspace_bytes;
+};
+FlashSplit PlanFlashSplit(const Chip& chip, int64_t sequences, const Dims& q, const Dims& cache);
+cudaError_t FlashAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                           int blocks);
+
+// ---- portable_grad.cu: any type and head size ----
+cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
+                                  const AttentionOptions& options, int head_size);
+int64_t PortableAttentionGradWorkspace(const Dims& q, int head_size);
+
+}  // namespace moe::cuda

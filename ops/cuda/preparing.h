@@ -1,0 +1,66 @@
+#pragma once
+
+// How the lists of variants make kernels of launchers.
+
+#include "ops/cuda/cuda_stream.h"
+#include "ops/cuda/kernels/launchers.h"
+#include "ops/select/kernel_table.h"
+
+namespace moe::cuda {
+
+// A kernel that calls launcher(queue, call, options...).
+template <typename Launcher, typename... Options>
+Kernel Calling(Launcher launcher, Options... options) {
+  return {[=](Stream& stream, const Call& call) {
+    return Check(launcher(CudaStream::QueueOf(stream).For(call), call, options...),
+                 "launching a kernel");
+  }};
+}
+
+inline Kernel WithWorkspace(int64_t bytes, Kernel kernel) {
+  kernel.workspace_bytes = bytes;
+  return kernel;
+}
+
+inline float Float(const Problem& problem, std::string_view name) {
+  return static_cast<float>(problem.attributes.Float(name));
+}
+
+// Prepares a launcher whose options are the named float attributes.
+template <typename Launcher, typename... Names>
+auto Taking(Launcher launcher, Names... names) {
+  return [=](const Problem& problem) -> StatusOr<Kernel> {
+    return Calling(launcher, Float(problem, names)...);
+  };
+}
+
+// Likewise for integer attributes.
+template <typename Launcher, typename... Names>
+auto TakingInts(Launcher launcher, Names... names) {
+  return [=](const Problem& problem) {
+    return Calling(launcher, static_cast<int>(problem.attributes.Int(names))...);
+  };
+}
+
+// Rows that are whole 16-byte vectors of bf16.
+inline bool HasVectorRows(const Tensor& tensor) {
+  return tensor.dtype == DType::kBF16 && tensor.dims[tensor.dims.rank() - 1] % 8 == 0;
+}
+
+// Adds to a table: a tuned variant by its name, or the portable one.
+class Adder {
+ public:
+  explicit Adder(KernelTable& table) : table_(table) {}
+
+  void operator()(std::string_view op, std::string_view name, auto supports, auto prepare) const {
+    table_.Add({.op = op, .name = name, .supports = supports, .prepare = prepare});
+  }
+  void operator()(std::string_view op, auto prepare) const {
+    table_.Add({.op = op, .name = "portable", .portable = true, .prepare = prepare});
+  }
+
+ private:
+  KernelTable& table_;
+};
+
+}  // namespace moe::cuda

@@ -1,0 +1,7 @@
+#include "tests/conformance/case.h"
+
+namespace moe::conformance {
+
+CaseList TrainingCases() { return {}; }
+
+}  // namespace moe::conformance
