@@ -1,12 +1,10 @@
 add_subdirectory(ranks)
 
-# The `engine` binary. Its include path holds the public headers and this folder, and no other.
-add_executable(engine_cli
+set(commands
   cli/bench_layer.cc
   cli/bench_model.cc
   cli/bench_overlap.cc
   cli/chat.cc
-  cli/command_line.cc
   cli/console.cc
   cli/generate.cc
   cli/generator.cc
@@ -23,6 +21,15 @@ add_executable(engine_cli
   cli/rank.cc
   cli/run.cc
   cli/tokenize.cc)
+set(grammar
+  cli/grammar/bench_commands.cc
+  cli/grammar/command_line.cc
+  cli/grammar/model_commands.cc
+  cli/grammar/shared_options.cc
+  cli/grammar/text_commands.cc)
+
+# The `engine` binary. Its include path holds the public headers and this folder, and no other.
+add_executable(engine_cli ${commands} ${grammar})
 target_include_directories(engine_cli PRIVATE .)
 target_link_libraries(engine_cli PRIVATE engine_launch engine CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(engine_cli PROPERTIES OUTPUT_NAME engine BUILD_RPATH_USE_ORIGIN ON)
@@ -30,9 +37,11 @@ set_target_properties(engine_cli PROPERTIES OUTPUT_NAME engine BUILD_RPATH_USE_O
 # The library does the work. Optimising the parsers here would only make the first build longer.
 target_compile_options(engine_cli PRIVATE
   $<TARGET_PROPERTY:moe_options,INTERFACE_COMPILE_OPTIONS> -O0)
-# Headers are most of what each small file costs, so they are compiled as one, unless a tool such as
-# clang-tidy has asked for files that stand alone.
+# Headers are most of what each small file costs, so each list is compiled as one, unless a tool such
+# as clang-tidy has asked for files that stand alone.
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  set_target_properties(engine_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  set_source_files_properties(cli/command_line.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_target_properties(engine_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(list commands grammar)
+    set_source_files_properties(${${list}} PROPERTIES UNITY_GROUP ${list})
+  endforeach()
 endif()

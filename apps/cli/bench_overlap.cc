@@ -12,12 +12,12 @@ namespace {
 constexpr std::array kWholeLayers = {
     kQwen3, Shape{"deepseek-v3", {.hidden = 7168, .width = 2048, .experts = 256, .top_k = 8}}};
 
-void PrintOverlapHeader(const Json& cell, int ranks) {
-  Print(Text(cell["device_name"]), ", ", Text(cell["dtype"]), ": one rank of ", ranks,
-        ", over an EMULATED link; times in us\n", Left("shape", 12), Right("tokens", 7),
-        Right("GB/s", 6), Right("sent", 9), Right("compute", 10), Right("transfer", 10),
-        Right("serial", 10), Right("overlapped", 12), Right("chunks", 8), Right("predicted", 11),
-        Right("hidden", 8), "\n");
+void PrintOverlapHeader(const Json& cell, const BenchOverlapOptions& options) {
+  Print(Text(cell["device_name"]), ", ", Text(cell["dtype"]), ": one rank of ", options.ranks,
+        options.train ? ", forward and backward" : "", ", over an EMULATED link; times in us\n",
+        Left("shape", 12), Right("tokens", 7), Right("GB/s", 6), Right("sent", 9),
+        Right("compute", 10), Right("transfer", 10), Right("serial", 10), Right("overlapped", 12),
+        Right("chunks", 8), Right("predicted", 11), Right("hidden", 8), "\n");
 }
 
 // A share far outside 0 to 1 is only the noise of the longer stream, over a much shorter one.
@@ -53,17 +53,20 @@ void BenchOverlap(const BenchOverlapOptions& options) {
       for (const double speed : options.link_speeds) {
         const bool traced = options.trace && results.size() + 1 == cells;
         Json& cell = results.emplace_back(CellOf(shape, tokens));
-        cell.update(Json::parse(bench.Run(tokens, 1e9 * speed, traced).value()));
+        cell.update(Json::parse(bench.Run(tokens, 1e9 * speed, traced, options.train).value()));
         trace = cell.value("trace", "");
         cell.erase("trace");
         if (options.json) continue;
-        if (results.size() == 1) PrintOverlapHeader(cell, options.ranks);
+        if (results.size() == 1) PrintOverlapHeader(cell, options);
         PrintOverlapCell(cell);
       }
     }
   }
   if (options.json) {
-    PrintJson({{"link", "emulated"}, {"ranks", options.ranks}, {"results", results}});
+    PrintJson({{"link", "emulated"},
+               {"ranks", options.ranks},
+               {"train", options.train},
+               {"results", results}});
   } else {
     Print("hidden = (compute + transfer - overlapped) / min(compute, transfer); - is noise\n");
   }

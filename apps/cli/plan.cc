@@ -49,7 +49,9 @@ std::string TokensOf(const Json& plan) {
 }
 
 void PrintScope(const Json& plan) {
-  if (plan["train"]) Print("forward and backward of one MoE layer's routed experts alone\n");
+  if (!plan["train"]) return;
+  Print("a training step, which saves ", Bytes(plan.value("saved_bytes", int64_t{0})),
+        " for its backward pass\n");
 }
 
 void PrintSchedule(const Json& plan) {

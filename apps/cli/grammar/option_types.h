@@ -1,6 +1,6 @@
 #pragma once
 
-// The kinds of option that command_line.cc is made of.
+// The kinds of option that the commands are made of.
 
 #include <CLI/CLI.hpp>
 #include <charconv>

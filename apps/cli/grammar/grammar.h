@@ -1,0 +1,20 @@
+#pragma once
+
+// The grammar of each command. CLI11 is slow to compile, so only this folder includes it.
+
+#include <CLI/CLI.hpp>
+
+namespace moe::cli {
+
+void AddGenerate(CLI::App& app);
+void AddChat(CLI::App& app);
+void AddTokenize(CLI::App& app);
+
+void AddRun(CLI::App& app);
+void AddImport(CLI::App& app);
+void AddInspect(CLI::App& app);
+void AddPlan(CLI::App& app);
+
+void AddBench(CLI::App& app);
+
+}  // namespace moe::cli
