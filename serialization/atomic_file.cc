@@ -1,6 +1,7 @@
 #include "serialization/atomic_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -9,6 +10,7 @@
 #include <chrono>
 #include <climits>
 #include <cstdio>
+#include <ctime>
 
 namespace moe {
 namespace {
@@ -16,10 +18,47 @@ namespace {
 constexpr mode_t kMode = 0666;  // Less the umask.
 constexpr int64_t kFlushBytes = int64_t{64} << 20;
 
-std::string TemporaryName() {
+constexpr std::string_view kPartial = ".partial-";
+constexpr time_t kStaleSeconds = 3600;
+
+// How the temporary names of one target begin. The cut keeps them within NAME_MAX.
+std::string PrefixFor(std::string_view name) { return Cat(kPartial, name.substr(0, 128), "-"); }
+
+std::string TemporaryName(std::string_view name) {
   static std::atomic<uint64_t> count = 0;
   const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  return Cat(".partial-", getpid(), "-", now, "-", count++);
+  return Cat(PrefixFor(name), getpid(), "-", now, "-", count++);
+}
+
+// Whether `name` ends as TemporaryName makes it end, with three numbers.
+bool IsTemporaryName(std::string_view name) {
+  for (int number = 0; number < 3; ++number) {
+    const size_t dash = name.find_last_not_of("0123456789");
+    if (dash >= name.size() - 1 || name[dash] != '-') return false;
+    name = name.substr(0, dash);
+  }
+  return name.starts_with(kPartial);
+}
+
+// A writer locks its file while it is still empty, and only its death frees the lock. Some network
+// file systems keep locks to one machine, so the file of another target must also lie idle.
+void RemoveAbandoned(const std::filesystem::path& folder, std::string_view target) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::filesystem::path& path = entry->path();
+    const std::string name = path.filename();
+    struct stat info = {};
+    if (!IsTemporaryName(name) || lstat(path.c_str(), &info) != 0) continue;
+    if (!S_ISREG(info.st_mode) || info.st_size == 0) continue;
+    const bool idle = std::time(nullptr) - info.st_mtime > kStaleSeconds;
+    if (!idle && !name.starts_with(PrefixFor(target))) continue;
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (!file.valid()) continue;
+    // Where there are no locks at all, idleness alone decides.
+    const bool unlocked = flock(file.get(), LOCK_SH | LOCK_NB) == 0;
+    if (unlocked || (errno != EWOULDBLOCK && idle)) unlink(path.c_str());
+  }
 }
 
 // The only name by which an unprivileged process can link a nameless file.
@@ -44,7 +83,9 @@ Status AtomicFile::Open(const std::filesystem::path& path, int64_t size) {
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
   folder_ = Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!folder_.valid()) return SystemError("open its folder");
+  RemoveAbandoned(folder, name_);
   MOE_RETURN_IF_ERROR(Create());
+  flock(file_.get(), LOCK_EX | LOCK_NB);
   // Not every file system has modes, so this may fail.
   if (replaces) fchmod(file_.get(), (earlier.st_mode & kMode) | S_IWUSR);
   return Reserve(size);
@@ -54,7 +95,7 @@ Status AtomicFile::Create() {
   file_ = Descriptor(openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, kMode));
   if (file_.valid() && access(PathOf(file_).c_str(), F_OK) == 0) return OkStatus();
 
-  std::string name = TemporaryName();
+  std::string name = TemporaryName(name_);
   const int fd =
       openat(folder_.get(), name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kMode);
   if (fd < 0) return SystemError("create");
@@ -101,12 +142,14 @@ Status AtomicFile::Write(int64_t offset, std::span<const std::byte> bytes) {
                                                                         : OkStatus();
 }
 
+Status AtomicFile::Sync() { return fsync(file_.get()) == 0 ? OkStatus() : SystemError("write"); }
+
 Status AtomicFile::Commit() {
-  if (fsync(file_.get()) != 0) return SystemError("write");
+  MOE_RETURN_IF_ERROR(Sync());
   if (temporary_name_.empty()) {
     // A link cannot replace a file, so the file takes a temporary name for an instant.
     const std::string source = PathOf(file_);
-    std::string name = TemporaryName();
+    std::string name = TemporaryName(name_);
     if (linkat(AT_FDCWD, source.c_str(), folder_.get(), name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       return SystemError("create");
     }

@@ -13,7 +13,8 @@ namespace moe {
 
 // A file that takes its name, in place of any earlier one, only once it is whole and on disk. Until
 // then it has no name at all where the file system allows, so a killed process leaves nothing.
-// Errors leave the path to the caller.
+// Elsewhere it leaves a .partial-* file, which a later Open in that folder removes. Errors leave
+// the path to the caller.
 class AtomicFile {
  public:
   AtomicFile() = default;
@@ -25,6 +26,8 @@ class AtomicFile {
   // replaced, not followed: the files of a hub cache are links to data that others share.
   Status Open(const std::filesystem::path& path, int64_t size);
   Status Write(int64_t offset, std::span<const std::byte> bytes);
+  // Waits until the data is on disk, so that Commit takes no time and is unlikely to fail.
+  Status Sync();
   Status Commit();
 
  private:

@@ -49,22 +49,29 @@ class Decoder {
     MOE_RETURN_IF_ERROR(AddEach("value", *catalogue.graph()->values(), kMaxStoredValues));
     MOE_RETURN_IF_ERROR(AddEach("node", *catalogue.graph()->nodes(), kMaxStoredNodes));
     MOE_RETURN_IF_ERROR(ValidateLogical(checkpoint_.graph));
-    for (const Value& value : checkpoint_.graph.values) shapes_[value.name] = value.type.dims;
+    for (const Value& value : checkpoint_.graph.values) {
+      if (value.role == Role::kParameter) shapes_[value.name] = value.type.dims;
+    }
     MOE_RETURN_IF_ERROR(AddEach("blob", *catalogue.blobs(), kMaxBlobs));
     MOE_RETURN_IF_ERROR(AddEach("tensor", *catalogue.tensors(), kMaxStoredValues));
+    if (catalogue.state() != nullptr) {
+      MOE_RETURN_IF_ERROR(
+          AddEach("moment", *catalogue.state(), kMaxStoredState, /*is_state=*/true));
+    }
     MOE_RETURN_IF_ERROR(Within("metadata", Fill(checkpoint_.metadata, *catalogue.metadata())));
     MOE_RETURN_IF_ERROR(CheckStorable(checkpoint_));
     return std::move(checkpoint_);
   }
 
  private:
-  template <typename Table>
-  Status AddEach(std::string_view kind, const Tables<Table>& tables, int64_t limit) {
+  template <typename Table, typename... Extra>
+  Status AddEach(std::string_view kind, const Tables<Table>& tables, int64_t limit,
+                 Extra... extra) {
     MOE_REQUIRE(tables.size() <= limit, tables.size(), " ", kind, "s are more than the limit of ",
                 limit);
     for (size_t index = 0; index < tables.size(); ++index) {
       const Table& table = *tables.Get(index);
-      const Status status = Add(table);
+      const Status status = Add(table, extra...);
       if (status.ok()) continue;
       if constexpr (requires { table.name(); }) {
         if (table.name()->size() > 0) {
@@ -104,19 +111,20 @@ class Decoder {
     return OkStatus();
   }
 
-  Status Add(const schema::Tensor& stored) {
+  Status Add(const schema::Tensor& stored, bool is_state = false) {
     if (stored.quantisation() != nullptr) {
       return TooNew("needs the quantisation ", Quoted(View(stored.quantisation()->scheme())));
     }
     MOE_ASSIGN_OR_RETURN(const DType dtype, DecodeDType(stored.dtype()));
     MOE_ASSIGN_OR_RETURN(const Dims dims, DecodeDims(stored.dims()));
-    const auto shape = shapes_.find(View(stored.name()));
+    MOE_ASSIGN_OR_RETURN(std::string name, Copy<std::string>(stored.name()));
+    const auto shape = shapes_.find(is_state ? ParameterOfMoment(name) : name);
     MOE_REQUIRE(shape != shapes_.end(), "belongs to no parameter");
     MOE_REQUIRE(dims == shape->second, "is ", dims, ", but its parameter is ", shape->second);
     MOE_ASSIGN_OR_RETURN(const auto bytes, Claim(*stored.data()));
     StoredTensor tensor{{{dtype, bytes, mapped_}}, stored.data()->hash()};
-    MOE_REQUIRE(checkpoint_.tensors.emplace(shape->first, std::move(tensor)).second,
-                "is stored twice");
+    auto& tensors = is_state ? checkpoint_.state : checkpoint_.tensors;
+    MOE_REQUIRE(tensors.emplace(std::move(name), std::move(tensor)).second, "is stored twice");
     return OkStatus();
   }
 

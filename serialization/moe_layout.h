@@ -25,6 +25,7 @@ inline constexpr int64_t kMaxCatalogueBytes = int64_t{64} << 20;
 inline constexpr int64_t kMaxCatalogueTables = int64_t{1} << 20;
 inline constexpr int64_t kMaxStoredValues = int64_t{1} << 17;
 inline constexpr int64_t kMaxStoredNodes = int64_t{1} << 16;
+inline constexpr int64_t kMaxStoredState = int64_t{1} << 18;
 inline constexpr int64_t kMaxBlobs = 256;
 inline constexpr int64_t kMaxBlobBytes = int64_t{128} << 20;
 // A tensor up to this size has its hash checked at every open.

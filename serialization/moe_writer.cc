@@ -26,15 +26,19 @@ class CatalogueEncoder {
     std::map<std::string_view, Dims> shapes;
     for (const Value& value : checkpoint.graph.values) shapes[value.name] = value.type.dims;
     std::vector<Offset<schema::Tensor>> tensors;
+    std::vector<Offset<schema::Tensor>> state;
     std::vector<Offset<schema::Blob>> blobs;
     for (size_t i = 0; i < payloads.size(); ++i) {
-      const auto name = Text(payloads[i].name);
-      if (payloads[i].blob != nullptr) {
+      const Payload& payload = payloads[i];
+      const auto name = Text(payload.name);
+      if (payload.blob != nullptr) {
         blobs.push_back(schema::CreateBlob(builder_, name, &ranges[i]));
       } else {
-        const auto dtype = Text(NameOf(payloads[i].tensor->dtype()));
-        const auto dims = Encode(shapes[payloads[i].name]);
-        tensors.push_back(schema::CreateTensor(builder_, name, dtype, dims, &ranges[i]));
+        const auto dtype = Text(NameOf(payload.tensor->dtype()));
+        const auto dims =
+            Encode(shapes[payload.is_state ? ParameterOfMoment(payload.name) : payload.name]);
+        (payload.is_state ? state : tensors)
+            .push_back(schema::CreateTensor(builder_, name, dtype, dims, &ranges[i]));
       }
     }
     const auto features = builder_.CreateVector(std::vector<Offset<flatbuffers::String>>());
@@ -44,9 +48,11 @@ class CatalogueEncoder {
     const auto tensor_list = builder_.CreateVector(tensors);
     const auto blob_list = builder_.CreateVector(blobs);
     const auto metadata = List(checkpoint.metadata);
+    Offset<flatbuffers::Vector<Offset<schema::Tensor>>> state_list;
+    if (!state.empty()) state_list = builder_.CreateVector(state);
     schema::FinishCatalogueBuffer(
-        builder_,
-        schema::CreateCatalogue(builder_, features, graph, tensor_list, blob_list, metadata));
+        builder_, schema::CreateCatalogue(builder_, features, graph, tensor_list, blob_list,
+                                          metadata, state_list));
     const auto bytes = std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()));
     return {bytes.begin(), bytes.end()};
   }

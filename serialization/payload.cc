@@ -16,12 +16,13 @@ std::optional<uint64_t> Payload::recorded_hash() const {
 }
 
 std::string Payload::Label() const {
-  return Cat(blob != nullptr ? "blob " : "tensor ", Quoted(name));
+  if (blob != nullptr) return Cat("blob ", Quoted(name));
+  return Cat(is_state ? "moment " : "tensor ", Quoted(name));
 }
 
 std::vector<Payload> PayloadsOf(const Checkpoint& checkpoint) {
   std::vector<Payload> payloads;
-  payloads.reserve(checkpoint.blobs.size() + checkpoint.tensors.size());
+  payloads.reserve(checkpoint.blobs.size() + checkpoint.tensors.size() + checkpoint.state.size());
   for (const auto& [name, blob] : checkpoint.blobs) {
     payloads.push_back({.name = name, .blob = &blob});
   }
@@ -29,6 +30,9 @@ std::vector<Payload> PayloadsOf(const Checkpoint& checkpoint) {
     const auto found = checkpoint.tensors.find(value.name);
     if (found == checkpoint.tensors.end()) continue;
     payloads.push_back({.name = value.name, .tensor = &found->second});
+  }
+  for (const auto& [name, moment] : checkpoint.state) {
+    payloads.push_back({.name = name, .tensor = &moment, .is_state = true});
   }
   return payloads;
 }

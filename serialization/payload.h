@@ -15,6 +15,7 @@ struct Payload {
   std::string_view name;
   const StoredTensor* tensor = nullptr;  // One of the two is set.
   const Blob* blob = nullptr;
+  bool is_state = false;
 
   int64_t size() const;
   std::optional<uint64_t> recorded_hash() const;
@@ -23,7 +24,7 @@ struct Payload {
 };
 
 // In the order of a file: the blobs, then the tensors as the graph declares them, which is the
-// order in which a load wants them. They point into `checkpoint`.
+// order in which a load wants them, then the state by name. They point into `checkpoint`.
 std::vector<Payload> PayloadsOf(const Checkpoint& checkpoint);
 
 // Takes the next chunk of the payload with that index, and where the chunk starts within it.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <set>
+#include <map>
 
 #include "graph/validate.h"
 #include "serialization/moe_layout.h"
@@ -32,12 +32,25 @@ Status CheckTensor(const StoredTensor& tensor, const TensorType& type) {
   return OkStatus();
 }
 
+using ParameterTypes = std::map<std::string_view, TensorType>;
+
+Status CheckMoment(std::string_view name, const StoredTensor& moment,
+                   const ParameterTypes& parameters) {
+  const auto found = parameters.find(ParameterOfMoment(name));
+  MOE_REQUIRE(found != parameters.end(), "belongs to no parameter; expected MOMENT/PARAMETER");
+  MOE_RETURN_IF_ERROR(CheckName(name.substr(0, name.find('/'))));
+  for (const Piece& piece : moment.pieces) {
+    MOE_REQUIRE(piece.dtype == DType::kF32, "is ", piece.dtype, ", expected f32");
+  }
+  return CheckTensor(moment, found->second);
+}
+
 Status CheckTensors(const Checkpoint& checkpoint) {
-  std::set<std::string_view> parameters;
+  ParameterTypes parameters;
   for (const Value& value : checkpoint.graph.values) {
     const std::string& name = value.name;
     if (value.role != Role::kParameter) continue;
-    parameters.insert(name);
+    parameters.emplace(name, value.type);
     const auto found = checkpoint.tensors.find(name);
     MOE_REQUIRE(found != checkpoint.tensors.end(), "parameter ", Quoted(name), " has no tensor");
     const Status status = CheckTensor(found->second, value.type);
@@ -45,6 +58,10 @@ Status CheckTensors(const Checkpoint& checkpoint) {
   }
   for (const auto& [name, tensor] : checkpoint.tensors) {
     MOE_REQUIRE(parameters.contains(name), "tensor ", Quoted(name), " belongs to no parameter");
+  }
+  for (const auto& [name, moment] : checkpoint.state) {
+    const Status status = CheckMoment(name, moment, parameters);
+    if (!status.ok()) return Within(Cat("moment ", Quoted(name)), status);
   }
   return OkStatus();
 }
@@ -84,6 +101,7 @@ Status CheckCount(std::string_view things, int64_t count, int64_t limit) {
 Status CheckStorable(const Checkpoint& checkpoint) {
   MOE_RETURN_IF_ERROR(CheckCount("values", std::ssize(checkpoint.graph.values), kMaxStoredValues));
   MOE_RETURN_IF_ERROR(CheckCount("nodes", std::ssize(checkpoint.graph.nodes), kMaxStoredNodes));
+  MOE_RETURN_IF_ERROR(CheckCount("moments", std::ssize(checkpoint.state), kMaxStoredState));
   MOE_RETURN_IF_ERROR(CheckCount("blobs", std::ssize(checkpoint.blobs), kMaxBlobs));
   for (const auto& [name, blob] : checkpoint.blobs) {
     MOE_RETURN_IF_ERROR(Within(Cat("blob ", Quoted(name)), CheckBlob(name, blob)));
@@ -92,6 +110,11 @@ Status CheckStorable(const Checkpoint& checkpoint) {
     MOE_RETURN_IF_ERROR(Within(Cat("metadata ", Quoted(name)), CheckMetadata(name, value)));
   }
   return CheckTensors(checkpoint);
+}
+
+std::string_view ParameterOfMoment(std::string_view name) {
+  const size_t slash = name.find('/');
+  return slash == std::string_view::npos ? std::string_view() : name.substr(slash + 1);
 }
 
 }  // namespace moe

@@ -16,6 +16,9 @@ void PrintModel(const Json& model, const CheckpointInfo& info) {
   if (!info.family.empty()) PrintRow("family", info.family);
   PrintRow("parameters", info.parameters, " in ", Count(std::ssize(model["tensors"]), "tensor"),
            ", ", Bytes(info.stored_bytes));
+  if (const int64_t moments = model["state"]["tensors"]; moments > 0) {
+    PrintRow("optimiser state", Count(moments, "tensor"), ", ", Bytes(model["state"]["bytes"]));
+  }
   if (info.vocabulary > 0) {
     PrintRow("vocabulary", info.vocabulary);
     PrintRow("context length", info.context_length);

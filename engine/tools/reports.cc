@@ -58,6 +58,11 @@ void AddContents(const Checkpoint& checkpoint, Json& json) {
                                {"dtype", NameOf(checkpoint.tensors.at(name).dtype())},
                                {"shape", std::vector(dims.begin(), dims.end())}});
   }
+  int64_t state_bytes = 0;
+  for (const auto& [name, moment] : checkpoint.state) {
+    state_bytes += moment.elements() * SizeOf(moment.dtype());
+  }
+  json["state"] = {{"tensors", checkpoint.state.size()}, {"bytes", state_bytes}};
   json["files"] = Json::object();
   for (const auto& [name, blob] : checkpoint.blobs) json["files"][name] = blob.bytes.size();
 }

@@ -1,5 +1,6 @@
 moe_test(serialization
   SOURCES
+    atomic_file_test.cc
     checkpoint_test.cc
     hub/folder_test.cc
     hub/model_spec_test.cc
@@ -11,6 +12,7 @@ moe_test(serialization
     open_test.cc
     safetensors_test.cc
     samples.cc
+    state_test.cc
   DEPS moe_serialization)
 
 add_test(NAME Version1.TheSchemaConforms

@@ -58,7 +58,7 @@ class MoeReader : public testing::Test {
     return WithText(place, {reinterpret_cast<const char*>(&value), sizeof(value)});
   }
 
-  const std::string file_ = BytesOf(SampleCheckpoint());
+  const std::string file_ = BytesOf(WithMoments(SampleCheckpoint(), {"head"}));
   const size_t catalogue_end_ = sizeof(MoeHeader) + HeaderOf(file_).catalogue_bytes;
 };
 
@@ -148,6 +148,19 @@ TEST_F(MoeReader, ChecksTensorsAgainstParametersAndTheFile) {
   EXPECT_ERROR(With(tensor.dims()->Data(), std::array<int64_t, 2>{6, 9}), "parameter is [9, 6]");
 }
 
+TEST_F(MoeReader, ChecksMomentsAsItChecksTensors) {
+  const schema::Tensor& moment = *catalogue().state()->Get(0);
+  const schema::Range range = *moment.data();
+  const char* data = file_.data() + DataSectionStart(HeaderOf(file_).catalogue_bytes);
+  EXPECT_ERROR(WithText(moment.name()->data(), "m/heap"), "'m/heap': belongs to no parameter");
+  EXPECT_ERROR(WithText(moment.name()->data(), "m_head"), "'m_head': belongs to no parameter");
+  EXPECT_ERROR(WithText(moment.name()->data(), "v/head"), "'v/head': is stored twice");
+  EXPECT_ERROR(With(moment.dims()->Data(), std::array<int64_t, 2>{6, 9}), "parameter is [9, 6]");
+  EXPECT_ERROR(With(moment.data(), schema::Range(0, range.size(), range.hash())), "overlaps");
+  EXPECT_ERROR(With(moment.data(), schema::Range(range.offset(), 4, 0)), "has 1 elements");
+  EXPECT_ERROR(WithText(data + range.offset(), "!"), "moment 'm/head' is damaged");
+}
+
 TEST_F(MoeReader, ChecksBlobsAndSmallTensorsAtOpen) {
   const char* data = file_.data() + DataSectionStart(HeaderOf(file_).catalogue_bytes);
   EXPECT_ERROR(WithText(data, "!"), "blob 'chat_template.jinja' is damaged");
@@ -163,6 +176,13 @@ TEST(VerifyHashes, NamesADamagedLargeTensor) {
   EXPECT_TRUE(absl::IsCancelled(VerifyHashes(whole, [](int64_t, int64_t) { return false; })));
   file[file.size() - 1000] ^= 1;
   EXPECT_ERROR(VerifyHashes(Must(ParseMoe(AsBytes(file)))), "tensor 'w_out' is damaged");
+}
+
+TEST(VerifyHashes, NamesADamagedLargeMoment) {
+  const Graph graph = Must(BuildMoeLayer(256, {.experts = 4, .top_k = 2, .width = 192}));
+  std::string file = BytesOf(WithMoments(Must(RandomWeights(graph, 1)), {"w_out"}));
+  file[file.size() - 1000] ^= 1;
+  EXPECT_ERROR(VerifyHashes(Must(ParseMoe(AsBytes(file)))), "moment 'v/w_out' is damaged");
 }
 
 // Files that our writer cannot make: y = add(x, x), and whatever a test adds.
@@ -230,6 +250,7 @@ TEST_F(CraftedFile, ASharedVectorCannotFillMemory) {
 TEST(Version1, TheGoldenFileStillLoads) {
   const Checkpoint golden = Must(OpenCheckpoint(Fixture("format/version1.moe")));
   EXPECT_EQ(golden.tensors.size(), 17);
+  EXPECT_TRUE(golden.state.empty());
   for (const auto& [name, tensor] : golden.tensors) {
     const std::vector<float> elements = FloatsOf(tensor);
     for (int64_t i = 0; i < std::ssize(elements); ++i) ASSERT_EQ(elements[i], SampleElement(i));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include "graph/layers/decoder.h"
 #include "graph/text_form.h"
@@ -36,6 +37,17 @@ Checkpoint SampleCheckpoint() {
                      {"trained", false},
                      {"loss", 1.5}};
   return sample;
+}
+
+Checkpoint WithMoments(Checkpoint checkpoint, const std::vector<std::string>& parameters) {
+  for (const std::string& name : parameters) {
+    std::vector<float> elements(checkpoint.tensors.at(name).elements());
+    std::iota(elements.begin(), elements.end(), 0.0F);
+    checkpoint.state["m/" + name].pieces = {MakePiece(elements, DType::kF32, checkpoint)};
+    for (float& element : elements) element = -element;
+    checkpoint.state["v/" + name].pieces = {MakePiece(elements, DType::kF32, checkpoint)};
+  }
+  return checkpoint;
 }
 
 Piece MakePiece(const std::vector<float>& values, DType dtype, Checkpoint& owner) {

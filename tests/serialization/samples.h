@@ -16,6 +16,9 @@ namespace moe::test {
 Checkpoint SampleCheckpoint();
 inline float SampleElement(int64_t index) { return static_cast<float>(index % 11) * 0.25F - 1; }
 
+// Adds the moments m and v of those parameters. Element i is i in m, and -i in v.
+Checkpoint WithMoments(Checkpoint checkpoint, const std::vector<std::string>& parameters);
+
 // `values` as a piece of that type, which `owner` keeps alive.
 Piece MakePiece(const std::vector<float>& values, DType dtype, Checkpoint& owner);
 std::vector<float> FloatsOf(const StoredTensor& tensor);
