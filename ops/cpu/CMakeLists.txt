@@ -4,14 +4,19 @@ moe_library(cpu
     cpu_device.cc
     cpu_stream.cc
     highway/attention.cc
+    highway/attention_grad.cc
     highway/attention_tile.cc
+    highway/cross_entropy.cc
     highway/gemm.cc
     highway/gemm_block.cc
+    highway/gemm_gradients.cc
     highway/rope.cc
     highway/routing.cc
+    highway/row_gradients.cc
     highway/rows.cc
     highway/sample.cc
     highway/simd.cc
+    highway/updates.cc
     highway/variants.cc
     machine.cc
     reference/attention.cc

@@ -205,6 +205,9 @@ class Attender {
       float* const result = sums + query * at_.head_stride;
       simd_.scale(result, 1 / scratch_[at_.total + query], shape_.head_size);
       op_.Store(result, op_.out(), IndexOf(query), shape_.head_size);
+      if (!op_.out(1).present()) continue;
+      op_.out(1).as<float>()[IndexOf(query) / shape_.head_size] =
+          scratch_[at_.largest + query] + std::log(scratch_[at_.total + query]);
     }
   }
 

@@ -37,7 +37,8 @@ struct AttentionTile {
   absl::FunctionRef<KeyRun(int32_t position)> run_at;
 };
 
-// Reads the queries from op.in(0), and writes op.out(). Keys and values have the same type.
+// Reads the queries from op.in(0), and writes op.out() and, if it is present, the log-sums in
+// op.out(1). Keys and values have the same type.
 void Attend(const Launch& op, const AttentionShape& shape, const AttentionTile& tile,
             float* scratch);
 

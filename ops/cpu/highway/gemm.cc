@@ -1,4 +1,4 @@
-// linear, grouped_gemm and grouped_swiglu: one grouped product, with an epilogue each.
+// linear, grouped_gemm and the SwiGLU products: one grouped product, with an epilogue each.
 
 #include <array>
 #include <span>
@@ -49,7 +49,7 @@ int64_t ColumnsPerTask(int64_t columns, int parts, int64_t row_blocks, int threa
 }
 
 // Multiplies x = in(0) by the weights in(1) into out(), all groups in one parallel region.
-// finish(sums, first column, columns) turns some of a row's sums into outputs, in place.
+// finish(sums, row, first column, columns) turns some of a row's sums into outputs, in place.
 template <typename Finish>
 void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
   const std::span<RowBlock> blocks = CutRows(product.offsets, static_cast<RowBlock*>(op.shared()));
@@ -74,7 +74,7 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
                           .parts = product.parts,
                           .part_stride = columns};
     Multiply(op.simd, block, op.scratch(lane), [&](int64_t row, float* sums) {
-      finish(sums, first, block.columns);
+      finish(sums, row, first, block.columns);
       op.Store(sums, op.out(), row * columns + first, block.columns);
     });
   });
@@ -97,7 +97,7 @@ Recipe Linear(const Problem& problem) {
   return ProductRecipe(problem, 1, [scale](const Launch& op) {
     const std::array offsets = {0, static_cast<int32_t>(op.out().rows().Live())};
     const auto* bias = op.in(2).as<const float>();
-    Run(op, {offsets}, [&](float* sums, int64_t first, int64_t columns) {
+    Run(op, {offsets}, [&](float* sums, int64_t /*row*/, int64_t first, int64_t columns) {
       if (scale != 1) op.simd.scale(sums, scale, columns);
       if (bias != nullptr) op.simd.add_scaled(sums, bias + first, 1, columns);
     });
@@ -106,14 +106,19 @@ Recipe Linear(const Problem& problem) {
 
 Recipe GroupedGemm(const Problem& problem) {
   return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
-    Run(op, {OffsetsOf(op)}, [](float* /*sums*/, int64_t /*first*/, int64_t /*columns*/) {});
+    Run(op, {OffsetsOf(op)}, [](auto... /*unchanged*/) {});
   });
 }
 
 Recipe GroupedSwiglu(const Problem& problem) {
   return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
     Run(op, {.offsets = OffsetsOf(op), .sources = op.in(3).as<const int32_t>(), .parts = 2},
-        [&](float* sums, int64_t /*first*/, int64_t columns) {
+        [&](float* sums, int64_t row, int64_t first, int64_t columns) {
+          if (const Tensor& kept = op.out(1); kept.present()) {
+            const int64_t gate = row * kept.dims[1] + first;
+            op.Store(sums, kept, gate, columns);
+            op.Store(sums + columns, kept, gate + op.out().dims[1], columns);
+          }
           op.simd.swiglu(sums, sums + columns, columns);
         });
   });

@@ -63,14 +63,24 @@ Recipe GroupedGemm(const Problem& problem);
 Recipe GroupedSwiglu(const Problem& problem);
 Recipe Linear(const Problem& problem);
 
+// gemm_gradients.cc
+Recipe GroupedInputGrad(const Problem& problem);
+Recipe GroupedWeightGrad(const Problem& problem);
+Recipe LinearInputGrad(const Problem& problem);
+Recipe LinearWeightGrad(const Problem& problem);
+
 // attention.cc
 Recipe Attention(const Problem& problem);
 Recipe PagedAttention(const Problem& problem);
+
+// attention_grad.cc
+Recipe AttentionGrad(const Problem& problem);
 
 // rope.cc
 Recipe AttentionInputs(const Problem& problem);
 Recipe CacheWrite(const Problem& problem);
 Recipe Rope(const Problem& problem);
+Recipe RopeGrad(const Problem& problem);
 
 // rows.cc
 Recipe Add(const Problem& problem);
@@ -83,9 +93,31 @@ Recipe Slice(const Problem& problem);
 Recipe Swiglu(const Problem& problem);
 Recipe TakeRows(const Problem& problem);
 
+// row_gradients.cc
+Recipe EmbeddingGrad(const Problem& problem);
+Recipe LinearBiasGrad(const Problem& problem);
+Recipe RmsNormInputGrad(const Problem& problem);
+Recipe RmsNormWeightGrad(const Problem& problem);
+Recipe RoutedSwigluGrad(const Problem& problem);
+Recipe SigmoidGateGrad(const Problem& problem);
+Recipe SliceGrad(const Problem& problem);
+Recipe SwigluGrad(const Problem& problem);
+
+// cross_entropy.cc
+Recipe CrossEntropy(const Problem& problem);
+Recipe CrossEntropyGrad(const Problem& problem);
+
+// updates.cc
+Recipe Accumulate(const Problem& problem);
+Recipe Adamw(const Problem& problem);
+Recipe AddInto(const Problem& problem);
+Recipe Sgd(const Problem& problem);
+Recipe SumSquares(const Problem& problem);
+
 // routing.cc
 Recipe EpCombine(const Problem& problem);
 Recipe EpDispatch(const Problem& problem);
+Recipe EpDispatchGrad(const Problem& problem);
 Recipe EpPrepare(const Problem& problem);
 
 // sample.cc

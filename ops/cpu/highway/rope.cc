@@ -43,20 +43,25 @@ void StoreInCache(const Launch& op, const float* kv, const PagedLayout& layout, 
   }
 }
 
-}  // namespace
-
-Recipe Rope(const Problem& problem) {
+// `direction` is 1, or -1 for the opposite angles.
+Recipe RotationRecipe(const Problem& problem, int direction) {
   const int64_t columns = problem.inputs[0].dims[1];
   const float scale = problem.attributes.Float("scale");
   return {2 * columns, [=](const Launch& op) {
             op.ForRows(op.out().rows().Live(), columns, [&](int64_t row, float* x) {
               op.Load(op.in(0), row * columns, x, columns);
-              RotateHeads(op, x, columns, op.in(1).as<const int32_t>()[row], op.in(2), scale,
-                          x + columns);
+              RotateHeads(op, x, columns, direction * op.in(1).as<const int32_t>()[row], op.in(2),
+                          scale, x + columns);
               op.Store(x, op.out(), row * columns, columns);
             });
           }};
 }
+
+}  // namespace
+
+Recipe Rope(const Problem& problem) { return RotationRecipe(problem, 1); }
+
+Recipe RopeGrad(const Problem& problem) { return RotationRecipe(problem, -1); }
 
 Recipe CacheWrite(const Problem& problem) {
   const int64_t columns = problem.inputs[0].dims[1];

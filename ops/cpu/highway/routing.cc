@@ -44,10 +44,10 @@ void GatherRows(const Launch& op) {
   });
 }
 
-void SumRows(const Launch& op) {
+// Without `weights` each is 1.
+void SumRows(const Launch& op, const float* weights) {
   const int64_t columns = op.out().dims[1];
-  const int64_t top_k = op.in(1).dims[1];
-  const auto* weights = op.in(1).as<const float>();
+  const int64_t top_k = op.in(2).dims[1];
   const auto* places = op.in(2).as<const int32_t>();
   op.ForRows(op.out().rows().Live(), top_k * columns, [&](int64_t token, float* sum) {
     float* const row = sum + columns;
@@ -55,10 +55,18 @@ void SumRows(const Launch& op) {
     for (int64_t pair = token * top_k; pair < (token + 1) * top_k; ++pair) {
       if (places[pair] < 0) continue;
       op.Load(op.in(0), places[pair] * columns, row, columns);
-      op.simd.add_scaled(sum, row, weights[pair], columns);
+      op.simd.add_scaled(sum, row, weights == nullptr ? 1 : weights[pair], columns);
     }
     op.Store(sum, op.out(), token * columns, columns);
   });
+}
+
+void SumRowGradients(const Launch& op) {
+  SumRows(op, nullptr);
+  const auto* row_scalars = op.in(1).as<const float>();
+  const auto* places = op.in(2).as<const int32_t>();
+  std::transform(places, places + op.in(2).rows().Live() * op.in(2).dims[1], op.out(1).as<float>(),
+                 [&](int32_t place) { return place < 0 ? 0 : row_scalars[place]; });
 }
 
 }  // namespace
@@ -69,6 +77,13 @@ Recipe EpPrepare(const Problem& problem) {
 
 Recipe EpDispatch(const Problem& /*problem*/) { return {.compute = GatherRows}; }
 
-Recipe EpCombine(const Problem& problem) { return {2 * problem.outputs[0].dims[1], SumRows}; }
+Recipe EpCombine(const Problem& problem) {
+  return {2 * problem.outputs[0].dims[1],
+          [](const Launch& op) { SumRows(op, op.in(1).as<const float>()); }};
+}
+
+Recipe EpDispatchGrad(const Problem& problem) {
+  return {2 * problem.outputs[0].dims[1], SumRowGradients};
+}
 
 }  // namespace moe::cpu::highway

@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "ops/cpu/highway/elementwise-inl.h"
+#include "ops/cpu/highway/gradients-inl.h"
 #include "ops/cpu/highway/products-inl.h"
 
 namespace moe::cpu::highway::HWY_NAMESPACE {
@@ -32,6 +33,12 @@ const Simd* Routines() {
       .matrix_product = RunMatrixProduct,
       .dot_products = RunDotProducts,
       .softmax_step = RunSoftmaxStep,
+      .widen_to_panels = WidenToPanels,
+      .dot = Dot,
+      .add_product = AddProduct,
+      .swiglu_gradient = SwigluGradient,
+      .softmax_gradient = RunSoftmaxGradient,
+      .adamw = RunAdamw,
   };
   return &routines;
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "ops/base/dtype.h"
+#include "ops/defs/update.h"
 
 namespace moe::cpu::highway {
 
@@ -66,6 +67,30 @@ struct SoftmaxStep {
   int64_t head_size;
 };
 
+// One block of keys in the gradient of a softmax, laid out as in a SoftmaxStep. A hidden key's
+// entries become 0.
+struct SoftmaxGradient {
+  int64_t queries, stride;
+  float* scores;  // They become the weights, exp(score - log_sum).
+  float* leads;   // The weights' gradients. They become the scores'.
+  int64_t keys;
+  int32_t first_key;
+  const int32_t* first_visible;
+  const int32_t* last_visible;
+  const float* log_sums;
+  const float* mean_leads;  // The sum of weight * lead over all keys.
+};
+
+// The state of some elements, which the op adamw updates with the gradient times `clip`.
+struct AdamwStep {
+  UpdateSettings settings;
+  float clip;
+  const float* gradient;
+  float* master;
+  float* first;
+  float* second;
+};
+
 struct Simd {
   const char* name;
   int lanes;
@@ -95,6 +120,19 @@ struct Simd {
   void (*matrix_product)(const MatrixProduct& product);
   void (*dot_products)(const DotProducts& products);
   void (*softmax_step)(const SoftmaxStep& step);
+
+  // Widens a row of a MatrixProduct's `b` into panels that are `panel_floats` apart, and pads it to
+  // whole vectors with zeros.
+  void (*widen_to_panels)(const std::byte* source, DType dtype, float* target, int64_t panel_floats,
+                          int64_t count);
+  float (*dot)(const float* x, const float* y, int64_t count);
+  // x += factor * a * b
+  void (*add_product)(float* x, const float* a, const float* b, float factor, int64_t count);
+  // x holds the gates and then the ups. It becomes their gradient for factor * dy, and dy becomes
+  // factor * swiglu(x). Gives the product of dy and swiglu(x).
+  float (*swiglu_gradient)(float* x, float* dy, float factor, int64_t width);
+  void (*softmax_gradient)(const SoftmaxGradient& step);
+  void (*adamw)(const AdamwStep& step, int64_t count);
 };
 
 // For the best instruction set that this processor has.
