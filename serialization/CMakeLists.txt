@@ -14,14 +14,19 @@ moe_library(serialization
     atomic_file.cc
     catalogue_decoder.cc
     checkpoint.cc
+    hub/byte_tokenizer.cc
     hub/companions.cc
     hub/config.cc
+    hub/export.cc
+    hub/exportable.cc
     hub/family.cc
     hub/folder.cc
+    hub/folder_update.cc
     hub/granitemoe.cc
     hub/llama.cc
     hub/mixtral.cc
     hub/model_spec.cc
+    hub/new_model.cc
     hub/olmoe.cc
     hub/qwen2_moe.cc
     hub/qwen3_moe.cc
@@ -30,6 +35,7 @@ moe_library(serialization
     hub/shards.cc
     hub/tensor_names.cc
     hub/weights.cc
+    initial_weights.cc
     mapped_file.cc
     moe_layout.cc
     moe_reader.cc
@@ -40,5 +46,6 @@ moe_library(serialization
     storable.cc
   DEPS moe_graph moe_json PkgConfig::xxhash)
 
-# A fused multiply-add would round the frequencies otherwise than transformers does.
-set_source_files_properties(hub/rope.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# A fused multiply-add would round the frequencies otherwise than transformers does, and new weights
+# otherwise than another machine does.
+set_source_files_properties(hub/rope.cc initial_weights.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

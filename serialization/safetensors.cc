@@ -140,35 +140,15 @@ StatusOr<Safetensors> Read(const std::filesystem::path& path) {
   return result;
 }
 
-StatusOr<std::string> HeaderOf(std::span<const NamedTensor> tensors) {
-  json header = {{kMetadataKey, {{"format", "pt"}}}};
-  size_t offset = 0;
-  for (const NamedTensor& tensor : tensors) {
-    MOE_RETURN_IF_ERROR(Within(Cat("tensor ", Quoted(tensor.name)), CheckSize(tensor)));
-    MOE_REQUIRE(!header.contains(tensor.name), "the name ", Quoted(tensor.name), " is taken");
-    header[tensor.name] = {
-        {"dtype", std::ranges::find(kDTypeNames, tensor.dtype, &DTypeName::first)->second},
-        {"shape", std::vector(tensor.dims.begin(), tensor.dims.end())},
-        {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
-  }
-  try {
-    std::string text = header.dump();
-    text.resize(RoundUp(text.size(), kLengthBytes), ' ');
-    return text;
-  } catch (const json::type_error&) {
-    return InvalidArgument("the name of a tensor is not UTF-8");
-  }
-}
-
 Status Write(std::vector<NamedTensor> tensors, const std::filesystem::path& path) {
   // With the widest types first, every tensor is aligned to its element.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const NamedTensor& tensor) { return SizeOf(tensor.dtype); });
-  MOE_ASSIGN_OR_RETURN(const std::string header, HeaderOf(tensors));
-  const uint64_t header_bytes = header.size();
-  std::vector<std::span<const std::byte>> runs = {std::as_bytes(std::span(&header_bytes, 1)),
-                                                  AsBytes(header)};
+  for (const NamedTensor& tensor : tensors) {
+    MOE_RETURN_IF_ERROR(Within(Cat("tensor ", Quoted(tensor.name)), CheckSize(tensor)));
+  }
+  MOE_ASSIGN_OR_RETURN(const std::string header, SafetensorsHeader(tensors));
+  std::vector<std::span<const std::byte>> runs = {AsBytes(header)};
   for (const NamedTensor& tensor : tensors) runs.push_back(tensor.bytes);
   int64_t size = 0;
   for (const auto run : runs) size += std::ssize(run);
@@ -187,6 +167,28 @@ Status Write(std::vector<NamedTensor> tensors, const std::filesystem::path& path
 
 StatusOr<Safetensors> ReadSafetensors(const std::filesystem::path& path) {
   return InFile(path, Read(path));
+}
+
+StatusOr<std::string> SafetensorsHeader(std::span<const NamedTensor> tensors) {
+  json header = {{kMetadataKey, {{"format", "pt"}}}};
+  int64_t offset = 0;
+  for (const NamedTensor& tensor : tensors) {
+    MOE_REQUIRE(!header.contains(tensor.name), "the name ", Quoted(tensor.name), " is taken");
+    const int64_t end = offset + tensor.dims.Count() * SizeOf(tensor.dtype);
+    header[tensor.name] = {
+        {"dtype", std::ranges::find(kDTypeNames, tensor.dtype, &DTypeName::first)->second},
+        {"shape", std::vector(tensor.dims.begin(), tensor.dims.end())},
+        {"data_offsets", {offset, end}}};
+    offset = end;
+  }
+  try {
+    std::string text = header.dump();
+    const uint64_t length = RoundUp(text.size(), kLengthBytes);
+    text.resize(length, ' ');
+    return text.insert(0, AsText(std::as_bytes(std::span(&length, 1))));
+  } catch (const json::type_error&) {
+    return InvalidArgument("the name of a tensor is not UTF-8");
+  }
 }
 
 Status WriteSafetensors(std::span<const NamedTensor> tensors, const std::filesystem::path& path) {

@@ -28,6 +28,9 @@ struct Safetensors {
 // Maps a file and checks its header against it. A tensor of a type that DType lacks is an error.
 StatusOr<Safetensors> ReadSafetensors(const std::filesystem::path& path);
 
+// All that comes before the data of these tensors, in this order. Their bytes are not looked at.
+StatusOr<std::string> SafetensorsHeader(std::span<const NamedTensor> tensors);
+
 // The file appears whole or not at all.
 Status WriteSafetensors(std::span<const NamedTensor> tensors, const std::filesystem::path& path);
 

@@ -3,6 +3,8 @@
 #include "engine/api/handles.h"
 #include "engine/tools/footprint.h"
 #include "serialization/hub/companions.h"
+#include "serialization/hub/export.h"
+#include "serialization/hub/new_model.h"
 #include "serialization/moe_reader.h"
 #include "serialization/moe_writer.h"
 #include "serialization/open.h"
@@ -15,6 +17,15 @@ MOE_API moe_error* moe_checkpoint_open(const char* path, moe_checkpoint** checkp
     MOE_REQUIRE_POINTER(path);
     MOE_ASSIGN_OR_RETURN(Checkpoint opened, OpenCheckpoint(path));
     return new moe_checkpoint(std::move(opened));
+  });
+}
+
+MOE_API moe_error* moe_checkpoint_from_config(const char* path, uint64_t seed,
+                                              moe_checkpoint** checkpoint) {
+  return Produce(checkpoint, [&]() -> StatusOr<moe_checkpoint*> {
+    MOE_REQUIRE_POINTER(path);
+    MOE_ASSIGN_OR_RETURN(Checkpoint drawn, hub::NewModel(path, seed));
+    return new moe_checkpoint(std::move(drawn));
   });
 }
 
@@ -45,6 +56,21 @@ MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const c
     MOE_REQUIRE_POINTER(path);
     MOE_RETURN_IF_ERROR(hub::CheckTokenizerFiles(*checkpoint->checkpoint));
     return WriteMoe(*checkpoint->checkpoint, path, ToProgress(progress, user));
+  });
+}
+
+MOE_API moe_error* moe_checkpoint_export(const moe_checkpoint* checkpoint, const char* folder,
+                                         uint32_t flags, moe_progress_callback progress,
+                                         void* user) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_REQUIRE_POINTER(folder);
+    constexpr uint32_t kTypes = MOE_EXPORT_BF16 | MOE_EXPORT_F32;
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, kTypes));
+    MOE_REQUIRE(flags != kTypes, "flags has both MOE_EXPORT_BF16 and MOE_EXPORT_F32");
+    hub::ExportOptions options;
+    if (flags != 0) options.dtype = flags == MOE_EXPORT_F32 ? DType::kF32 : DType::kBF16;
+    return hub::ExportFolder(*checkpoint->checkpoint, folder, options, ToProgress(progress, user));
   });
 }
 

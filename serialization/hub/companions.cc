@@ -4,6 +4,8 @@
 #include <array>
 
 #include "serialization/json.h"
+#include "serialization/mapped_file.h"
+#include "serialization/moe_layout.h"
 
 namespace moe::hub {
 namespace {
@@ -37,13 +39,26 @@ StatusOr<json> ReadObject(const Checkpoint& checkpoint, std::string_view name) {
 
 }  // namespace
 
+StatusOr<std::string> ReadText(const std::filesystem::path& path) {
+  MOE_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
+  MOE_REQUIRE(std::ssize(file.bytes) <= kMaxBlobBytes, ByteCount(std::ssize(file.bytes)),
+              " is more than the limit of ", ByteCount(kMaxBlobBytes));
+  return std::string(AsText(file.bytes));
+}
+
+void KeepBlob(Checkpoint& checkpoint, const std::string& name, std::string text) {
+  const auto kept = std::make_shared<const std::string>(std::move(text));
+  checkpoint.blobs[name] = {*kept};
+  checkpoint.storage.push_back(kept);
+}
+
 Status CheckTokenizerFiles(const Checkpoint& checkpoint) {
-  MOE_RETURN_IF_ERROR(ReadObject(checkpoint, "tokenizer.json").status());
-  return ReadObject(checkpoint, "tokenizer_config.json").status();
+  MOE_RETURN_IF_ERROR(ReadObject(checkpoint, kTokenizerFile).status());
+  return ReadObject(checkpoint, kTokenizerConfigFile).status();
 }
 
 StatusOr<std::vector<std::string>> IgnoredGenerationSettings(const Checkpoint& checkpoint) {
-  MOE_ASSIGN_OR_RETURN(const json config, ReadObject(checkpoint, "generation_config.json"));
+  MOE_ASSIGN_OR_RETURN(const json config, ReadObject(checkpoint, kGenerationConfigFile));
   std::vector<std::string> keys;
   for (const auto& [key, value] : config.items()) {
     if (HasEffect(key, value)) keys.push_back(key);

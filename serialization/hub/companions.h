@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <array>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,20 @@
 #include "serialization/checkpoint.h"
 
 namespace moe::hub {
+
+inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kGenerationConfigFile = "generation_config.json";
+inline constexpr const char* kTokenizerFile = "tokenizer.json";
+inline constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+inline constexpr const char* kTemplateFile = "chat_template.jinja";
+inline constexpr std::array kCompanionFiles = {kGenerationConfigFile, kTokenizerFile,
+                                               kTokenizerConfigFile, kTemplateFile};
+
+// Copies a file that may become a blob, so that editing it cannot change a model that is loaded.
+// Errors leave the path to the caller.
+StatusOr<std::string> ReadText(const std::filesystem::path& path);
+// Adds or replaces a blob, which the checkpoint keeps alive.
+void KeepBlob(Checkpoint& checkpoint, const std::string& name, std::string text);
 
 // Corrupt, with the file's name, if tokenizer.json or tokenizer_config.json is there but is not a
 // JSON object: a download that was cut short, or a Git LFS pointer.

@@ -23,11 +23,13 @@ struct Defaults {
   double rms_norm_eps;
   double rope_theta = 10000;
   std::optional<int64_t> eos_token_id;
+  std::optional<int64_t> pad_token_id;
 };
 
 // How one model_type of transformers becomes a graph.
 struct Family {
   std::string_view model_type;
+  std::string_view architecture;  // Its class with a language model's head.
   Defaults defaults;
   // Adds the family's own settings to a model that already has its sizes, layers and heads.
   void (*configure)(const Config& config, DecoderConfig& model);

@@ -2,28 +2,13 @@
 
 #include "serialization/hub/weights.h"
 #include "serialization/in_file.h"
-#include "serialization/mapped_file.h"
-#include "serialization/moe_layout.h"
 
 namespace moe::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kConfig = "config.json";
-constexpr std::string_view kGenerationConfig = "generation_config.json";
-constexpr std::string_view kTemplate = "chat_template.jinja";
 constexpr std::string_view kTemplateInJson = "chat_template.json";
-
-// Small files are copied, so that editing one cannot change a model that is loaded.
-using Files = std::map<std::string, std::string, std::less<>>;
-
-StatusOr<std::string> ReadText(const fs::path& path) {
-  MOE_ASSIGN_OR_RETURN(const MappedFile file, MapFile(path));
-  MOE_REQUIRE(std::ssize(file.bytes) <= kMaxBlobBytes, ByteCount(std::ssize(file.bytes)),
-              " is more than the limit of ", ByteCount(kMaxBlobBytes));
-  return std::string(AsText(file.bytes));
-}
 
 StatusOr<std::string> ReadTemplateInJson(const fs::path& path) {
   MOE_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
@@ -34,19 +19,17 @@ StatusOr<std::string> ReadTemplateInJson(const fs::path& path) {
   return chat_template;
 }
 
-StatusOr<Files> ReadFiles(const fs::path& folder) {
-  Files files;
-  for (const std::string_view name : std::initializer_list<std::string_view>{
-           kConfig, kGenerationConfig, "tokenizer.json", "tokenizer_config.json", kTemplate}) {
+Status ReadCompanions(const fs::path& folder, Description::Files& files) {
+  for (const char* name : kCompanionFiles) {
     const fs::path path = folder / name;
     if (!IsPresent(path)) continue;
-    MOE_ASSIGN_OR_RETURN(files[std::string(name)], InFile(path, ReadText(path)));
+    MOE_ASSIGN_OR_RETURN(files[name], InFile(path, ReadText(path)));
   }
   const fs::path path = folder / kTemplateInJson;
-  if (!files.contains(kTemplate) && IsPresent(path)) {
-    MOE_ASSIGN_OR_RETURN(files[std::string(kTemplate)], InFile(path, ReadTemplateInJson(path)));
+  if (!files.contains(kTemplateFile) && IsPresent(path)) {
+    MOE_ASSIGN_OR_RETURN(files[kTemplateFile], InFile(path, ReadTemplateInJson(path)));
   }
-  return files;
+  return OkStatus();
 }
 
 Status NoConfig(const fs::path& folder) {
@@ -56,31 +39,33 @@ Status NoConfig(const fs::path& folder) {
   if (IsPresent(folder / "snapshots")) {
     return NotFound("is an entry of the hub cache; name one of the folders under its snapshots/");
   }
-  return NotFound("has no ", kConfig, ", so it is not a Hugging Face model");
-}
-
-StatusOr<ModelSpec> ReadSpec(const fs::path& folder, const Files& files) {
-  const auto config = files.find(kConfig);
-  if (config == files.end()) return InFile(folder, NoConfig(folder));
-  MOE_ASSIGN_OR_RETURN(ModelSpec spec, InFile(folder / kConfig, ReadModelSpec(config->second)));
-  if (const auto generation = files.find(kGenerationConfig); generation != files.end()) {
-    MOE_RETURN_IF_ERROR(
-        InFile(folder / kGenerationConfig, ReadGenerationConfig(generation->second, spec)));
-  }
-  return spec;
+  return NotFound("has no ", kConfigFile, ", so it is not a Hugging Face model");
 }
 
 }  // namespace
 
+StatusOr<Description> ReadDescription(const fs::path& config) {
+  const fs::path folder = config.parent_path();
+  Description description;
+  auto& [spec, files] = description;
+  MOE_ASSIGN_OR_RETURN(files[kConfigFile], InFile(config, ReadText(config)));
+  MOE_ASSIGN_OR_RETURN(spec, InFile(config, ReadModelSpec(files[kConfigFile])));
+  MOE_RETURN_IF_ERROR(ReadCompanions(folder, files));
+  if (const auto generation = files.find(kGenerationConfigFile); generation != files.end()) {
+    MOE_RETURN_IF_ERROR(
+        InFile(folder / kGenerationConfigFile, ReadGenerationConfig(generation->second, spec)));
+  }
+  return description;
+}
+
 StatusOr<Checkpoint> OpenFolder(const fs::path& folder) {
-  const auto files = std::make_shared<Files>();
-  MOE_ASSIGN_OR_RETURN(*files, ReadFiles(folder));
-  MOE_ASSIGN_OR_RETURN(ModelSpec spec, ReadSpec(folder, *files));
+  if (!IsPresent(folder / kConfigFile)) return InFile(folder, NoConfig(folder));
+  MOE_ASSIGN_OR_RETURN(Description description, ReadDescription(folder / kConfigFile));
   MOE_ASSIGN_OR_RETURN(Shards shards, OpenShards(folder));
-  MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint,
-                       InFile(folder, BuildWithWeights(std::move(spec), std::move(shards))));
-  for (const auto& [name, text] : *files) checkpoint.blobs[name] = {text};
-  checkpoint.storage.push_back(files);
+  MOE_ASSIGN_OR_RETURN(
+      Checkpoint checkpoint,
+      InFile(folder, BuildWithWeights(std::move(description.spec), std::move(shards))));
+  for (auto& [name, text] : description.files) KeepBlob(checkpoint, name, std::move(text));
   return checkpoint;
 }
 

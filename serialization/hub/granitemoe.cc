@@ -25,6 +25,7 @@ void Configure(const Config& config, DecoderConfig& model) {
 Family GraniteMoe() {
   return {
       .model_type = "granitemoe",
+      .architecture = "GraniteMoeForCausalLM",
       .defaults = {.vocab_size = 32000,
                    .hidden_size = 4096,
                    .num_hidden_layers = 32,

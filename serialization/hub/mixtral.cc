@@ -19,6 +19,7 @@ void Configure(const Config& config, DecoderConfig& model) {
 Family Mixtral() {
   return {
       .model_type = "mixtral",
+      .architecture = "MixtralForCausalLM",
       .defaults = {.vocab_size = 32000,
                    .hidden_size = 4096,
                    .num_hidden_layers = 32,

@@ -23,13 +23,15 @@ void Configure(const Config& config, DecoderConfig& model) {
 Family Olmoe() {
   return {
       .model_type = "olmoe",
+      .architecture = "OlmoeForCausalLM",
       .defaults = {.vocab_size = 50304,
                    .hidden_size = 2048,
                    .num_hidden_layers = 16,
                    .num_attention_heads = 16,
                    .max_position_embeddings = 4096,
                    .rms_norm_eps = 1e-5,
-                   .eos_token_id = 50279},
+                   .eos_token_id = 50279,
+                   .pad_token_id = 1},
       .configure = Configure,
   };
 }

@@ -35,6 +35,7 @@ void Configure(const Config& config, DecoderConfig& model) {
 Family Qwen2Moe() {
   return {
       .model_type = "qwen2_moe",
+      .architecture = "Qwen2MoeForCausalLM",
       .defaults = {.vocab_size = 151936,
                    .hidden_size = 2048,
                    .num_hidden_layers = 24,

@@ -23,6 +23,7 @@ void Configure(const Config& config, DecoderConfig& model) {
 Family Qwen3Moe() {
   return {
       .model_type = "qwen3_moe",
+      .architecture = "Qwen3MoeForCausalLM",
       .defaults = {.vocab_size = 151936,
                    .hidden_size = 2048,
                    .num_hidden_layers = 24,

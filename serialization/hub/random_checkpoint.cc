@@ -6,6 +6,7 @@
 
 #include "graph/validate.h"
 #include "ops/base/arithmetic.h"
+#include "serialization/hub/companions.h"
 #include "serialization/hub/model_spec.h"
 #include "serialization/in_file.h"
 #include "serialization/mapped_file.h"
@@ -105,9 +106,7 @@ StatusOr<Checkpoint> DrawFromConfig(const std::filesystem::path& config_json, ui
   MOE_ASSIGN_OR_RETURN(const MappedFile file, MapFile(config_json));
   MOE_ASSIGN_OR_RETURN(const hub::ModelSpec spec, hub::ReadModelSpec(AsText(file.bytes)));
   MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, hub::BuildWithoutWeights(spec));
-  const auto text = std::make_shared<const std::string>(AsText(file.bytes));
-  checkpoint.blobs["config.json"] = {*text};
-  checkpoint.storage.push_back(text);
+  hub::KeepBlob(checkpoint, hub::kConfigFile, std::string(AsText(file.bytes)));
   MOE_RETURN_IF_ERROR(DrawMissing(checkpoint, seed));
   return checkpoint;
 }

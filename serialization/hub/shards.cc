@@ -12,8 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kWholeFile = "model.safetensors";
-constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 constexpr size_t kMaxShards = 4096;
 
 // Judges the name alone, since the files of a hub cache are links that do lead out of the folder.

@@ -5,11 +5,15 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "serialization/safetensors.h"
 
 namespace moe::hub {
+
+inline constexpr std::string_view kWholeFile = "model.safetensors";
+inline constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 
 // The tensors of a folder's safetensors files, mapped.
 struct Shards {

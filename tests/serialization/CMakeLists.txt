@@ -2,9 +2,12 @@ moe_test(serialization
   SOURCES
     atomic_file_test.cc
     checkpoint_test.cc
+    hub/export_test.cc
     hub/folder_test.cc
     hub/model_spec_test.cc
+    hub/new_model_test.cc
     hub/random_checkpoint_test.cc
+    initial_weights_test.cc
     json_test.cc
     mapped_file_test.cc
     moe_reader_test.cc

@@ -1,0 +1,62 @@
+#include "serialization/hub/new_model.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "serialization/hub/byte_tokenizer.h"
+#include "serialization/hub/folder.h"
+#include "serialization/in_file.h"
+#include "serialization/initial_weights.h"
+
+namespace moe::hub {
+namespace {
+
+void ZeroRow(StoredTensor& matrix, int64_t row, int64_t columns) {
+  const int64_t end = (row + 1) * columns;
+  StoredTensor edited = matrix.Part(0, row * columns);
+  for (const StoredTensor& part :
+       {NormalTensor(0, "", columns, 0, 0), matrix.Part(end, matrix.elements() - end)}) {
+    std::ranges::copy(part.pieces, std::back_inserter(edited.pieces));
+  }
+  matrix = std::move(edited);
+}
+
+StatusOr<Checkpoint> DrawModel(const ModelSpec& spec, std::string_view config_json, uint64_t seed) {
+  MOE_ASSIGN_OR_RETURN(const Config config, Config::Parse(config_json));
+  const int64_t vocabulary = spec.decoder.vocabulary;
+  const double deviation = config.Positive("initializer_range", kDefaultDeviation);
+  std::optional<int64_t> padding = spec.family->defaults.pad_token_id;
+  if (config.IsNull("pad_token_id")) padding.reset();
+  if (config.Has("pad_token_id")) {
+    padding = config.Int("pad_token_id", 0, -vocabulary, vocabulary - 1);
+  }
+  MOE_RETURN_IF_ERROR(config.status());
+
+  MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, BuildWithoutWeights(spec));
+  InitialiseMissing(checkpoint, seed, deviation);
+  if (padding) {
+    // As in Python, a negative id counts from the end.
+    const int64_t row = (*padding + vocabulary) % vocabulary;
+    ZeroRow(checkpoint.tensors.at("embedding"), row, spec.decoder.hidden);
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+StatusOr<Checkpoint> NewModel(const std::filesystem::path& path, uint64_t seed) {
+  std::error_code ignored;  // Reading it meets the same error, and reports it.
+  const bool is_folder = std::filesystem::is_directory(path, ignored);
+  const std::filesystem::path config = is_folder ? path / kConfigFile : path;
+  MOE_ASSIGN_OR_RETURN(Description description, ReadDescription(config));
+  auto& [spec, files] = description;
+  MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint,
+                       InFile(config, DrawModel(spec, files.at(kConfigFile), seed)));
+  for (auto& [name, text] : files) KeepBlob(checkpoint, name, std::move(text));
+  // Saving checks this too, but by then the model has been trained.
+  MOE_RETURN_IF_ERROR(CheckTokenizerFiles(checkpoint));
+  AddByteTokenizer(checkpoint, spec.decoder.vocabulary);
+  return checkpoint;
+}
+
+}  // namespace moe::hub
