@@ -32,6 +32,8 @@ moe_library(defs
     defs/grouped_swiglu.cc
     defs/grouped_swiglu_grad.cc
     defs/grouped_weight_grad.cc
+    defs/head_loss.cc
+    defs/head_loss_grad.cc
     defs/keeping_attention.cc
     defs/keeping_swiglu.cc
     defs/kept_rows.cc
@@ -46,6 +48,7 @@ moe_library(defs
     defs/paged_attention.cc
     defs/pick_ranks.cc
     defs/rms_norm.cc
+    defs/rms_norm_grad.cc
     defs/rms_norm_input_grad.cc
     defs/rms_norm_weight_grad.cc
     defs/rope.cc
@@ -62,6 +65,7 @@ moe_library(defs
     defs/sigmoid_gate_grad.cc
     defs/slice.cc
     defs/slice_grad.cc
+    defs/split_heads.cc
     defs/sum_blocks.cc
     defs/sum_rows.cc
     defs/sum_squares.cc
@@ -73,6 +77,7 @@ moe_library(defs
 moe_library(select SOURCES select/kernel_table.cc DEPS moe_defs)
 
 add_subdirectory(cpu)
+target_sources(moe_cpu PRIVATE cpu/chunked_head.cc cpu/reference/split_heads.cc)
 if(ENGINE_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -71,6 +71,7 @@ void Fuse(Graph& graph, const FusionFilter& filter) {
   FuseExperts(graph, filter);
   KeepLogSums(graph, filter);
   Rewrite(graph, "cache_write", AttentionInputs, filter);
+  FuseGradients(graph, filter);
   Rewrite(graph, "rms_norm", AddRmsNorm, filter);
 }
 

@@ -11,6 +11,7 @@ void Fuse(Graph& graph, const FusionFilter& filter);
 
 // Its parts that have files of their own.
 void FuseExperts(Graph& graph, const FusionFilter& filter);
+void FuseGradients(Graph& graph, const FusionFilter& filter);
 void KeepLogSums(Graph& graph, const FusionFilter& filter);
 
 }  // namespace moe

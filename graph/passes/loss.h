@@ -14,6 +14,7 @@ inline constexpr int32_t kIgnoredTarget = -100;
 //   targets       i32 [tokens], the id that should follow each token
 //   target_count  i32 [1], how many targets are not ignored, on all ranks together and in all the
 //                 steps whose gradients the caller adds up
+// Logits that come from a linear without bias, and that nothing else reads, are never held whole.
 // After an error the graph is as it was.
 Status AppendLoss(Graph& graph);
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "ops/cpu/chunked_head.h"
 #include "ops/cpu/cpu_stream.h"
 #include "ops/cpu/highway/variants.h"
 #include "ops/cpu/machine.h"
@@ -38,6 +39,7 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(std::unique_ptr<ThreadPool> pool) : pool_(std::move(pool)) {
     AddHighwayVariants(kernels_, *pool_);
+    AddChunkedHeadVariants(kernels_, *pool_);
     AddReferenceVariants(kernels_, *pool_);
     const int threads = pool_->threads();
     info_ = {.kind = "cpu",

@@ -2,10 +2,13 @@ moe_kernels(cuda_kernels
   kernels/addressing.cu
   kernels/attention_inputs.cu
   kernels/cross_entropy.cu
+  kernels/embedding_grad.cu
   kernels/gradients.cu
+  kernels/head_loss.cu
   kernels/kept_rows.cu
   kernels/mma_gemm.cu
   kernels/norm.cu
+  kernels/norm_grad.cu
   kernels/paced_copy.cu
   kernels/portable_gemm.cu
   kernels/router_losses.cu
@@ -13,6 +16,7 @@ moe_kernels(cuda_kernels
   kernels/row_gradients.cu
   kernels/rowwise.cu
   kernels/sample.cu
+  kernels/split_heads.cu
   kernels/streaming.cu
   kernels/updates.cu)
 
@@ -25,7 +29,9 @@ moe_library(cuda
     cublaslt.cc
     cuda_device.cc
     cuda_stream.cc
+    dense_variants.cc
     expert_variants.cc
+    head_variants.cc
     paced_copy.cc
     runtime.cc
     training_variants.cc

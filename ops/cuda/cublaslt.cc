@@ -3,9 +3,10 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include <memory>
+
 #include "ops/base/logging.h"
-#include "ops/cuda/cuda_stream.h"
-#include "ops/cuda/kernels/gradient_launchers.h"
+#include "ops/cuda/runtime.h"
 
 namespace moe::cuda {
 namespace {
@@ -63,42 +64,25 @@ Status CheckLt(cublasStatus_t status) {
 
 // cuBLAS is column-major, so it sees every matrix transposed, and is asked for the second operand
 // times the first.
-struct Form {
-  std::string_view op;
-  cublasOperation_t of_second;
-  cublasOperation_t of_first;
-
-  bool sums_rows() const { return of_first == CUBLAS_OP_T; }
-};
-constexpr Form kForms[] = {{"linear", CUBLAS_OP_T, CUBLAS_OP_N},
-                           {"linear_input_grad", CUBLAS_OP_N, CUBLAS_OP_N},
-                           {"linear_weight_grad", CUBLAS_OP_N, CUBLAS_OP_T}};
-
-// Both operands must have one type, so the f32 gradient of logits is rounded into the workspace.
-int64_t NarrowedBytes(const Tensor& first, const Tensor& second) {
-  return first.dtype == second.dtype
-             ? 0
-             : RoundUp(first.dims.Count() * SizeOf(second.dtype), kBufferAlignment);
-}
-
 struct Descriptors {
-  Status Describe(const Form& form, const Tensor& first, const Tensor& second, const Tensor& y) {
+  Status Describe(const DenseProduct& p) {
     const Library& lt = *Library::Get();
-    const auto layout = [&](cublasLtMatrixLayoutOpaque_t& matrix, DType dtype, const Dims& dims) {
-      return CheckLt(lt.init_layout(&matrix, sizeof matrix,
-                                    dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_16BF, dims[1],
-                                    dims[0], dims[1]));
+    const auto layout = [&](cublasLtMatrixLayoutOpaque_t& described, const Strided& matrix) {
+      return CheckLt(lt.init_layout(&described, sizeof described,
+                                    matrix.dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_16BF,
+                                    matrix.columns, matrix.rows, matrix.stride));
     };
-    const auto set = [&](cublasLtMatmulDescAttributes_t attribute, cublasOperation_t operation) {
-      return CheckLt(lt.set_product(&product, attribute, &operation, sizeof operation));
+    const auto transpose = [&](cublasLtMatmulDescAttributes_t operand, DenseProduct::Form in) {
+      const cublasOperation_t operation = p.form == in ? CUBLAS_OP_T : CUBLAS_OP_N;
+      return CheckLt(lt.set_product(&product, operand, &operation, sizeof operation));
     };
     MOE_RETURN_IF_ERROR(
         CheckLt(lt.init_product(&product, sizeof product, CUBLAS_COMPUTE_32F, CUDA_R_32F)));
-    MOE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, form.of_second));
-    MOE_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSB, form.of_first));
-    MOE_RETURN_IF_ERROR(layout(weight, second.dtype, second.dims));
-    MOE_RETURN_IF_ERROR(layout(input, second.dtype, first.dims));
-    return layout(output, y.dtype, y.dims);
+    MOE_RETURN_IF_ERROR(transpose(CUBLASLT_MATMUL_DESC_TRANSA, DenseProduct::Form::kLinear));
+    MOE_RETURN_IF_ERROR(transpose(CUBLASLT_MATMUL_DESC_TRANSB, DenseProduct::Form::kWeightGrad));
+    MOE_RETURN_IF_ERROR(layout(weight, p.second));
+    MOE_RETURN_IF_ERROR(layout(input, p.first));
+    return layout(output, p.y);
   }
 
   cublasLtMatmulDescOpaque_t product;
@@ -132,51 +116,20 @@ StatusOr<cublasLtMatmulHeuristicResult_t> Choose(cublasLtHandle_t handle, Descri
   return best;
 }
 
-StatusOr<cublasLtMatmulHeuristicResult_t> ChooseFor(cublasLtHandle_t handle, const Chip& chip,
-                                                    const Form& form, const Problem& problem) {
-  const DeviceScope scope(chip.ordinal);
-  if (problem.outputs[0].dtype == DType::kF32 &&
-      NarrowedBytes(problem.inputs[0], problem.inputs[1]) > 0) {
-    return Unsupported("rounding an operand would cost an f32 result its precision");
-  }
-  Descriptors descriptors;
-  MOE_RETURN_IF_ERROR(
-      descriptors.Describe(form, problem.inputs[0], problem.inputs[1], problem.outputs[0]));
-  return Choose(handle, descriptors, kMaxWorkspaceBytes);
-}
-
-Status Multiply(cublasLtHandle_t handle, const Form& form,
-                const cublasLtMatmulHeuristicResult_t& choice, float scale, const Queue& queue,
-                const Call& call) {
-  const Tensor& bias = call.inputs[2];
-  const Tensor& y = call.outputs[0];
-  Tensor first = call.inputs[0];
-  // Rows that are not live must not reach a sum.
-  if (form.sums_rows() && (first.live_count != nullptr || first.dims[0] == 0)) {
-    return Check(PortableLinearWeightGrad(queue, call, scale), "launching a kernel");
-  }
-  if (y.dims[0] == 0) return OkStatus();
-  const int64_t narrowed_bytes = NarrowedBytes(first, call.inputs[1]);
-  if (narrowed_bytes > 0) {
-    first.data = call.workspace;
-    first.dtype = call.inputs[1].dtype;
-    MOE_RETURN_IF_ERROR(Check(Narrow(queue, call.inputs[0], first), "launching a kernel"));
-  }
-  // Its own bias would have to be of the result's type, so the product is added to ours.
-  if (bias.present()) MOE_RETURN_IF_ERROR(Check(RepeatRow(queue, bias, y), "launching a kernel"));
-  const float beta = bias.present() ? 1 : 0;
-
+Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& choice,
+                const Queue& queue, const DenseProduct& p, void* workspace) {
   Descriptors d;
-  MOE_RETURN_IF_ERROR(d.Describe(form, first, call.inputs[1], y));
+  MOE_RETURN_IF_ERROR(d.Describe(p));
   if (const int32_t target = queue.multiprocessors(); queue.spare > 0) {
     MOE_RETURN_IF_ERROR(CheckLt(Library::Get()->set_product(
         &d.product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, &target, sizeof target)));
   }
+  const float beta = p.accumulate ? 1 : 0;
   const auto multiply = [&](const cublasLtMatmulAlgo_t& algorithm) {
-    return Library::Get()->multiply(
-        handle, &d.product, &scale, call.inputs[1].data, &d.weight, first.data, &d.input, &beta,
-        y.data, &d.output, y.data, &d.output, &algorithm,
-        static_cast<char*>(call.workspace) + narrowed_bytes, choice.workspaceSize, queue.stream);
+    return Library::Get()->multiply(handle, &d.product, &p.scale, p.second.data, &d.weight,
+                                    p.first.data, &d.input, &beta, p.y.data, &d.output, p.y.data,
+                                    &d.output, &algorithm, workspace, choice.workspaceSize,
+                                    queue.stream);
   };
   const cublasStatus_t status = multiply(choice.algo);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) return CheckLt(status);
@@ -187,7 +140,7 @@ Status Multiply(cublasLtHandle_t handle, const Form& form,
 
 }  // namespace
 
-std::vector<Variant> CublasLtVariants(const Chip& chip) {
+MultiplierChooser OpenCublasLt(const Chip& chip) {
   const DeviceScope scope(chip.ordinal);
   // The library asks the driver for the context, which a new thread has only after a runtime call.
   cudaFree(nullptr);
@@ -199,25 +152,16 @@ std::vector<Variant> CublasLtVariants(const Chip& chip) {
     return {};
   }
   const std::shared_ptr<cublasLtContext> handle(created, lt->destroy);
-  std::vector<Variant> variants;
-  for (const Form& form : kForms) {
-    const auto supports = [=](const Problem& problem) {
-      return ChooseFor(handle.get(), chip, form, problem).ok();
+  return [=](const DenseProduct& like) -> StatusOr<Multiplier> {
+    const DeviceScope choosing(chip.ordinal);
+    Descriptors descriptors;
+    MOE_RETURN_IF_ERROR(descriptors.Describe(like));
+    MOE_ASSIGN_OR_RETURN(const auto choice, Choose(handle.get(), descriptors, kMaxWorkspaceBytes));
+    const auto multiply = [=](const Queue& queue, const DenseProduct& product, void* workspace) {
+      return Multiply(handle.get(), choice, queue, product, workspace);
     };
-    const auto prepare = [=](const Problem& problem) -> StatusOr<Kernel> {
-      MOE_ASSIGN_OR_RETURN(const auto choice, ChooseFor(handle.get(), chip, form, problem));
-      const auto scale = static_cast<float>(problem.attributes.Float("scale"));
-      const auto launch = [=](Stream& stream, const Call& call) {
-        return Multiply(handle.get(), form, choice, scale, CudaStream::QueueOf(stream).For(call),
-                        call);
-      };
-      return Kernel{launch, NarrowedBytes(problem.inputs[0], problem.inputs[1]) +
-                                static_cast<int64_t>(choice.workspaceSize)};
-    };
-    variants.push_back(
-        {.op = form.op, .name = "cublaslt", .supports = supports, .prepare = prepare});
-  }
-  return variants;
+    return Multiplier{multiply, static_cast<int64_t>(choice.workspaceSize)};
+  };
 }
 
 }  // namespace moe::cuda

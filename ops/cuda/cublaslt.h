@@ -1,14 +1,21 @@
 #pragma once
 
-#include <vector>
+#include <functional>
 
-#include "ops/cuda/kernels/launchers.h"
-#include "ops/select/kernel_table.h"
+#include "ops/base/status.h"
+#include "ops/cuda/kernels/head_launchers.h"
 
 namespace moe::cuda {
 
-// The linear op and its gradients through cuBLASLt, or nothing when that library cannot be opened.
-// It cannot follow a count on the device, so it computes every row up to the bound.
-std::vector<Variant> CublasLtVariants(const Chip& chip);
+// A way to compute products like the one that it was chosen for, with at most as many tokens.
+struct Multiplier {
+  std::function<Status(const Queue&, const DenseProduct&, void* workspace)> multiply;
+  int64_t workspace_bytes = 0;
+};
+// Looks only at the product's form, types and sizes.
+using MultiplierChooser = std::function<StatusOr<Multiplier>(const DenseProduct&)>;
+
+// Null when the library cannot be opened. Each matrix must begin at a multiple of 16 bytes.
+MultiplierChooser OpenCublasLt(const Chip& chip);
 
 }  // namespace moe::cuda

@@ -2,10 +2,10 @@
 
 #include <bit>
 
-#include "ops/cuda/cublaslt.h"
 #include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/gradient_launchers.h"
 #include "ops/cuda/preparing.h"
+#include "ops/defs/paging.h"
 
 namespace moe::cuda {
 namespace {
@@ -14,23 +14,54 @@ bool FitsStreamingLinear(const Problem& problem) {
   return HasVectorRows(problem.inputs[1]) && problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
 }
 
+bool FitsHeadLanes(uint64_t head_size, const Tensor& qkv) {
+  return head_size >= 16 && head_size <= kMaxHeadSize && std::has_single_bit(head_size) &&
+         qkv.dims[1] <= kMaxAttentionInputColumns;
+}
+
 bool FitsAttentionInputs(const Problem& problem) {
-  const uint64_t head_size = problem.inputs[4].dims[4];
-  return head_size >= 16 && std::has_single_bit(head_size) &&
-         problem.inputs[0].dims[1] <= kMaxAttentionInputColumns;
+  return FitsHeadLanes(problem.inputs[4].dims[4], problem.inputs[0]);
+}
+
+bool FitsSplitHeads(const Problem& problem) {
+  return FitsHeadLanes(2 * problem.inputs[2].dims[0], problem.inputs[0]);
+}
+
+bool FitsSplitHeadsGrad(const Problem& problem) {
+  return FitsHeadLanes(2 * problem.inputs[5].dims[0], problem.outputs[0]);
+}
+
+bool FitsRmsNormGrad(const Problem& problem) {
+  const int64_t columns = problem.inputs[0].dims[1];
+  return columns % 8 == 0 && columns <= kMaxNormGradColumns;
+}
+
+AttentionInputOptions HeadOptionsOf(const Problem& problem) {
+  return {Float(problem, "epsilon"), Float(problem, "limit"), Float(problem, "rope_scale")};
 }
 
 void AddTuned(KernelTable& table, const Chip& chip) {
   const Adder add(table);
   add("linear", "streaming", FitsStreamingLinear, Taking(StreamingLinear, "scale"));
-  for (Variant& variant : CublasLtVariants(chip)) table.Add(std::move(variant));
+  const MultiplierChooser cublaslt = OpenCublasLt(chip);
+  if (cublaslt) AddDenseVariants(table, cublaslt);
+  AddHeadVariants(table, cublaslt);
 
-  add("attention_inputs", "fused", FitsAttentionInputs, [](const Problem& problem) {
-    return Calling(AttentionInputs,
-                   AttentionInputOptions{Float(problem, "epsilon"), Float(problem, "limit"),
-                                         Float(problem, "rope_scale")});
-  });
+  add("attention_inputs", "fused", FitsAttentionInputs,
+      [](const Problem& problem) { return Calling(AttentionInputs, HeadOptionsOf(problem)); });
   add("add_rms_norm", "fused", nullptr, Taking(AddRmsNorm, "scale", "epsilon"));
+  add("split_heads", "fused", FitsSplitHeads,
+      [](const Problem& problem) { return Calling(SplitHeads, HeadOptionsOf(problem)); });
+  add("split_heads_grad", "fused", FitsSplitHeadsGrad, [chip](const Problem& problem) {
+    const bool normed = problem.inputs[6].present();
+    return WithWorkspace(normed ? SplitHeadsGradWorkspace(chip, problem.outputs[0].dims) : 0,
+                         Calling(SplitHeadsGrad, HeadOptionsOf(problem)));
+  });
+  add("rms_norm_grad", "fused", FitsRmsNormGrad, [chip](const Problem& problem) {
+    return WithWorkspace(
+        RmsNormGradWorkspace(chip, problem.inputs[0].dims),
+        Calling(RmsNormGrad, Float(problem, "epsilon"), Float(problem, "branch_scale")));
+  });
 }
 
 void AddPortable(KernelTable& table) {
@@ -69,7 +100,10 @@ void AddPortable(KernelTable& table) {
   add("clamp_grad", Taking(ClampGrad, "limit"));
   add("cross_entropy", Taking(CrossEntropy));
   add("cross_entropy_grad", Taking(CrossEntropyGrad));
-  add("embedding_grad", Taking(EmbeddingGrad, "scale"));
+  add("embedding_grad", [](const Problem& problem) {
+    return WithWorkspace(EmbeddingGradWorkspace(problem.attributes.Int("rows")),
+                         Calling(EmbeddingGrad, Float(problem, "scale")));
+  });
   add("linear_bias_grad", [](const Problem& problem) {
     return WithWorkspace(LinearBiasGradWorkspace(problem.inputs[0].dims), Calling(LinearBiasGrad));
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/cuda/cublaslt.h"
 #include "ops/cuda/kernels/launchers.h"
 #include "ops/select/kernel_table.h"
 
@@ -10,7 +11,10 @@ KernelTable MakeKernelTable(const Chip& chip);
 
 // Its parts that have files of their own.
 void AddAttentionVariants(KernelTable& table, const Chip& chip);
+void AddDenseVariants(KernelTable& table, const MultiplierChooser& cublaslt);
 void AddExpertVariants(KernelTable& table, const Chip& chip);
+// `cublaslt` may be null.
+void AddHeadVariants(KernelTable& table, const MultiplierChooser& cublaslt);
 void AddTrainingVariants(KernelTable& table);
 
 }  // namespace moe::cuda

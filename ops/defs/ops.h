@@ -35,6 +35,7 @@ OpDef Adamw();
 OpDef AddInto();
 OpDef CountChoices();
 OpDef CrossEntropy();
+OpDef HeadLoss();
 OpDef KeepRows();
 OpDef LaterOffsets();
 OpDef RestoreRows();
@@ -52,6 +53,7 @@ OpDef EpCombineGrad();
 OpDef EpDispatchGrad();
 OpDef GroupedInputGrad();
 OpDef GroupedWeightGrad();
+OpDef HeadLossGrad();
 OpDef LinearBiasGrad();
 OpDef LinearInputGrad();
 OpDef LinearWeightGrad();
@@ -80,6 +82,9 @@ OpDef GroupedSwiglu();
 OpDef GroupedSwigluGrad();
 OpDef KeepingAttention();
 OpDef KeepingSwiglu();
+OpDef RmsNormGrad();
 OpDef RoutedExperts();
+OpDef SplitHeads();
+OpDef SplitHeadsGrad();
 
 }  // namespace moe::defs

@@ -16,13 +16,26 @@ T OrThrow(StatusOr<T> result) {
   return *std::move(result);
 }
 
+// Tensor cores take both operands in one type, so a GPU rounds the f32 gradient of logits, and a
+// weight's gradient is then no more precise than that type.
+bool RoundsLogitGradients(const Problem& problem, const Subject& subject) {
+  const auto& in = problem.inputs;
+  if (problem.op->name == "head_loss_grad") {
+    return subject.device->info().kind == "cuda" && in[2].dtype != DType::kF32;
+  }
+  return problem.op->name == "linear_weight_grad" && subject.variant->name == "cublaslt" &&
+         in[0].dtype != in[1].dtype;
+}
+
 // What is wrong with the results of a trial, a line for each.
-std::string Faults(const Case& test, const Trial& trial, const Results& got, const Results& want) {
+std::string Faults(const Case& test, const Trial& trial, const Subject& subject, const Results& got,
+                   const Results& want) {
   if (test.check) return test.check(got);
   if (got.size() != want.size()) return Cat(got.size(), " results, expected ", want.size());
+  const bool rounded = RoundsLogitGradients(trial.problem(), subject);
   std::string faults;
   for (int i = 0; const Trial::Result& result : trial.results()) {
-    const double tolerance = test.exact ? 0 : ToleranceOf(result.dtype);
+    const double tolerance = test.exact ? 0 : ToleranceOf(rounded ? DType::kBF16 : result.dtype);
     const std::string fault = Judge(got[i], want[i], tolerance, test.nan_rows_are_free);
     if (!fault.empty()) faults += Cat(faults.empty() ? "" : "\n", result.name, ": ", fault);
     ++i;
@@ -75,7 +88,8 @@ void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(co
 
       Stream& stream = StreamOf(*device);
       StatusOr<Results> got = trial.Run(*device, stream, *variant, twin ? 1 : 2);
-      std::string fault = got.ok() ? Faults(test, trial, *got, want) : Cat(got.status().message());
+      std::string fault =
+          got.ok() ? Faults(test, trial, subjects_[i], *got, want) : Cat(got.status().message());
       if (fault.empty() && twin && previous.ok() && !SameBits(*got, *previous)) {
         fault = "its bits differ from its twin's";
       }

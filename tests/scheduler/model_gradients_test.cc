@@ -6,9 +6,11 @@
 #include <cstring>
 
 #include "graph/passes/differentiate.h"
+#include "graph/passes/fuse.h"
 #include "graph/passes/loss.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
+#include "graph/passes/shard.h"
 #include "serialization/hub/model_spec.h"
 #include "serialization/open.h"
 #include "serialization/safetensors.h"
@@ -140,6 +142,38 @@ class ModelGradients : public testing::TestWithParam<std::tuple<std::string, std
 };
 
 TEST_P(ModelGradients, MatchOnOneRank) { RunAndCompare(JobOf({70})); }
+
+int64_t CountOf(const Graph& graph, std::string_view op) {
+  return std::ranges::count_if(graph.nodes, [&](const Node& node) { return node.Is(op); });
+}
+
+bool IsRowFusion(const Node& fused) {
+  return fused.Is("rms_norm_grad") || fused.Is("split_heads") || fused.Is("split_heads_grad");
+}
+
+// A CPU would not choose these by itself.
+TEST_P(ModelGradients, MatchWithTheRowsFused) {
+  if (device_->info().kind != "cpu") GTEST_SKIP() << "a GPU fuses all that it has kernels for";
+  Job job = JobOf({70});
+  Fuse(job.graph, IsRowFusion);
+  RunAndCompare(job);
+}
+
+TEST_P(ModelGradients, LeaveNoRowStepUnfused) {
+  for (const int ranks : {1, 2}) {
+    Graph graph = JobOf({70}).graph;
+    if (ranks > 1) Must(Shard(graph, {.ranks = ranks}));
+    Fuse(graph, IsRowFusion);
+    for (const char* op : {"slice", "slice_grad", "rope", "rope_grad", "clamp", "clamp_grad",
+                           "rms_norm_input_grad", "rms_norm_weight_grad", "cross_entropy"}) {
+      EXPECT_EQ(CountOf(graph, op), 0) << op << " on " << ranks << " ranks";
+    }
+    // Only a shared expert, with its gate, makes sums that no norm takes.
+    if (CountOf(graph, "sigmoid_gate") == 0) {
+      EXPECT_EQ(CountOf(graph, "add"), CountOf(model_.graph, "add")) << "on " << ranks << " ranks";
+    }
+  }
+}
 
 TEST_P(ModelGradients, MatchOnTwoRanks) { RunAndCompare(JobOf({63, 7})); }
 

@@ -34,35 +34,6 @@ struct SliceGradOp {
   }
 };
 
-// A warp owns a row of the table and looks through all ids for it, so the sum needs no atomics.
-struct EmbeddingGradOp {
-  const void* dy;
-  const int32_t* ids;
-  Rows tokens;
-  int64_t columns;
-  float scale;
-  float* dtable;
-
-  template <typename R>
-  __device__ void Apply(int64_t id) const {
-    using F32 = Run<float, R::kLength>;
-    float* sums = dtable + id * columns;
-    ForLaneRuns<R>(columns, [&](int64_t i) { F32::Store(sums, i, Floats<R::kLength>{}); });
-    const auto add = [&](float sum, float d) { return fmaf(scale, d, sum); };
-    const int64_t live = tokens.Live();
-    for (int64_t first = 0; first < live; first += kWarp) {
-      const int64_t own = first + LaneIndex();
-      for (uint32_t hits = __ballot_sync(kAllLanes, own < live && ids[own] == id); hits != 0;
-           hits &= hits - 1) {
-        const int64_t start = (first + __ffs(hits) - 1) * columns;
-        ForLaneRuns<R>(columns, [&](int64_t i) {
-          F32::Store(sums, i, Map(add, F32::Load(sums, i), R::Load(dy, start + i)));
-        });
-      }
-    }
-  }
-};
-
 // The operands of a norm's gradients, in spans as long as the weight.
 struct Spans {
   const void* dy;
@@ -147,14 +118,13 @@ template <typename Term>
 struct PartSumOp {
   Term term;
   Rows rows;
-  int64_t parts;
   float* sums;
 
   template <typename R>
   __device__ void Apply(Place at) const {
     Floats<R::kLength> sum{};
     const int64_t live = rows.Live();
-    for (int64_t row = at.row; row < live; row += parts) {
+    for (int64_t row = at.row; row < live; row += kParts) {
       sum = Map(Sum(), sum, term.template At<R>(Place{row, at.column, at.columns}));
     }
     Run<float, R::kLength>::Store(sums, at.index(), sum);
@@ -168,27 +138,56 @@ cudaError_t SumOverRows(const Queue& queue, const Call& call, DType dtype, const
   const int64_t columns = call.outputs[0].dims[0];
   auto* parts = static_cast<float*>(call.workspace);
   const cudaError_t error = ForEachRun(queue, Tensor{nullptr, dtype, {kParts, columns}},
-                                       PartSumOp<Term>{term, rows, kParts, parts});
+                                       PartSumOp<Term>{term, rows, parts});
   if (error != cudaSuccess) return error;
-  return ForEachRun(queue, Tensor{nullptr, DType::kF32, {1, columns}},
-                    PartSumOp<PlainTerm>{{parts}, Rows{kParts}, 1, call.outputs[0].as<float>()});
+  return SumParts(queue, parts, kParts, call.outputs[0]);
+}
+
+// A block takes so few columns, one sector of each part, that the parts are spread over many
+// threads.
+constexpr int kSumColumns = 8;
+constexpr int kSumThreads = 1024;
+
+__global__ void __launch_bounds__(kSumThreads)
+    SumPartsKernel(const float* parts, int64_t count, int64_t columns, float* sums) {
+  __shared__ float of_warp[kSumThreads / kWarp][kSumColumns];
+  AwaitPreviousKernel();
+  const int64_t column = int64_t{blockIdx.x} * kSumColumns + threadIdx.x % kSumColumns;
+  float sum = 0;
+  if (column < columns) {
+#pragma unroll 8
+    for (int64_t part = threadIdx.x / kSumColumns; part < count;
+         part += kSumThreads / kSumColumns) {
+      sum += parts[part * columns + column];
+    }
+  }
+  for (int step = kSumColumns; step < kWarp; step *= 2)
+    sum += __shfl_xor_sync(kAllLanes, sum, step);
+  if (LaneIndex() < kSumColumns) of_warp[WarpIndex()][LaneIndex()] = sum;
+  __syncthreads();
+  if (threadIdx.x >= kSumColumns || column >= columns) return;
+  sum = 0;
+  for (const auto& warp : of_warp) sum += warp[threadIdx.x];
+  sums[column] = sum;
 }
 
 }  // namespace
+
+int64_t PartsOfRows(const Chip& chip, int64_t rows, int threads) {
+  // A kernel that can be launched with this many threads has the registers for as many at once.
+  constexpr int kResidentThreads = 1024;
+  return std::min<int64_t>(rows, chip.multiprocessors * int64_t{kResidentThreads / threads});
+}
+
+cudaError_t SumParts(const Queue& queue, const float* parts, int64_t count, const Tensor& sum) {
+  return Launch(SumPartsKernel, queue, {dim3(CeilDiv(sum.dims[0], kSumColumns)), kSumThreads},
+                parts, count, sum.dims[0], sum.as<float>());
+}
 
 cudaError_t ClampGrad(const Queue& queue, const Call& call, float limit) {
   const Tensor& dx = call.outputs[0];
   return ForEachRun(queue, dx,
                     ClampGradOp{call.inputs[0].data, call.inputs[1].data, dx.data, limit});
-}
-
-cudaError_t EmbeddingGrad(const Queue& queue, const Call& call, float scale) {
-  const Tensor& dy = call.inputs[0];
-  const Tensor& dtable = call.outputs[0];
-  const EmbeddingGradOp op{
-      dy.data, call.inputs[1].as<int32_t>(), dy.rows(), dy.columns(), scale, dtable.as<float>()};
-  return WithRun(dy.dtype, op.columns,
-                 [&]<typename R>(R) { return ForEachItem<R>(queue, dtable.rows(), op); });
 }
 
 cudaError_t LinearBiasGrad(const Queue& queue, const Call& call) {
