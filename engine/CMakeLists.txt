@@ -5,6 +5,7 @@ moe_library(runtime
     agreement.cc
     context.cc
     direct_call.cc
+    graph_inputs.cc
     host_tensor.cc
     layer.cc
     model.cc
@@ -21,5 +22,6 @@ if(TARGET moe_cuda)
   target_compile_definitions(moe_runtime PRIVATE MOE_CUDA)
 endif()
 
+add_subdirectory(train)
 add_subdirectory(tools)
 add_subdirectory(api)

@@ -113,13 +113,17 @@ StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
 }
 
 StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpoint> checkpoint,
-                                                   Target target, const Progress& progress) {
+                                                   Target target, const Progress& progress,
+                                                   const std::set<std::string>& left_out) {
   auto model = std::make_shared<Model>();
   model->checkpoint_ = std::move(checkpoint);
   model->target_ = std::move(target);
   const auto load = [&]() -> Status {
     MOE_ASSIGN_OR_RETURN(model->graph_, GraphFor(*model->checkpoint_, model->target_));
-    MOE_ASSIGN_OR_RETURN(const Weights weights, model->ChooseWeights());
+    MOE_ASSIGN_OR_RETURN(Weights weights, model->ChooseWeights());
+    std::erase_if(weights, [&](const auto& entry) {
+      return left_out.contains(model->graph_.values[entry.first].name);
+    });
     return model->PlaceWeights(weights, progress);
   };
   Communicator* ranks = model->target_.ranks.get();

@@ -2,6 +2,8 @@
 
 #include <map>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "engine/target.h"
@@ -17,8 +19,10 @@ StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target);
 // ranks, loading is collective and each rank takes only its own experts.
 class Model {
  public:
+  // The parameters that are `left_out` get no address: the caller has them.
   static StatusOr<std::shared_ptr<const Model>> Load(std::shared_ptr<const Checkpoint> checkpoint,
-                                                     Target target, const Progress& progress = {});
+                                                     Target target, const Progress& progress = {},
+                                                     const std::set<std::string>& left_out = {});
 
   const Checkpoint& checkpoint() const { return *checkpoint_; }
   const Target& target() const { return target_; }

@@ -5,15 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "engine/host_tensor.h"
+#include "engine/graph_inputs.h"
 #include "engine/model.h"
 #include "engine/serving_program.h"
 #include "scheduler/executor.h"
 
 namespace moe {
-
-using NamedViews = std::map<std::string, Tensor, std::less<>>;
-using NamedResults = std::map<std::string, HostTensor, std::less<>>;
 
 struct RunOptions {
   // Adds the result `routing`. An input of that name is replayed, whatever this says.

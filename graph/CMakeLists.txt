@@ -8,16 +8,22 @@ moe_library(graph
     passes/differentiate.cc
     passes/fuse.cc
     passes/fuse_experts.cc
+    passes/fuse_gradients.cc
     passes/halves.cc
     passes/keep_log_sums.cc
     passes/loss.cc
     passes/placement.cc
     passes/precision.cc
+    passes/recompute.cc
+    passes/repeater.cc
     passes/rewriter.cc
+    passes/router_losses.cc
     passes/routing.cc
     passes/serving.cc
     passes/shard.cc
     passes/split.cc
+    passes/split_experts.cc
+    passes/stages.cc
     text_form.cc
     validate.cc
   DEPS moe_defs)

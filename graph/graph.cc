@@ -61,7 +61,10 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
 Uses::Uses(const Graph& graph) : producer(graph.values.size(), -1), consumers(graph.values.size()) {
   for (int index = 0; index < graph.nodes.size(); ++index) {
     for (const ValueId id : graph.nodes[index].inputs) {
-      if (id != kAbsent) consumers[id].push_back(index);
+      if (id == kAbsent) continue;
+      consumers[id].push_back(index);
+      // To read a part is to read the whole.
+      if (graph.Root(id) != id) consumers[graph.Root(id)].push_back(index);
     }
     for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
   }

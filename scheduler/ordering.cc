@@ -9,7 +9,7 @@ Ordering::Ordering(const Graph& graph, bool serial) {
   std::vector<Clock> last_access(graph.values.size(), kStart);
   std::array<Clock, kStreamCount> known = {kStart, kStart};
 
-  for (int index = 0; index < graph.nodes.size(); ++index) {
+  const auto visit = [&](int index) {
     const Node& node = graph.nodes[index];
     const int own = static_cast<int>(node.stream);
     const int other = 1 - own;
@@ -20,7 +20,9 @@ Ordering::Ordering(const Graph& graph, bool serial) {
       const ValueId id = node.inputs[i];
       if (id == kAbsent) continue;
       const bool updated = node.op->inputs[i].updated;
-      needed = std::max(needed, (updated ? last_access : last_write)[id][other]);
+      // A part of a value that was written whole has no writer of its own.
+      const ValueId written = last_write[id] == kStart ? graph.Root(id) : id;
+      needed = std::max(needed, (updated ? last_access[id] : last_write[written])[other]);
       last_access[id][own] = index;
       if (updated) last_write[id][own] = index;
     }
@@ -34,12 +36,20 @@ Ordering::Ordering(const Graph& graph, bool serial) {
     clock[other] = std::max(clock[other], needed);
     after.push_back(clock);
     clock[own] = index;
-  }
+  };
 
   constexpr int kCompute = static_cast<int>(StreamKind::kCompute);
   constexpr int kCollective = static_cast<int>(StreamKind::kCollective);
-  const int last = known[kCollective][kCollective];
-  if (last > known[kCompute][kCollective]) unjoined = last;
+  const auto turn =
+      std::ranges::find_if(graph.nodes, [](const Node& node) { return node.stage.backward; });
+  runs[0].end = runs[1].begin = static_cast<int>(turn - graph.nodes.begin());
+  runs[1].end = static_cast<int>(graph.nodes.size());
+  for (Run& run : runs) {
+    for (int index = run.begin; index < run.end; ++index) visit(index);
+    const Clock all = {known[kCompute][kCompute], known[kCollective][kCollective]};
+    if (all[kCollective] > known[kCompute][kCollective]) run.unjoined = all[kCollective];
+    known.fill(all);
+  }
 }
 
 }  // namespace moe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "graph/graph.h"
@@ -17,8 +18,15 @@ struct Ordering {
   std::vector<int> waits_for;
   // For each node, the last node of each stream that has finished when it starts.
   std::vector<Clock> after;
-  // The last node of the collective stream, if the compute stream has yet to wait for it; else -1.
-  int unjoined = -1;
+  // The forward nodes and the backward ones. The streams join at the end of each.
+  struct Run {
+    int begin = 0;
+    int end = 0;
+    // The last node of the collective stream, if the compute stream has yet to wait for it; else
+    // -1.
+    int unjoined = -1;
+  };
+  std::array<Run, 2> runs;
 };
 
 }  // namespace moe

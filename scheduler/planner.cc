@@ -17,7 +17,8 @@ Operand OperandOf(const Graph& graph, ValueId id, const Sizes& sizes, bool writt
   const ValueId root = graph.Root(id);
   const Slot slot = graph.values[root].role == Role::kTemporary ? kArena : root;
   const int64_t bytes = value.type.Bytes(sizes);
-  return {root, value.type, {slot, value.chunk * bytes, bytes}, written, value.chunk};
+  return {
+      root, value.type, {slot, value.offset + value.chunk * bytes, bytes}, written, value.chunk};
 }
 
 StatusOr<Step> MakeStep(const Graph& graph, const Node& node, const Sizes& sizes,
@@ -61,22 +62,29 @@ int64_t PlaceBuffers(const Schedule& schedule, const Ordering& ordering, bool ke
     int64_t offset = -1;
     int uses_left = 0;
     Clock last_use = kStart;
+    bool kept = false;
   };
   std::vector<Buffer> buffers(schedule.graph.values.size());
   for (Step& step : steps) {
-    ForEachTemporary(step, [&](const Operand& operand) { ++buffers[operand.value].uses_left; });
+    ForEachTemporary(step, [&](const Operand& operand) {
+      Buffer& buffer = buffers[operand.value];
+      ++buffer.uses_left;
+      buffer.kept |= keep_buffers && step.kind == Step::Kind::kCollective &&
+                     (operand.written || !IsFloat(operand.type.dtype));
+    });
   }
 
   Arena arena;
   for (int index = 0; index < steps.size(); ++index) {
     Step& step = steps[index];
     const auto allocate = [&](Buffer& buffer, int64_t bytes) {
-      if (buffer.offset < 0) buffer.offset = arena.Allocate(bytes, ordering.after[index]);
+      if (buffer.offset < 0)
+        buffer.offset = arena.Allocate(bytes, buffer.kept ? kStart : ordering.after[index]);
       return buffer.offset;
     };
     const auto finish_use = [&](Buffer& buffer) {
       buffer.last_use[static_cast<int>(step.stream)] = index;
-      if (--buffer.uses_left == 0 && !keep_buffers) arena.Release(buffer.offset, buffer.last_use);
+      if (--buffer.uses_left == 0 && !buffer.kept) arena.Release(buffer.offset, buffer.last_use);
     };
     ForEachTemporary(step, [&](Operand& operand) {
       const int64_t bytes = schedule.graph.values[operand.value].type.Bytes(schedule.sizes);
@@ -109,8 +117,24 @@ void LeaveRoomForTransfers(const Ordering& ordering, int multiprocessors,
   }
 }
 
-// Lays the steps out with the records and waits between them.
-void AppendSteps(std::vector<Step> steps, const Ordering& ordering, Plan& plan) {
+// The bytes of the temporaries that are written before step `turn` and read from there on.
+int64_t SavedBytes(const Schedule& schedule, int turn, std::vector<Step>& steps) {
+  std::vector<bool> pending(schedule.graph.values.size());
+  int64_t bytes = 0;
+  for (int index = 0; index < steps.size(); ++index) {
+    ForEachTemporary(steps[index], [&](const Operand& operand) {
+      if (index >= turn && pending[operand.value]) {
+        bytes += schedule.graph.values[operand.value].type.Bytes(schedule.sizes);
+      }
+      pending[operand.value] = index < turn;
+    });
+  }
+  return bytes;
+}
+
+// Moves the steps of a run to the plan, with the records and waits between them.
+void AppendSteps(std::vector<Step>& steps, const Ordering& ordering, const Ordering::Run& run,
+                 Plan& plan) {
   const auto record = [&](StreamKind stream) {
     plan.steps.push_back({.kind = Step::Kind::kRecord, .stream = stream, .event = plan.events});
     return plan.events++;
@@ -121,19 +145,21 @@ void AppendSteps(std::vector<Step> steps, const Ordering& ordering, Plan& plan) 
 
   std::map<int, int> events;  // By the node that each follows.
   for (const int node : ordering.waits_for) events.emplace(node, 0);
-  events.emplace(ordering.unjoined, 0);
+  events.emplace(run.unjoined, 0);
 
-  const auto first = std::ranges::find(steps, StreamKind::kCollective, &Step::stream);
-  if (first != steps.end() && ordering.waits_for[first - steps.begin()] < 0) {
+  const auto end = steps.begin() + run.end;
+  const auto first =
+      std::ranges::find(steps.begin() + run.begin, end, StreamKind::kCollective, &Step::stream);
+  if (first != end && ordering.waits_for[first - steps.begin()] < 0) {
     wait(StreamKind::kCollective, record(StreamKind::kCompute));
   }
-  for (int index = 0; index < steps.size(); ++index) {
+  for (int index = run.begin; index < run.end; ++index) {
     const StreamKind stream = steps[index].stream;
     if (const int awaited = ordering.waits_for[index]; awaited >= 0) wait(stream, events[awaited]);
     plan.steps.push_back(std::move(steps[index]));
     if (events.contains(index)) events[index] = record(stream);
   }
-  if (ordering.unjoined >= 0) wait(StreamKind::kCompute, events[ordering.unjoined]);
+  if (run.unjoined >= 0) wait(StreamKind::kCompute, events[run.unjoined]);
 }
 
 }  // namespace
@@ -154,10 +180,15 @@ StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const KernelTable& ker
   LeaveRoomForTransfers(ordering, options.link.multiprocessors, steps);
   Plan plan{.bucket = schedule.sizes,
             .arena_bytes = PlaceBuffers(schedule, ordering, options.keep_buffers, steps),
+            .saved_bytes = SavedBytes(schedule, ordering.runs[0].end, steps),
+            .resends = schedule.resends,
             .chunks = schedule.chunks,
             .keeps_own = schedule.keeps_own,
             .predicted_seconds = schedule.timeline.total};
-  AppendSteps(std::move(steps), ordering, plan);
+  AppendSteps(steps, ordering, ordering.runs[0], plan);
+  const size_t forward_steps = plan.steps.size();
+  AppendSteps(steps, ordering, ordering.runs[1], plan);
+  plan.backward_steps = static_cast<int>(plan.steps.size() - forward_steps);
   MOE_RETURN_IF_ERROR(CheckPlan(plan));
   return plan;
 }

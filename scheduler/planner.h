@@ -34,7 +34,8 @@ struct PlanOptions {
   Keeping keeping = Keeping::kCheaper;
   Speeds speeds;
   Link link;
-  // Gives every temporary a place of its own, so that steps can be timed out of their order.
+  // Gives what collectives receive, and the counts that they follow, places of their own. Then
+  // after a whole run, each stream's steps can be timed alone.
   bool keep_buffers = false;
 };
 

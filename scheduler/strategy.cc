@@ -1,8 +1,10 @@
 #include "scheduler/strategy.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "graph/passes/fuse.h"
+#include "graph/passes/recompute.h"
 #include "graph/passes/shard.h"
 #include "graph/passes/split.h"
 
@@ -40,16 +42,41 @@ class Candidates {
     return chunks == 1 || bucket_[Symbol::kTokens] % (chunks * kChunkGranule) == 0;
   }
 
+  // With the quicker of the ways to keep what backward needs, where there is a choice.
   StatusOr<Schedule> Make(Graph graph, const Strategy& strategy) const {
+    if (options_.keeping != Keeping::kCheaper || !SavesReceivedRows(graph)) {
+      return Make(std::move(graph), strategy, options_.keeping);
+    }
+    MOE_ASSIGN_OR_RETURN(Schedule tokens, Make(graph, strategy, Keeping::kTokens));
+    MOE_ASSIGN_OR_RETURN(Schedule products, Make(std::move(graph), strategy, Keeping::kProducts));
+    return std::move(products.timeline.total < tokens.timeline.total ? products : tokens);
+  }
+
+ private:
+  bool SavesReceivedRows(const Graph& graph) const {
+    return options_.ranks > 1 &&
+           std::ranges::any_of(graph.nodes, [](const Node& node) { return node.stage.backward; });
+  }
+
+  StatusOr<Schedule> Make(Graph graph, const Strategy& strategy, Keeping keeping) const {
+    const bool trains = SavesReceivedRows(graph);
     Schedule schedule{.sizes = Plan{.chunks = strategy.chunks}.Bounds(bucket_),
                       .chunks = strategy.chunks,
                       .keeps_own = strategy.keep_own,
+                      .resends = trains && keeping == Keeping::kProducts,
                       .serial = strategy.serial};
     if (options_.ranks > 1) {
       MOE_RETURN_IF_ERROR(
           Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks, strategy.keep_own}));
     }
-    if (strategy.chunks > 1) MOE_RETURN_IF_ERROR(SplitTokens(graph, strategy.chunks));
+    if (schedule.resends) {
+      MOE_RETURN_IF_ERROR(KeepProducts(graph));
+    } else if (trains) {
+      KeepReceivedTokens(graph);
+    }
+    if (strategy.chunks > 1) {
+      MOE_RETURN_IF_ERROR((trains ? SplitExperts : SplitTokens)(graph, strategy.chunks));
+    }
     for (const Value& value : graph.values) {
       MOE_REQUIRE(value.type.symbol != Symbol::kCapacity ||
                       value.type.Resolve(schedule.sizes)[0] <= std::numeric_limits<int32_t>::max(),
@@ -69,7 +96,6 @@ class Candidates {
     return schedule;
   }
 
- private:
   const Sizes& bucket_;
   const KernelTable& kernels_;
   const PlanOptions& options_;

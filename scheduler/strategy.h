@@ -13,6 +13,7 @@ struct Schedule {
   Timeline timeline;
   int chunks = 1;
   bool keeps_own = false;
+  bool resends = false;
   bool serial = false;  // Every node is to wait for the one before it.
 };
 

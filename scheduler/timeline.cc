@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <tuple>
 
 namespace moe {
@@ -31,7 +32,9 @@ std::vector<std::vector<int>> Successors(const Graph& graph) {
       const ValueId id = node.inputs[i];
       const OperandDef& operand = node.op->inputs[i];
       if (id == kAbsent || operand.counter) continue;
-      for (const int writer : writers[id]) successors[writer].push_back(index);
+      // A part of a value that was written whole has no writers of its own.
+      for (const int writer : writers[writers[id].empty() ? graph.Root(id) : id])
+        successors[writer].push_back(index);
       if (!operand.updated) {
         readers[id].push_back(index);
         continue;
@@ -59,6 +62,29 @@ std::vector<double> TimesToCollective(const Graph& graph,
   }
   return times;
 }
+
+// Holds back the nodes that lie too far ahead. Otherwise work that nothing waits for would be put
+// off to the end, and its operands, of all layers, kept until then.
+class Window {
+ public:
+  explicit Window(const Graph& graph) {
+    for (const Node& node : graph.nodes) ++waiting_[KeyOf(node)];
+  }
+
+  bool Admits(const Node& node) const {
+    const auto [backward, index] = waiting_.begin()->first;
+    return node.stage.backward == backward && node.stage.index <= index + 1;
+  }
+  void Remove(const Node& node) {
+    if (--waiting_[KeyOf(node)] == 0) waiting_.erase(KeyOf(node));
+  }
+
+ private:
+  using Key = std::pair<bool, int>;
+  static Key KeyOf(const Node& node) { return {node.stage.backward, node.stage.index}; }
+
+  std::map<Key, int> waiting_;
+};
 
 }  // namespace
 
@@ -104,15 +130,20 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
   };
   Timeline timeline;
   std::vector<Node> ordered;
+  Window window(graph);
   while (!ready.empty()) {
     const auto best = std::ranges::min_element(ready, {}, [&](int index) {
       // Among collectives, the one that has waited longest.
       const bool collective = graph.nodes[index].stream == StreamKind::kCollective;
-      return std::tuple(start_of(index), !collective,
+      return std::tuple(!window.Admits(graph.nodes[index]), start_of(index), !collective,
                         collective ? inputs_done[index] : urgency[index], index);
     });
     const int index = *best;
     ready.erase(best);
+    window.Remove(graph.nodes[index]);
+    if (!ordered.empty() && ordered.back().stage.backward != graph.nodes[index].stage.backward) {
+      free_at.fill(timeline.total);
+    }
     const double end = timeline.starts.emplace_back(start_of(index)) +
                        timeline.seconds.emplace_back(seconds[index]);
     free_at[stream_of(index)] = end;

@@ -31,6 +31,7 @@ Timeline SerialTimeline(const Graph& graph, const Sizes& sizes, const CostModel&
 // of the nodes that can start soonest, the one with the least work between it and a collective. So
 // transfers are fed first and chunks finish in turn, while work that no transfer waits for (shared
 // experts, weight gradients) is left to fill the gaps. Only costs decide, so all ranks agree.
+// No node passes those that are two stages before it, nor a backward one any of the forward pass.
 Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model);
 
 }  // namespace moe

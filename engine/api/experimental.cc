@@ -162,11 +162,12 @@ MOE_API moe_error* moe_experimental_overlap_bench_run(moe_experimental_overlap_b
                                                       uint32_t flags, moe_buffer** json) {
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(bench);
-    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TRACE));
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TRACE | MOE_EXPERIMENTAL_TRAIN));
+    const bool train = (flags & MOE_EXPERIMENTAL_TRAIN) != 0;
     Tracer tracer(bench->target.device);
-    Observer* observer = flags == MOE_EXPERIMENTAL_TRACE ? &tracer : nullptr;
+    Observer* observer = (flags & MOE_EXPERIMENTAL_TRACE) != 0 ? &tracer : nullptr;
     MOE_ASSIGN_OR_RETURN(const tools::OverlapTiming timing,
-                         bench->bench->Run(tokens, link_bytes_per_second, observer));
+                         bench->bench->Run(tokens, link_bytes_per_second, train, observer));
     std::string trace;
     if (observer != nullptr) {
       MOE_ASSIGN_OR_RETURN(trace, tracer.ToJson());

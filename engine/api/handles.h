@@ -9,6 +9,7 @@
 
 #include "engine/c_api.h"
 #include "engine/context.h"
+#include "engine/graph_inputs.h"
 #include "engine/model.h"
 #include "engine/serving_program.h"
 #include "serialization/safetensors.h"
@@ -60,6 +61,8 @@ namespace moe::api {
 inline Communicator* RanksOf(const moe_model* model) {
   return model != nullptr ? model->model->target().ranks.get() : nullptr;
 }
+
+moe_tensors* NewTensors(NamedResults results);
 
 // moe_model_run, with an observer that may be null.
 moe_error* Run(const moe_model* model, const moe_named_tensor* inputs, size_t input_count,

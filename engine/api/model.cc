@@ -6,15 +6,6 @@
 namespace moe::api {
 namespace {
 
-Safetensors Share(NamedResults results) {
-  const auto storage = std::make_shared<const NamedResults>(std::move(results));
-  Safetensors shared{.storage = storage};
-  for (const auto& [name, tensor] : *storage) {
-    shared.tensors.push_back({name, tensor.dtype, tensor.dims, tensor.bytes});
-  }
-  return shared;
-}
-
 StatusOr<NamedViews> ToInputs(const moe_named_tensor* inputs, size_t input_count, uint32_t flags) {
   MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_RECORD_ROUTING | MOE_REPLAY_ROUTING));
   MOE_ASSIGN_OR_RETURN(NamedViews views, ToHostViews(inputs, input_count));
@@ -26,6 +17,15 @@ StatusOr<NamedViews> ToInputs(const moe_named_tensor* inputs, size_t input_count
 
 }  // namespace
 
+moe_tensors* NewTensors(NamedResults results) {
+  const auto storage = std::make_shared<const NamedResults>(std::move(results));
+  Safetensors shared{.storage = storage};
+  for (const auto& [name, tensor] : *storage) {
+    shared.tensors.push_back({name, tensor.dtype, tensor.dims, tensor.bytes});
+  }
+  return new moe_tensors(std::move(shared));
+}
+
 moe_error* Run(const moe_model* model, const moe_named_tensor* inputs, size_t input_count,
                uint32_t flags, Observer* observer, moe_tensors** results) {
   const auto convert = [&]() -> StatusOr<NamedViews> {
@@ -36,7 +36,7 @@ moe_error* Run(const moe_model* model, const moe_named_tensor* inputs, size_t in
     const RunOptions options{.record_routing = (flags & MOE_RECORD_ROUTING) != 0,
                              .observer = observer};
     MOE_ASSIGN_OR_RETURN(NamedResults computed, RunModel(model->model, views, options));
-    return new moe_tensors(Share(std::move(computed)));
+    return NewTensors(std::move(computed));
   };
   return ProduceTogether(results, RanksOf(model), convert, run);
 }

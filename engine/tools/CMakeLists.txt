@@ -1,7 +1,7 @@
 moe_library(tools
   SOURCES ceilings.cc emulated_link.cc footprint.cc layer_bench.cc overlap_bench.cc
     plan_report.cc reports.cc workbench.cc
-  DEPS moe_runtime nlohmann_json::nlohmann_json)
+  DEPS moe_train nlohmann_json::nlohmann_json)
 if(TARGET moe_cuda)
   set_source_files_properties(emulated_link.cc PROPERTIES COMPILE_DEFINITIONS MOE_CUDA)
 endif()

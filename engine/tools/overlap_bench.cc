@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/tools/emulated_link.h"
+#include "graph/passes/differentiate.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
 #include "graph/validate.h"
@@ -37,8 +38,7 @@ StatusOr<std::unique_ptr<OverlapBench>> OverlapBench::Create(const Target& targe
   Graph& graph = bench->graph_;
   bench->ranks_ = ranks;
   MOE_ASSIGN_OR_RETURN(graph, BuildMoeLayer(hidden, config));
-  MOE_RETURN_IF_ERROR(
-      SetPrecision(graph, target.dtype, [&](const Value&) { return target.dtype; }));
+
   MOE_ASSIGN_OR_RETURN(const Placement placement, Placement::Make(config.experts, ranks, {}));
   const ValueId homes = HomesParameter(graph, config.experts);
 
@@ -61,30 +61,41 @@ StatusOr<std::unique_ptr<OverlapBench>> OverlapBench::Create(const Target& targe
   return bench;
 }
 
-StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_second,
+StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_second, bool train,
                                           Observer* observer) const {
   MOE_REQUIRE(tokens >= 1 && tokens <= kMaxTokens, "tokens is ", tokens, ", expected 1 to ",
               kMaxTokens);
   Device& device = *storage_->target().device;
   const std::unique_ptr<Communicator> link = EmulateLink(device, ranks_, link_bytes_per_second);
   Target target = storage_->target().Imagine(ranks_, link->link());
+  Graph graph = graph_;
+  if (train) MOE_RETURN_IF_ERROR(Differentiate(graph));
+  MOE_RETURN_IF_ERROR(
+      SetPrecision(graph, target.dtype, [&](const Value&) { return target.dtype; }));
   Sizes bucket;
   bucket[Symbol::kTokens] = tokens;
-  MOE_ASSIGN_OR_RETURN(const Plan overlapped, target.MakePlan(graph_, bucket));
+  MOE_ASSIGN_OR_RETURN(const Plan overlapped, target.MakePlan(graph, bucket));
   target.planning.overlap.enabled = false;
-  MOE_ASSIGN_OR_RETURN(const Plan serial, target.MakePlan(graph_, bucket));
+  MOE_ASSIGN_OR_RETURN(const Plan serial, target.MakePlan(graph, bucket));
   target.planning.keep_buffers = true;
-  MOE_ASSIGN_OR_RETURN(const Plan spread, target.MakePlan(graph_, bucket));
+  MOE_ASSIGN_OR_RETURN(const Plan spread, target.MakePlan(graph, bucket));
 
   MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(storage_->target(), /*seed=*/tokens));
   std::vector<void*> addresses = addresses_;
-  const Dims rows = graph_.values[graph_.Find("x")].type.Resolve(bucket);
-  MOE_ASSIGN_OR_RETURN(const Tensor x, bench->Normal(rows));
-  MOE_ASSIGN_OR_RETURN(const Tensor y, bench->Empty(rows));
-  addresses[graph_.Find("x")] = x.data;
-  addresses[graph_.Find("y")] = y.data;
-  MOE_ASSIGN_OR_RETURN(const auto arena,
-                       bench->Allocate(std::max(spread.arena_bytes, overlapped.arena_bytes)));
+  addresses.resize(graph.values.size());
+  for (const ValueId id : graph.WithRole(Role::kInput)) {
+    MOE_ASSIGN_OR_RETURN(const Tensor input, bench->Normal(graph.values[id].type.Resolve(bucket)));
+    addresses[id] = input.data;
+  }
+  for (const ValueId id : graph.WithRole(Role::kOutput)) {
+    const TensorType& type = graph.values[id].type;
+    const int sharers = type.dims.rank() == 3 ? ranks_ : 1;
+    MOE_ASSIGN_OR_RETURN(const auto output, bench->Allocate(type.Bytes(bucket) / sharers));
+    addresses[id] = output.data();
+  }
+  MOE_ASSIGN_OR_RETURN(
+      const auto arena,
+      bench->Allocate(std::max({spread.arena_bytes, serial.arena_bytes, overlapped.arena_bytes})));
   Executor executor(link.get());
   MOE_RETURN_IF_ERROR(executor.Reserve(device, serial));
   MOE_RETURN_IF_ERROR(executor.Reserve(device, overlapped));
@@ -97,11 +108,12 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
 
   OverlapTiming timing{.predicted = overlapped.predicted_seconds,
                        .chunks = overlapped.chunks,
-                       .keeps_own = overlapped.keeps_own};
+                       .keeps_own = overlapped.keeps_own,
+                       .resends = overlapped.resends};
   // A whole run leaves in the arena what each stream needs of the other.
   MOE_RETURN_IF_ERROR(run(spread, nullptr));
-  MOE_ASSIGN_OR_RETURN(timing.transfer, time(OnlyStream(spread, StreamKind::kCollective)));
   MOE_ASSIGN_OR_RETURN(timing.compute, time(OnlyStream(spread, StreamKind::kCompute)));
+  MOE_ASSIGN_OR_RETURN(timing.transfer, time(OnlyStream(spread, StreamKind::kCollective)));
   // These two take turns, since a card's clock follows the heat of what it has just run.
   std::array<double, kTurns> serial_times{};
   std::array<double, kTurns> overlapped_times{};

@@ -18,6 +18,7 @@ struct OverlapTiming {
   double predicted = 0;  // By the cost model, for the overlapped plan.
   int chunks = 1;
   bool keeps_own = false;
+  bool resends = false;
 
   // The share of the shorter of compute and transfer that overlap hides.
   double hidden() const { return (compute + transfer - overlapped) / std::min(compute, transfer); }
@@ -33,13 +34,14 @@ class OverlapBench {
   static StatusOr<std::unique_ptr<OverlapBench>> Create(const Target& target, int64_t hidden,
                                                         const MoeConfig& config, int ranks);
 
-  // `observer`, if any, sees one more run of the overlapped plan.
-  StatusOr<OverlapTiming> Run(int64_t tokens, double link_bytes_per_second,
+  // With `train` a run is forward and then backward. `observer`, if any, sees one more run of the
+  // overlapped plan.
+  StatusOr<OverlapTiming> Run(int64_t tokens, double link_bytes_per_second, bool train,
                               Observer* observer = nullptr) const;
 
  private:
   std::unique_ptr<Workbench> storage_;
-  Graph graph_;
+  Graph graph_;  // Logical, with its table of the experts' homes.
   int ranks_ = 0;
   std::vector<void*> addresses_;
 };

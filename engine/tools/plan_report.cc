@@ -7,9 +7,7 @@
 #include "engine/model.h"
 #include "engine/serving_program.h"
 #include "engine/tools/json.h"
-#include "graph/layers/feed_forward.h"
-#include "graph/passes/differentiate.h"
-#include "graph/passes/precision.h"
+#include "engine/train/program.h"
 #include "graph/passes/split.h"
 #include "graph/validate.h"
 #include "ops/base/arithmetic.h"
@@ -46,29 +44,6 @@ StatusOr<Target> Imagine(Target target, const PlanRequest& request) {
   return target.Imagine(request.ranks, link);
 }
 
-// Forward and backward of a layer like the first one of `model`, without any shared expert.
-StatusOr<Graph> TrainingLayerOf(const Graph& model, DType dtype) {
-  const auto first = [&](std::string_view op) {
-    return std::ranges::find_if(model.nodes, [&](const Node& node) { return node.Is(op); });
-  };
-  const auto route = first("route");
-  const auto product = first("grouped_gemm");
-  MOE_REQUIRE(route != model.nodes.end() && product != model.nodes.end(),
-              "the model has no MoE layer, which is all that a training plan covers");
-  const Dims& w_in = model.values[product->inputs[1]].type.dims;
-  const Attributes& routing = route->attributes;
-  MOE_ASSIGN_OR_RETURN(Graph layer,
-                       BuildMoeLayer(w_in[2], {.experts = w_in[0],
-                                               .top_k = routing.Int("top_k"),
-                                               .width = w_in[1] / 2,
-                                               .score = std::string(routing.String("score")),
-                                               .renormalise = routing.Bool("renormalise"),
-                                               .scale = routing.Float("scale")}));
-  MOE_RETURN_IF_ERROR(Differentiate(layer));
-  MOE_RETURN_IF_ERROR(SetPrecision(layer, dtype, [&](const Value&) { return dtype; }));
-  return layer;
-}
-
 StatusOr<Planned> PlanGraph(Graph graph, const Target& target, int64_t tokens) {
   Sizes bucket;
   bucket[Symbol::kTokens] = tokens;
@@ -79,11 +54,13 @@ StatusOr<Planned> PlanGraph(Graph graph, const Target& target, int64_t tokens) {
 StatusOr<Planned> PlanModel(const Checkpoint& checkpoint, const Target& target,
                             const PlanRequest& request) {
   const int64_t tokens = request.tokens;
-  MOE_ASSIGN_OR_RETURN(Graph graph, GraphFor(checkpoint, target));
   if (request.train) {
-    MOE_ASSIGN_OR_RETURN(Graph layer, TrainingLayerOf(checkpoint.graph, target.dtype));
-    return PlanGraph(std::move(layer), target, tokens);
+    MOE_ASSIGN_OR_RETURN(const TrainingProgram program,
+                         TrainingProgram::Make(checkpoint, target, {.max_tokens = tokens}));
+    MOE_ASSIGN_OR_RETURN(Graph step, program.StepGraph(/*add=*/false));
+    return PlanGraph(std::move(step), target, program.bucket[Symbol::kTokens]);
   }
+  MOE_ASSIGN_OR_RETURN(Graph graph, GraphFor(checkpoint, target));
   const StatusOr<LanguageInfo> info = LanguageInfo::Of(checkpoint);
   if (!info.ok()) {
     if (request.decode) return info.status();
@@ -167,6 +144,8 @@ void AddTotals(const Plan& plan, const Plan& serial, Json& json) {
     busy[static_cast<int>(step.stream)] += step.predicted_seconds;
   }
   json["arena_bytes"] = plan.arena_bytes;
+  json["saved_bytes"] = plan.saved_bytes;
+  json["resends"] = plan.resends;
   json["chunks"] = plan.chunks;
   json["keeps_own"] = plan.keeps_own;
   json["sent_bytes"] = sent_bytes;

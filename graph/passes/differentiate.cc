@@ -43,6 +43,7 @@ class Backward final : public Emitter {
       gradients_[id] = graph_.Add({GradientName(output.name), Role::kInput, output.type});
     }
     for (const Node& node : std::views::reverse(forward_.nodes)) {
+      stage_ = {2 * forward_.nodes.back().stage.index + 1 - node.stage.index, /*backward=*/true};
       MOE_RETURN_IF_ERROR(Visit(node));
     }
     for (ValueId id = 0; id < forward_.values.size(); ++id) {
@@ -77,7 +78,10 @@ class Backward final : public Emitter {
                            Attributes attributes) override {
     if (status_.ok()) {
       auto results = AppendNode(graph_, op, std::move(inputs), std::move(attributes));
-      if (results.ok()) return *std::move(results);
+      if (results.ok()) {
+        graph_.nodes.back().stage = stage_;
+        return *std::move(results);
+      }
       status_ = Within(op, results.status());
     }
     std::vector<Id> none(kMaxOutputs, kNone);
@@ -124,6 +128,7 @@ class Backward final : public Emitter {
   std::vector<bool> wanted_;
   std::vector<ValueId> gradients_;
   Use use_;
+  Stage stage_;
   Status status_;
 };
 

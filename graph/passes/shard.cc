@@ -42,7 +42,11 @@ class Sharder {
       weights.type.dims[0] = placement.per_rank;
     }
     graph_.nodes.clear();
-    for (const Node& node : logical_) MOE_RETURN_IF_ERROR(Visit(node));
+    for (const Node& node : logical_) {
+      const size_t first = graph_.nodes.size();
+      MOE_RETURN_IF_ERROR(Visit(node));
+      for (Node& made : std::span(graph_.nodes).subspan(first)) made.stage = node.stage;
+    }
     return InferTypes(graph_);
   }
 
@@ -79,7 +83,8 @@ class Sharder {
       if (const auto found = inside_.find(id); found != inside_.end())
         return MoveInside(std::move(node), *found->second);
     }
-    // What goes on from a sum goes on from the rank's part, so that nothing is summed twice.
+    // What goes on from a sum goes on from the rank's part, so that nothing is summed twice. Only
+    // counts are wanted whole.
     for (ValueId& id : node.inputs) {
       if (const auto found = parts_.find(id); found != parts_.end()) id = found->second;
     }
@@ -87,7 +92,7 @@ class Sharder {
     for (ValueId& id : node.outputs) {
       if (!IsPartialSum(node, id)) continue;
       const ValueId sum = std::exchange(id, graph_.Add({}));
-      parts_[sum] = id;
+      if (!node.Is("count_choices")) parts_[sum] = id;
       reductions.push_back(CollectiveNode("all_reduce", {id}, {sum}, sharding_.ranks));
     }
     graph_.nodes.push_back(std::move(node));
@@ -97,10 +102,12 @@ class Sharder {
 
   // Whether a result of `node` is an output that each rank has only its own tokens' part of: the
   // gradient of a replicated parameter, or any other sum over the tokens, such as a loss. Gradients
-  // are linear, so those of a tied parameter are added first and travel once.
+  // are linear, so those of a tied parameter are added first and travel once. A part of a bucket is
+  // left to the collective that reads the bucket.
   bool IsPartialSum(const Node& node, ValueId result) const {
     const Value& value = graph_.values[result];
-    if (value.role != Role::kOutput || value.type.symbol != Symbol::kNone) return false;
+    if (value.role != Role::kOutput || value.type.symbol != Symbol::kNone || value.whole != kAbsent)
+      return false;
     return replicated_gradients_.contains(value.name) ||
            std::ranges::any_of(node.inputs, [&](ValueId id) {
              return id != kAbsent && graph_.values[id].type.symbol == Symbol::kTokens;

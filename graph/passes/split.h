@@ -19,7 +19,11 @@ constexpr int64_t SplittableSize(int64_t tokens) {
 // Repeats every node that works on tokens for each of `chunks` consecutive runs of them, so that
 // one chunk's products and attention can cover another's transfers. Chunks meet only in the KV
 // cache, where a later one finds an earlier one's keys, and in nodes that take all tokens at once.
-// Unsupported, with the graph in no useful state, when it has plain attention or weight gradients.
+// Unsupported, with the graph in no useful state, when it has plain attention.
 Status SplitTokens(Graph& graph, int chunks);
+
+// For a sharded graph with gradients, in two chunks or more. Repeats only the exchanges and what
+// lies between them, and adds up the chunks' gradients of the experts' weights.
+Status SplitExperts(Graph& graph, int chunks);
 
 }  // namespace moe

@@ -4,3 +4,4 @@ moe_test(runtime
   SOURCES context_test.cc layer_test.cc parity_test.cc ranks_test.cc
   DEPS moe_ranks moe_runtime moe_test_devices)
 add_subdirectory(api)
+add_subdirectory(train)

@@ -113,6 +113,32 @@ TEST_P(Gradients, MatchWhenAllTokensGoToOneRank) {
   RunAndCompare(job);
 }
 
+// Rank 0 gets 26 rows, and has room to keep 12 of them, or 24 in each of two chunks.
+TEST_P(Gradients, MatchWhenARankOfEightGetsMoreThanItCanKeep) {
+  for (const Keeping keeping : {Keeping::kTokens, Keeping::kProducts}) {
+    for (const int chunks : {1, 2}) {
+      Job job = JobOf("lopsided", {2, 1, 4, 0, 1, 2, 2, 1});
+      job.expert_ranks = {0, 0, 1, 3, 5, 7};
+      job.keeping = keeping;
+      job.overlap.chunks = chunks;
+      EXPECT_EQ(job.Plans(*device_).front().chunks, chunks);
+      RunAndCompare(job);
+    }
+  }
+}
+
+TEST_P(Gradients, MatchInChunks) {
+  for (const auto& [fixture, config] : kFixtures) {
+    for (const Keeping keeping : {Keeping::kTokens, Keeping::kProducts}) {
+      SCOPED_TRACE(fixture);
+      Job job = JobOf(fixture, {11, 2});
+      job.keeping = keeping;
+      job.overlap.chunks = 2;
+      RunAndCompare(job);
+    }
+  }
+}
+
 TEST_P(Gradients, MatchWhenARankHasNoTokens) {
   RunAndCompare(JobOf("sigmoid_gated_shared", {0, 13}));
   RunAndCompare(JobOf("softmax", {6, 0, 7, 0}));
@@ -167,7 +193,8 @@ TEST_P(Gradients, OfSharedParametersAreSummedOnceOverTheRanks) {
 TEST_P(Gradients, TravelOnTheCollectiveStream) {
   for (const bool overlap : {false, true}) {
     Job job = JobOf("softmax", {8, 5});
-    job.overlap.enabled = overlap;
+    job.overlap = {.enabled = overlap, .chunks = 1};
+    job.keeping = Keeping::kTokens;
     for (const Plan& plan : job.Plans(*device_)) {
       std::vector<std::string_view> transfers;
       for (const Step& step : plan.steps) {

@@ -7,8 +7,10 @@
 #include "graph/layers/feed_forward.h"
 #include "graph/passes/differentiate.h"
 #include "graph/passes/precision.h"
+#include "graph/passes/recompute.h"
 #include "graph/passes/shard.h"
 #include "graph/passes/split.h"
+#include "graph/passes/stages.h"
 #include "ops/defs/collectives.h"
 #include "tests/support/status.h"
 
@@ -121,7 +123,10 @@ Job RandomJob(uint64_t seed) {
   const bool mixed = dice.OneIn(3);
   job.graph = DrawStack(dice, job, mixed);
   if (backward) {
+    MarkStages(job.graph);
     Must(Differentiate(job.graph, [](const Value& value) { return value.name == kMixer; }));
+    if (dice.OneIn(3)) RecomputeStages(job.graph);
+    job.keeping = dice.OneIn(2) ? Keeping::kTokens : Keeping::kProducts;
   }
   const DType dtype = dice.OneIn(4) ? DType::kBF16 : DType::kF32;
   Must(SetPrecision(job.graph, dtype, [&](const Value&) { return dtype; }));

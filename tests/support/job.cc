@@ -73,6 +73,7 @@ std::vector<Plan> Job::Plans(const Device& device) const {
                                  .ranks = ranks(),
                                  .expert_ranks = expert_ranks,
                                  .overlap = overlap,
+                                 .keeping = keeping,
                                  .speeds = device.info().speeds,
                                  .link = kLink}));
   }

@@ -27,6 +27,7 @@ struct Job {
   int64_t bucket = 0;           // At least `bound`.
   std::vector<int32_t> expert_ranks;
   Overlap overlap;
+  Keeping keeping = Keeping::kCheaper;
 
   int ranks() const { return static_cast<int>(tokens.size()); }
   // A plan for each rank.

@@ -54,7 +54,7 @@ typedef struct moe_experimental_plan_options {
   int64_t tokens; /* Rows of each rank. Default 1. */
   int32_t ranks;  /* Default 1, at most 1024. None is started. */
   /* MOE_EXPERIMENTAL_DECODE   a language model's rows are one token of each sequence, not a prompt
-   * MOE_EXPERIMENTAL_TRAIN    forward and backward of its first MoE layer's routed experts, alone
+   * MOE_EXPERIMENTAL_TRAIN    forward and backward, as a trainer runs them
    * MOE_EXPERIMENTAL_AS_H100  predict for an H100, whatever the target's device
    * MOE_EXPERIMENTAL_SUMMARY  leave out `steps` */
   uint32_t flags;
@@ -62,11 +62,12 @@ typedef struct moe_experimental_plan_options {
   double link_latency_seconds;  /* Likewise. */
 } moe_experimental_plan_options;
 
-/* Rank 0's plan: `arena_bytes`, `chunks`, `sent_bytes`, the cost model's `predicted_us` and, of the
- * serial plan, `predicted_serial_us`, `predicted_compute_us` and `predicted_transfer_us`. `steps`
- * holds its launches and collectives, each with `op`, `stream`, `chunk`, `waits_for` (a step of the
- * other stream, or null), `variant`, `inputs`, `outputs`, `workspace`, `flops`, `bytes`,
- * `sent_bytes`, `predicted_start_us` and `predicted_us`. It reads no weight. */
+/* Rank 0's plan: `arena_bytes`, `saved_bytes` (for backward), `chunks`, `sent_bytes`, the cost
+ * model's `predicted_us` and, of the serial plan, `predicted_serial_us`, `predicted_compute_us` and
+ * `predicted_transfer_us`. `steps` holds its launches and collectives, each with `op`, `stream`,
+ * `chunk`, `waits_for` (a step of the other stream, or null), `variant`, `inputs`, `outputs`,
+ * `workspace`, `flops`, `bytes`, `sent_bytes`, `predicted_start_us` and `predicted_us`. It reads no
+ * weight. */
 MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const moe_target* target,
                                          const moe_experimental_plan_options* options,
                                          moe_buffer** json);
@@ -119,7 +120,8 @@ MOE_API moe_error* moe_experimental_overlap_bench_create(const moe_layer_options
                                                          moe_experimental_overlap_bench** bench);
 /* Times a call: `compute_us` and `transfer_us` (each alone), `serial_us`, `overlapped_us`,
  * `predicted_us`, `hidden_share`, `sent_bytes`, `chunks` and `keeps_own`. MOE_EXPERIMENTAL_TRACE
- * adds `trace`, the text of a trace of one overlapped run. */
+ * adds `trace`, the text of a trace of one overlapped run. MOE_EXPERIMENTAL_TRAIN times forward and
+ * backward. */
 MOE_API moe_error* moe_experimental_overlap_bench_run(moe_experimental_overlap_bench* bench,
                                                       int64_t tokens, double link_bytes_per_second,
                                                       uint32_t flags, moe_buffer** json);

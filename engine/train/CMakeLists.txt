@@ -1,0 +1,14 @@
+moe_library(train
+  SOURCES
+    batch.cc
+    layout.cc
+    machine.cc
+    optimiser.cc
+    parameters.cc
+    program.cc
+    router_biases.cc
+    saved_training.cc
+    shares.cc
+    trainer.cc
+    update_graphs.cc
+  DEPS moe_runtime)

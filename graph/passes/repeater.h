@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace moe {
+
+// Rewrites a graph so that its backward pass makes some of the forward's values again, just before
+// it needs them, and they need not be kept.
+class Repeater {
+ public:
+  // Gives what the backward pass is to read in place of `value`, which the forward `producer`
+  // wrote: the value itself, or one that it makes with Repeat or Append.
+  using Policy = std::function<ValueId(const Node& producer, ValueId value)>;
+
+  explicit Repeater(Graph& graph) : graph_(graph), uses_(graph), nodes_(graph.nodes) {}
+
+  void Run(const Policy& policy);
+
+  // Appends a node to the backward pass, with a new result of each type, and returns those.
+  std::vector<ValueId> Append(Node node, const std::vector<TensorType>& types);
+  // Appends a copy of `producer`, whose operands the policy decides on in turn, and returns its
+  // result for `value`.
+  ValueId Repeat(const Node& producer, ValueId value);
+  // What the policy gives for any value.
+  ValueId StandIn(ValueId value);
+
+  // Of the graph as it was given.
+  const Uses& uses() const { return uses_; }
+  const Node& node(int index) const { return nodes_[index]; }
+
+ private:
+  // Whether `node` only does what a copy has done. If so, its readers are sent there.
+  bool AlreadyDone(const Node& node);
+
+  Graph& graph_;
+  const Uses uses_;
+  const std::vector<Node> nodes_;
+  const Policy* policy_ = nullptr;
+  Stage stage_;
+  std::map<ValueId, ValueId> stand_ins_;
+  std::vector<size_t> copies_;  // Of this stage, as indices into the new nodes.
+};
+
+}  // namespace moe
