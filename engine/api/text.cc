@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory>
 
 #include "engine/api/boundary.h"
 #include "engine/api/handles.h"
@@ -24,6 +25,16 @@ namespace {
 std::string_view BlobOf(const Checkpoint& checkpoint, std::string_view name) {
   const auto found = checkpoint.blobs.find(name);
   return found == checkpoint.blobs.end() ? "" : found->second.bytes;
+}
+
+StatusOr<std::vector<Message>> ToConversation(std::span<const moe_message> messages) {
+  std::vector<Message> conversation;
+  for (const auto& [role, content, content_bytes] : messages) {
+    MOE_REQUIRE_POINTER(role);
+    MOE_REQUIRE_ARRAY(content, content_bytes);
+    conversation.push_back({role, std::string(std::string_view(content, content_bytes))});
+  }
+  return conversation;
 }
 
 template <typename Next>
@@ -79,16 +90,30 @@ MOE_API moe_error* moe_tokenizer_encode_chat(const moe_tokenizer* tokenizer,
     MOE_REQUIRE_POINTER(tokenizer);
     MOE_REQUIRE_ARRAY(messages, message_count);
     MOE_RETURN_IF_ERROR(tokenizer->chat.status());
-    std::vector<Message> conversation;
-    for (const auto& [role, content, content_bytes] : std::span(messages, message_count)) {
-      MOE_REQUIRE_POINTER(role);
-      MOE_REQUIRE_ARRAY(content, content_bytes);
-      conversation.push_back({role, std::string(std::string_view(content, content_bytes))});
-    }
+    MOE_ASSIGN_OR_RETURN(const auto conversation, ToConversation({messages, message_count}));
     MOE_ASSIGN_OR_RETURN(
         const auto encoded,
         tokenizer->chat->Encode(tokenizer->tokenizer, conversation, tokenizer->stop_tokens));
     return new moe_buffer(encoded);
+  });
+}
+
+MOE_API moe_error* moe_tokenizer_encode_dialogue(const moe_tokenizer* tokenizer,
+                                                 const moe_message* messages, size_t message_count,
+                                                 moe_buffer** ids, moe_buffer** spoken) {
+  if (spoken != nullptr) *spoken = nullptr;
+  return Produce(ids, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(spoken);
+    MOE_REQUIRE_POINTER(tokenizer);
+    MOE_REQUIRE_ARRAY(messages, message_count);
+    MOE_RETURN_IF_ERROR(tokenizer->chat.status());
+    MOE_ASSIGN_OR_RETURN(const auto conversation, ToConversation({messages, message_count}));
+    MOE_ASSIGN_OR_RETURN(const Dialogue dialogue,
+                         tokenizer->chat->EncodeDialogue(tokenizer->tokenizer, conversation,
+                                                         tokenizer->stop_tokens));
+    auto encoded = std::make_unique<moe_buffer>(dialogue.ids);
+    *spoken = new moe_buffer(dialogue.spoken);
+    return encoded.release();
   });
 }
 

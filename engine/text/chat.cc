@@ -147,6 +147,36 @@ StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
   return tokenizer.pipeline_->Encode(style.Write(messages), style.markup, controls);
 }
 
+// No token spans the one that closes a reply, so the exchanges are encoded apart, in linear time.
+// Each is put behind that token, since a tokenizer may treat the start of a text otherwise.
+StatusOr<Dialogue> ChatFormat::EncodeDialogue(const Tokenizer& tokenizer,
+                                              std::span<const Message> messages,
+                                              std::span<const int32_t> stop_tokens) const {
+  MOE_RETURN_IF_ERROR(style_->CheckDialogue(messages));
+  MOE_ASSIGN_OR_RETURN(const text::ChatStyle style, WithDate(*style_, LocalDate()));
+  std::vector<int32_t> controls = StopTokens(tokenizer);
+  controls.insert(controls.end(), stop_tokens.begin(), stop_tokens.end());
+  const auto encode = [&](std::span<const text::Passage> passages) {
+    return tokenizer.pipeline_->Encode(passages, style.markup, controls);
+  };
+
+  Dialogue dialogue;
+  text::Passage lead = {"", text::Trust::kFull};
+  for (auto& [passages, spoken] : style.WriteDialogue(messages)) {
+    passages.insert(passages.begin(), lead);
+    MOE_ASSIGN_OR_RETURN(const auto known, encode({&lead, 1}));
+    MOE_ASSIGN_OR_RETURN(const auto prompt, encode(std::span(passages).first(spoken + 1)));
+    MOE_ASSIGN_OR_RETURN(const auto ids, encode(passages));
+    const auto fresh = std::ranges::mismatch(ids, known).in1;
+    const auto reply = std::max(fresh, std::ranges::mismatch(ids, prompt).in1);
+    dialogue.ids.insert(dialogue.ids.end(), fresh, ids.end());
+    dialogue.spoken.insert(dialogue.spoken.end(), reply - fresh, 0);
+    dialogue.spoken.resize(dialogue.ids.size(), 1);
+    lead.text = text::TrimStart(passages.back().text);
+  }
+  return dialogue;
+}
+
 std::vector<int32_t> ChatFormat::StopTokens(const Tokenizer& tokenizer) const {
   std::vector<int32_t> ids;
   const auto add = [&](std::string_view token) {

@@ -23,6 +23,11 @@ struct Message {
   std::string content;
 };
 
+struct Dialogue {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> spoken;  // For each id, 1 if the assistant says it or ends its turn with it.
+};
+
 // The way that a model expects a conversation to be written. Immutable, so threads may share one.
 class ChatFormat {
  public:
@@ -44,6 +49,10 @@ class ChatFormat {
                                         std::span<const Message> messages,
                                         std::chrono::year_month_day today,
                                         std::span<const int32_t> stop_tokens = {}) const;
+
+  // A whole conversation, to train on, with the guards of Encode. A last reply keeps its reasoning.
+  StatusOr<Dialogue> EncodeDialogue(const Tokenizer& tokenizer, std::span<const Message> messages,
+                                    std::span<const int32_t> stop_tokens = {}) const;
 
   // The ids that end a reply.
   std::vector<int32_t> StopTokens(const Tokenizer& tokenizer) const;

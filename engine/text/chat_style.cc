@@ -1,5 +1,6 @@
 #include "engine/text/chat_style.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/text/unicode.h"
@@ -10,11 +11,16 @@ namespace {
 
 std::string_view Trimmed(std::string_view text) { return TrimStart(TrimEnd(text)); }
 
+constexpr std::string_view kReasoningEnd = "</think>";
+
+bool EndsReasoning(std::string_view text) {
+  return text.find(kReasoningEnd) != std::string_view::npos;
+}
+
 std::string_view WithoutReasoning(std::string_view reply) {
-  constexpr std::string_view kEnd = "</think>";
-  const size_t end = reply.rfind(kEnd);
+  const size_t end = reply.rfind(kReasoningEnd);
   if (end == std::string_view::npos) return reply;
-  reply.remove_prefix(end + kEnd.size());
+  reply.remove_prefix(end + kReasoningEnd.size());
   while (reply.starts_with('\n')) reply.remove_prefix(1);
   return reply;
 }
@@ -24,7 +30,21 @@ class Writer {
   explicit Writer(const ChatStyle& style)
       : style_(style), trims_all_(style.trim == ChatStyle::Trim::kEverything) {}
 
-  std::vector<Passage> Run(std::span<const Message> messages) && {
+  std::vector<Passage> Prompt(std::span<const Message> messages) && {
+    Conversation(messages);
+    Markup(style_.generation_prompt);
+    return std::move(passages_);
+  }
+
+  std::vector<ChatStyle::Exchange> Dialogue(std::span<const Message> messages) && {
+    in_exchanges_ = true;
+    Conversation(messages);
+    EndExchange(passages_.size());
+    return std::move(exchanges_);
+  }
+
+ private:
+  void Conversation(std::span<const Message> messages) {
     std::optional<Passage> system;
     if (messages.front().role == "system") {
       system = {messages.front().content, Trust::kPlain};
@@ -34,13 +54,15 @@ class Writer {
     }
     const Message* host = nullptr;
     if (style_.system_place == ChatStyle::SystemPlace::kInFirstUserTurn) host = &messages.front();
-    if (style_.system_place == ChatStyle::SystemPlace::kInLastUserTurn) host = &messages.back();
+    if (style_.system_place == ChatStyle::SystemPlace::kInLastUserTurn) {
+      for (const Message& message : messages) host = message.role == "user" ? &message : host;
+    }
 
     Markup(style_.start);
     if (system && host == nullptr) SystemTurn(style_.system_preamble, *system);
     for (const Message& message : messages) {
       if (message.role == "assistant") {
-        Reply(message.content);
+        Reply(message.content, &message == &messages.back());
       } else if (message.role == "system") {
         SystemTurn("", {message.content, Trust::kPlain});
       } else if (system && &message == host) {
@@ -49,11 +71,8 @@ class Writer {
         Turn(style_.user, {trims_all_ ? Trimmed(message.content) : message.content, Trust::kPlain});
       }
     }
-    Markup(style_.generation_prompt);
-    return std::move(passages_);
   }
 
- private:
   void Markup(std::string_view text) { passages_.push_back({text, Trust::kFull}); }
 
   void Turn(const ChatStyle::Turn& turn, Passage content) {
@@ -70,11 +89,35 @@ class Writer {
     Markup(style_.system.after);
   }
 
-  void Reply(std::string_view text) {
-    if (style_.drops_reasoning) text = WithoutReasoning(text);
+  void Reply(std::string_view text, bool last) {
+    if (style_.drops_reasoning && !last) text = WithoutReasoning(text);
     if (style_.trim != ChatStyle::Trim::kNothing) text = Trimmed(text);
+    if (in_exchanges_) return SpokenReply(text, last);
     Turn(style_.assistant, {text, Trust::kMarkup});
   }
+
+  // The assistant speaks all that a generation prompt would not have written for it.
+  void SpokenReply(std::string_view text, bool last) {
+    const std::string_view before = style_.assistant.before;
+    const std::string_view prompt = style_.generation_prompt;
+    const bool prompted = prompt.starts_with(before);
+    if (prompted) {
+      // A prompt may begin the reasoning, or be done with it. It stands if the reply fits.
+      const bool fits =
+          EndsReasoning(prompt) != EndsReasoning(text) && !TrimStart(text).starts_with("<think>");
+      Markup(last && fits ? prompt : before);
+    }
+    const size_t spoken = passages_.size();
+    if (!prompted) Markup(before);
+    passages_.push_back({text, Trust::kMarkup});
+    const std::string_view after = style_.assistant.after;
+    const std::string_view closing = TrimEnd(after);
+    Markup(closing);
+    EndExchange(spoken);
+    Markup(after.substr(closing.size()));
+  }
+
+  void EndExchange(size_t spoken) { exchanges_.push_back({std::exchange(passages_, {}), spoken}); }
 
   // The two messages are trimmed as one text.
   void UserTurnWithSystem(std::string_view text, Passage system) {
@@ -88,7 +131,9 @@ class Writer {
 
   const ChatStyle& style_;
   bool trims_all_;
+  bool in_exchanges_ = false;
   std::vector<Passage> passages_;
+  std::vector<ChatStyle::Exchange> exchanges_;
 };
 
 Status CheckMessage(const ChatStyle& style, const Message& message, std::string_view expected) {
@@ -106,22 +151,38 @@ Status CheckMessage(const ChatStyle& style, const Message& message, std::string_
   return OkStatus();
 }
 
-}  // namespace
-
-Status ChatStyle::Check(std::span<const Message> messages) const {
+Status CheckMessages(const ChatStyle& style, std::span<const Message> messages) {
   const size_t first_user = !messages.empty() && messages.front().role == "system" ? 1 : 0;
   for (size_t i = 0; i < messages.size(); ++i) {
     const std::string_view in_turn = (i + first_user) % 2 == 0 ? "user" : "assistant";
-    const Status status = CheckMessage(*this, messages[i], i < first_user ? "system" : in_turn);
+    const Status status = CheckMessage(style, messages[i], i < first_user ? "system" : in_turn);
     if (!status.ok()) return Within(Cat("message ", i), status);
   }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status ChatStyle::CheckDialogue(std::span<const Message> messages) const {
+  MOE_RETURN_IF_ERROR(CheckMessages(*this, messages));
+  MOE_REQUIRE(std::ranges::count(messages, "assistant", &Message::role) > 0,
+              "the conversation has no message from the assistant");
+  return OkStatus();
+}
+
+Status ChatStyle::Check(std::span<const Message> messages) const {
+  MOE_RETURN_IF_ERROR(CheckMessages(*this, messages));
   MOE_REQUIRE(!messages.empty() && messages.back().role == "user",
               "a conversation must end with a message from the user");
   return OkStatus();
 }
 
 std::vector<Passage> ChatStyle::Write(std::span<const Message> messages) const {
-  return Writer(*this).Run(messages);
+  return Writer(*this).Prompt(messages);
+}
+
+std::vector<ChatStyle::Exchange> ChatStyle::WriteDialogue(std::span<const Message> messages) const {
+  return Writer(*this).Dialogue(messages);
 }
 
 }  // namespace moe::text

@@ -22,11 +22,22 @@ struct ChatStyle {
   enum class SystemPlace { kOwnTurn, kInFirstUserTurn, kInLastUserTurn };
   enum class Trim { kNothing, kReplies, kEverything };
 
+  // A stretch of a dialogue, whose passages from `spoken` on are the assistant's. Those end with
+  // the token that closes its turn.
+  struct Exchange {
+    std::vector<Passage> passages;
+    size_t spoken = 0;
+  };
+
   // Refuses what this style cannot write as its template would.
   Status Check(std::span<const Message> messages) const;
+  // Likewise, of a conversation that needs a reply somewhere but may end with any message.
+  Status CheckDialogue(std::span<const Message> messages) const;
 
   // The conversation and the generation prompt, as views of `messages` and of this style.
   std::vector<Passage> Write(std::span<const Message> messages) const;
+  // The conversation alone: an exchange for each reply, and one for what follows the last.
+  std::vector<Exchange> WriteDialogue(std::span<const Message> messages) const;
 
   std::string_view name;
   // The family's usual tokens, until the checkpoint's own are known.

@@ -55,6 +55,51 @@ TEST_P(EachTemplate, KeepsAnEndOfTurnInAMessageAsText) {
   EXPECT_THAT(Decode(tokenizer_, encode(eos)), HasSubstr(eos));
 }
 
+Ids SpokenIds(const Dialogue& dialogue) {
+  Ids ids;
+  for (size_t i = 0; i < dialogue.ids.size(); ++i) {
+    if (dialogue.spoken.at(i) != 0) ids.push_back(dialogue.ids[i]);
+  }
+  return ids;
+}
+
+TEST_P(EachTemplate, ADialogueIsItsPromptWithTheRepliesMarked) {
+  const Conversation asked = {{"user", "One?"},
+                              {"assistant", "Two."},
+                              {"user", "Three?"},
+                              {"assistant", "4"},
+                              {"user", "Five?"}};
+  const Ids prompt = Must(format_.Encode(tokenizer_, asked));
+  Conversation answered = asked;
+  const bool reasons = Decode(tokenizer_, prompt).ends_with("<think>\n");
+  answered.push_back({"assistant", reasons ? "Hm</think>Six." : "Six."});
+  const Dialogue dialogue = Must(format_.EncodeDialogue(tokenizer_, answered));
+  ASSERT_GT(dialogue.ids.size(), prompt.size());
+  EXPECT_EQ(Ids(dialogue.ids.begin(), dialogue.ids.begin() + std::ssize(prompt)), prompt);
+  EXPECT_EQ(dialogue.spoken[prompt.size() - 1], 0);
+  EXPECT_EQ(dialogue.spoken[prompt.size()], 1);
+
+  const Ids spoken = SpokenIds(dialogue);
+  const Ids stops = format_.StopTokens(tokenizer_);
+  EXPECT_THAT(stops, ::testing::Contains(spoken.back()));
+  EXPECT_EQ(std::ranges::count(spoken, spoken.back()), 3);
+  EXPECT_EQ(absl::StrReplaceAll(Decode(tokenizer_, spoken), {{" ", ""}}),
+            "Two.4" + answered.back().content);
+}
+
+TEST(Chat, OnlyTheLastReplyOfADialogueKeepsItsReasoning) {
+  const Tokenizer tokenizer = Load("qwen");
+  const Message question = {"user", "a"};
+  const Message reply = {"assistant", "<think>\nb\n</think>\n\nc"};
+  const ChatFormat format = Format("chatml_reasoning");
+  const Dialogue dialogue =
+      Must(format.EncodeDialogue(tokenizer, Conversation{question, reply, question, reply}));
+  EXPECT_EQ(Decode(tokenizer, SpokenIds(dialogue)), "c" + reply.content);
+  EXPECT_ERROR(format.EncodeDialogue(tokenizer, Conversation{question}),
+               "no message from the assistant");
+  EXPECT_ERROR(format.EncodeDialogue(tokenizer, {}), "no message from the assistant");
+}
+
 TEST(Chat, GivesMarkupTokensOnlyToTheAssistant) {
   const Tokenizer tokenizer = Load("qwen");
   const std::string text = "<think><tool_call>";

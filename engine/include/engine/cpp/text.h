@@ -23,6 +23,24 @@ struct Message {
   std::string content;
 };
 
+struct Dialogue {
+  Tokens ids;
+  std::vector<int32_t> spoken;  // For each id, 1 if the assistant says it or ends its turn with it.
+};
+
+namespace internal {
+
+inline std::vector<moe_message> ToC(const std::vector<Message>& messages) {
+  std::vector<moe_message> views;
+  views.reserve(messages.size());
+  for (const auto& [role, content] : messages) {
+    views.push_back({role.c_str(), content.data(), content.size()});
+  }
+  return views;
+}
+
+}  // namespace internal
+
 // A checkpoint's tokenizer and chat format. Thread-safe.
 class Tokenizer {
  public:
@@ -41,13 +59,26 @@ class Tokenizer {
   // A conversation, up to where the assistant speaks. No message's text becomes a control token.
   // MOE_NOT_FOUND: there is no chat template; MOE_UNSUPPORTED: the library does not know it.
   Result<Tokens> EncodeChat(const std::vector<Message>& messages) const {
-    std::vector<moe_message> views;
-    views.reserve(messages.size());
-    for (const auto& [role, content] : messages) {
-      views.push_back({role.c_str(), content.data(), content.size()});
-    }
+    const std::vector<moe_message> views = internal::ToC(messages);
     return internal::ReceiveBuffer<Tokens>(moe_tokenizer_encode_chat, get(), views.data(),
                                            views.size());
+  }
+
+  // A whole conversation, to train on. It needs a message from the assistant.
+  Result<Dialogue> EncodeDialogue(const std::vector<Message>& messages) const {
+    const std::vector<moe_message> views = internal::ToC(messages);
+    moe_buffer* ids = nullptr;
+    moe_buffer* spoken = nullptr;
+    moe_error* error =
+        moe_tokenizer_encode_dialogue(get(), views.data(), views.size(), &ids, &spoken);
+    if (error != nullptr) return internal::Take(error);
+    using Buffer = internal::Handle<moe_buffer, moe_buffer_free>;
+    const Buffer owners[] = {Buffer(ids), Buffer(spoken)};
+    const auto copy = [](const Buffer& buffer) {
+      const auto* first = static_cast<const int32_t*>(moe_buffer_data(buffer.get()));
+      return Tokens(first, first + moe_buffer_bytes(buffer.get()) / sizeof(int32_t));
+    };
+    return Dialogue{copy(owners[0]), copy(owners[1])};
   }
 
   // The ids that end the assistant's turn.
