@@ -10,6 +10,7 @@ moe_test(cpu
   SOURCES
     cpu/cpu_device_test.cc
     cpu/cpu_stream_test.cc
+    cpu/highway_products_test.cc
     cpu/machine_test.cc
     cpu/simd_test.cc
     cpu/thread_pool_test.cc

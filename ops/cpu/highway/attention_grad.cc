@@ -32,8 +32,6 @@ struct GradientLayout {
   int64_t q_turned = Take(head_stride * query_stride);  // [head_size][query_stride]
   int64_t dy_turned = Take(head_stride * query_stride);
   int64_t dq_turned = Take(head_stride * query_stride);
-  int64_t k = Take(kGradientKeys * head_stride);  // [key][head_stride]
-  int64_t v = Take(kGradientKeys * head_stride);
   int64_t scores = Take(kGradientKeys * query_stride);  // [key][query_stride]
   int64_t leads = Take(kGradientKeys * query_stride);
   int64_t log_sums = Take(query_stride);
@@ -49,41 +47,53 @@ int32_t FirstSeenRow(const Launch& op, int window, int64_t row) {
   return last - past + FirstVisible(past, window);
 }
 
-// One key head. The queries of a tile are its rows' heads of that group, row after row.
+// Rows that see no others, and that no others see: a sequence.
+struct ClosedSpan {
+  int32_t first, rows;
+};
+
+// One key head of one sequence. The queries of a tile are its rows' heads of that group, row after
+// row.
 class HeadBackward {
  public:
-  // `sums` has room for dk and dv of all rows, as [2][row][head_stride].
-  HeadBackward(const Launch& op, const AttentionShape& shape, int window, int64_t head, float* sums,
-               float* scratch)
+  // `keys` has room for k, v, dk and dv of the span, each as [row][head_stride].
+  HeadBackward(const Launch& op, const AttentionShape& shape, int window, int64_t head,
+               ClosedSpan span, float* keys, float* scratch)
       : op_(op),
         simd_(op.simd),
         shape_(shape),
         at_(shape),
         window_(window),
         head_(head),
-        dk_(sums),
-        dv_(sums + op.in(kK).dims[0] * at_.head_stride),
+        span_(span),
+        keys_(keys),
         scratch_(scratch) {}
 
-  // No row outside [begin, end) sees one inside, or is seen by one.
-  void Run(int64_t begin, int64_t end) {
-    const int64_t stride = at_.head_stride;
-    for (float* sums : {dk_, dv_}) std::fill(sums + begin * stride, sums + end * stride, 0);
+  void Run() {
+    const int64_t begin = span_.first, end = begin + span_.rows;
     for (first_row_ = begin; first_row_ < end; first_row_ += shape_.TileRows()) {
       end_row_ = std::min(first_row_ + shape_.TileRows(), end);
       queries_ = (end_row_ - first_row_) * shape_.group;
+      LoadKeys();
       LoadQueries();
       if (!op_.in(kLogSums).present()) ComputeLogSums();
       AddKeyBlocks();
       StoreQueryGradients();
     }
     for (int64_t row = begin; row < end; ++row) {
-      op_.Store(dk_ + row * stride, op_.out(1), KeyIndex(row), shape_.head_size);
-      op_.Store(dv_ + row * stride, op_.out(2), KeyIndex(row), shape_.head_size);
+      const int64_t later = KeyIndex(std::min(row + kHeadsAhead, end - 1));
+      for (const int result : {1, 2}) op_.Prefetch(op_.out(result), later, shape_.head_size);
+      op_.Store(HeadAt(kKeySums, row), op_.out(1), KeyIndex(row), shape_.head_size);
+      op_.Store(HeadAt(kValueSums, row), op_.out(2), KeyIndex(row), shape_.head_size);
     }
   }
 
  private:
+  enum Part { kKeys, kValues, kKeySums, kValueSums };
+
+  float* HeadAt(Part part, int64_t row) const {
+    return keys_ + (int64_t{part} * span_.rows + row - span_.first) * at_.head_stride;
+  }
   float* At(int64_t offset) const { return scratch_ + offset; }
   int32_t* IntsAt(int64_t offset) const { return reinterpret_cast<int32_t*>(At(offset)); }
 
@@ -95,6 +105,24 @@ class HeadBackward {
            query % shape_.group * shape_.head_size;
   }
 
+  int64_t LaterQueryIndex(int64_t query) const {
+    return QueryIndex(std::min(query + kHeadsAhead, queries_ - 1));
+  }
+
+  // Those of the tile's own rows, which no earlier tile has seen.
+  void LoadKeys() const {
+    const int64_t size = shape_.head_size;
+    for (int64_t row = first_row_; row < end_row_; ++row) {
+      const int64_t later = KeyIndex(std::min(row + kHeadsAhead, end_row_ - 1));
+      for (const int operand : {kK, kV}) op_.Prefetch(op_.in(operand), later, size);
+      op_.Load(op_.in(kK), KeyIndex(row), HeadAt(kKeys, row), size);
+      op_.Load(op_.in(kV), KeyIndex(row), HeadAt(kValues, row), size);
+    }
+    for (const Part sums : {kKeySums, kValueSums}) {
+      std::fill(HeadAt(sums, first_row_), HeadAt(sums, end_row_), 0.F);
+    }
+  }
+
   // The lanes that pad the last vector repeat the last query.
   void LoadQueries() const {
     const int64_t size = shape_.head_size, padded = RoundUp(queries_, simd_.lanes);
@@ -103,6 +131,8 @@ class HeadBackward {
       const int64_t row = first_row_ + query / shape_.group;
       float* const q = At(at_.q + lane * at_.head_stride);
       float* const dy = At(at_.dy + lane * at_.head_stride);
+      const int64_t later = LaterQueryIndex(query);
+      for (const int operand : {kDy, kOut, kQ}) op_.Prefetch(op_.in(operand), later, size);
       op_.Load(op_.in(kDy), index, dy, size);
       op_.Load(op_.in(kOut), index, q, size);
       At(at_.mean_leads)[lane] = simd_.dot(dy, q, size);
@@ -128,17 +158,13 @@ class HeadBackward {
     }
   }
 
-  // Widens keys or values into `block`, and gives their products with a turned matrix of queries.
-  void MultiplyKeys(int operand, int64_t first, int64_t keys, int64_t block, int64_t turned,
+  // Gives the products of keys or values with a turned matrix of queries.
+  void MultiplyKeys(Part part, int64_t first, int64_t keys, int64_t turned,
                     int64_t products) const {
-    for (int64_t i = 0; i < keys; ++i) {
-      op_.Load(op_.in(operand), KeyIndex(first + i), At(block + i * at_.head_stride),
-               shape_.head_size);
-    }
     simd_.matrix_product({.rows = keys,
                           .columns = queries_,
                           .depth = shape_.head_size,
-                          .a = At(block),
+                          .a = HeadAt(part, first),
                           .a_row = at_.head_stride,
                           .a_step = 1,
                           .b = At(turned),
@@ -149,7 +175,7 @@ class HeadBackward {
   }
 
   // sums[key] += the sum over the queries of weights[key][query] * heads[query]
-  void AddToKeys(float* sums, int64_t first, int64_t keys, int64_t weights, int64_t heads) const {
+  void AddToKeys(Part sums, int64_t first, int64_t keys, int64_t weights, int64_t heads) const {
     simd_.matrix_product({.rows = keys,
                           .columns = shape_.head_size,
                           .depth = queries_,
@@ -159,7 +185,7 @@ class HeadBackward {
                           .b = At(heads),
                           .b_step = at_.head_stride,
                           .b_panel = simd_.panel,
-                          .c = sums + first * at_.head_stride,
+                          .c = HeadAt(sums, first),
                           .c_row = at_.head_stride,
                           .accumulate = true});
   }
@@ -167,9 +193,9 @@ class HeadBackward {
   void ComputeLogSums() const {
     float* const largest = At(at_.log_sums);
     std::fill_n(largest, at_.query_stride, std::numeric_limits<float>::lowest());
-    std::fill_n(At(at_.total), at_.query_stride, 0);
+    std::fill_n(At(at_.total), at_.query_stride, 0.F);
     ForKeyBlocks([&](int32_t first, int64_t keys) {
-      MultiplyKeys(kK, first, keys, at_.k, at_.q_turned, at_.scores);
+      MultiplyKeys(kKeys, first, keys, at_.q_turned, at_.scores);
       simd_.softmax_step({.queries = queries_,
                           .stride = at_.query_stride,
                           .scores = At(at_.scores),
@@ -186,10 +212,10 @@ class HeadBackward {
   }
 
   void AddKeyBlocks() const {
-    std::fill_n(At(at_.dq_turned), shape_.head_size * at_.query_stride, 0);
+    std::fill_n(At(at_.dq_turned), shape_.head_size * at_.query_stride, 0.F);
     ForKeyBlocks([&](int32_t first, int64_t keys) {
-      MultiplyKeys(kK, first, keys, at_.k, at_.q_turned, at_.scores);
-      MultiplyKeys(kV, first, keys, at_.v, at_.dy_turned, at_.leads);
+      MultiplyKeys(kKeys, first, keys, at_.q_turned, at_.scores);
+      MultiplyKeys(kValues, first, keys, at_.dy_turned, at_.leads);
       simd_.softmax_gradient({.queries = queries_,
                               .stride = at_.query_stride,
                               .scores = At(at_.scores),
@@ -200,12 +226,12 @@ class HeadBackward {
                               .last_visible = IntsAt(at_.last_visible),
                               .log_sums = At(at_.log_sums),
                               .mean_leads = At(at_.mean_leads)});
-      AddToKeys(dv_, first, keys, at_.scores, at_.dy);
-      AddToKeys(dk_, first, keys, at_.leads, at_.q);
+      AddToKeys(kValueSums, first, keys, at_.scores, at_.dy);
+      AddToKeys(kKeySums, first, keys, at_.leads, at_.q);
       simd_.matrix_product({.rows = shape_.head_size,
                             .columns = queries_,
                             .depth = keys,
-                            .a = At(at_.k),
+                            .a = HeadAt(kKeys, first),
                             .a_row = 1,
                             .a_step = at_.head_stride,
                             .b = At(at_.leads),
@@ -223,6 +249,7 @@ class HeadBackward {
                     queries_);
     for (int64_t query = 0; query < queries_; ++query) {
       float* const dq = At(at_.q + query * at_.head_stride);
+      op_.Prefetch(op_.out(0), LaterQueryIndex(query), size);
       simd_.scale(dq, shape_.scale, size);
       op_.Store(dq, op_.out(0), QueryIndex(query), size);
     }
@@ -234,16 +261,11 @@ class HeadBackward {
   const GradientLayout at_;
   const int window_;
   const int64_t head_;
-  float* const dk_;
-  float* const dv_;
+  const ClosedSpan span_;
+  float* const keys_;
   float* const scratch_;
   // The tile.
   int64_t first_row_ = 0, end_row_ = 0, queries_ = 0;
-};
-
-// Rows that no later row sees past.
-struct ClosedSpan {
-  int32_t first, rows;
 };
 
 // The longest come first, so that short ones are left to fill the gaps.
@@ -267,16 +289,20 @@ Recipe AttentionGrad(const Problem& problem) {
                              static_cast<float>(problem.attributes.Float("scale"))};
   const int window = problem.attributes.Int("window");
   const GradientLayout layout(shape);
-  const int64_t heads = k[1] / head_size, head_floats = 2 * k[0] * layout.head_stride;
+  const int64_t heads = k[1] / head_size, row_floats = 4 * layout.head_stride;
+  const int64_t head_floats = k[0] * row_floats;
   const auto compute = [=](const Launch& op) {
-    auto* const sums = static_cast<float*>(op.shared());
+    auto* const keys = static_cast<float*>(op.shared());
     const std::span<ClosedSpan> spans =
-        CutSequences(op, window, reinterpret_cast<ClosedSpan*>(sums + heads * head_floats));
+        CutSequences(op, window, reinterpret_cast<ClosedSpan*>(keys + heads * head_floats));
     op.pool.Run(std::ssize(spans) * heads, [&](int64_t task, int lane) {
-      const auto [first, rows] = spans[task / heads];
+      const ClosedSpan span = spans[task / heads];
       const int64_t head = task % heads;
-      HeadBackward(op, shape, window, head, sums + head * head_floats, op.scratch(lane))
-          .Run(first, first + rows);
+      // Where there is room for it, a lane keeps to one place, which then stays in its cache.
+      const int64_t place = op.pool.threads() <= heads
+                                ? lane * head_floats
+                                : head * head_floats + span.first * row_floats;
+      HeadBackward(op, shape, window, head, span, keys + place, op.scratch(lane)).Run();
     });
   };
   return {layout.end, compute,

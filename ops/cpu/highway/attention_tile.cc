@@ -57,6 +57,7 @@ class Attender {
       const VisibleKeys visible = tile_.visible_from(tile_.first_row + query / shape_.group);
       first_visible[lane] = visible.first;
       last_visible[lane] = visible.last;
+      op_.Prefetch(op_.in(0), IndexOf(std::min(query + kHeadsAhead, queries - 1)), size);
       LoadQuery(query, by_query + lane * at_.head_stride);
     }
     simd_.transpose(by_query, at_.head_stride, scratch_ + at_.turned, stride, padded, size);
@@ -192,6 +193,10 @@ class Attender {
     ForRuns(first, keys, [&](int64_t done, const KeyRun& run) {
       const int64_t at_once = run.stride == size && at_.head_stride == size ? run.count : 1;
       for (int64_t i = 0; i < run.count; i += at_once) {
+        if (at_once == 1 && i + kHeadsAhead < run.count) {
+          PrefetchBytes(run.*which + (i + kHeadsAhead) * run.stride * SizeOf(dtype),
+                        size * SizeOf(dtype));
+        }
         simd_.widen(run.*which + i * run.stride * SizeOf(dtype), dtype,
                     block + (done + i) * at_.head_stride, at_once * size);
       }

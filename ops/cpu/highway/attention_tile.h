@@ -7,6 +7,9 @@
 
 namespace moe::cpu::highway {
 
+// From the head that is being moved to the one that is being prefetched.
+inline constexpr int64_t kHeadsAhead = 6;
+
 struct AttentionShape {
   int64_t head_size;
   int64_t group;  // Query heads for each key head.

@@ -86,10 +86,6 @@ Recipe ProductRecipe(const Problem& problem, int64_t groups,
           MaxRowBlocks(problem.outputs[0].dims[0], groups) * int64_t{sizeof(RowBlock)}};
 }
 
-std::span<const int32_t> OffsetsOf(const Launch& op) {
-  return {op.in(2).as<const int32_t>(), static_cast<size_t>(op.in(2).dims[0])};
-}
-
 }  // namespace
 
 Recipe Linear(const Problem& problem) {

@@ -42,6 +42,19 @@ struct Factor {
   }
 };
 
+// Calls body(i, elements) for `columns` elements of each of the rows from `row` on.
+template <typename Body>
+void ForPieces(const Factor& factor, int64_t row, int64_t rows, int64_t column, int64_t columns,
+               Body body) {
+  constexpr int64_t kBytesAhead = 3072;
+  const int64_t bytes = columns * SizeOf(factor.tensor->dtype);
+  const int64_t ahead = std::min(rows, CeilDiv(kBytesAhead, bytes));
+  for (int64_t i = -ahead; i < rows; ++i) {
+    if (i + ahead < rows) PrefetchBytes(factor.At(row + i + ahead, column), bytes);
+    if (i >= 0) body(i, factor.At(row + i, column));
+  }
+}
+
 // One group's result = a b, or a' b if `turned`.
 struct GroupProduct {
   Factor a, b, result;
@@ -59,14 +72,14 @@ void LoadStrip(const Simd& simd, const GroupProduct& product, int64_t first, int
                int64_t step, int64_t steps, PatchBuffers& buffers) {
   const DType dtype = product.a.tensor->dtype;
   if (!product.turned) {
-    for (int64_t i = 0; i < rows; ++i) {
-      simd.widen(product.a.At(first + i, step), dtype, buffers.strip + i * kStripStride, steps);
-    }
+    ForPieces(product.a, first, rows, step, steps, [&](int64_t i, const std::byte* piece) {
+      simd.widen(piece, dtype, buffers.strip + i * kStripStride, steps);
+    });
     return;
   }
-  for (int64_t k = 0; k < steps; ++k) {
-    simd.widen(product.a.At(step + k, first), dtype, buffers.unturned + k * kStripRows, rows);
-  }
+  ForPieces(product.a, step, steps, first, rows, [&](int64_t k, const std::byte* piece) {
+    simd.widen(piece, dtype, buffers.unturned + k * kStripRows, rows);
+  });
   simd.transpose(buffers.unturned, kStripRows, buffers.strip, kStripStride, steps, rows);
 }
 
@@ -77,10 +90,11 @@ void MultiplyPatch(const Simd& simd, const GroupProduct& product, const Patch& p
   const int64_t panel_floats = simd.panel * (kPatchSlab + 1);
   for (int64_t step = 0; step < product.depth; step += kPatchSlab) {
     const int64_t steps = std::min(kPatchSlab, product.depth - step);
-    for (int64_t k = 0; k < steps; ++k) {
-      simd.widen_to_panels(product.b.At(step + k, patch.first_column), product.b.tensor->dtype,
-                           buffers.packed + k * simd.panel, panel_floats, patch.columns);
-    }
+    ForPieces(product.b, step, steps, patch.first_column, patch.columns,
+              [&](int64_t k, const std::byte* piece) {
+                simd.widen_to_panels(piece, product.b.tensor->dtype,
+                                     buffers.packed + k * simd.panel, panel_floats, patch.columns);
+              });
     for (int64_t first = 0; first < patch.rows; first += kStripRows) {
       const int64_t rows = std::min(kStripRows, patch.rows - first);
       LoadStrip(simd, product, patch.first_row + first, rows, step, steps, buffers);
@@ -167,11 +181,13 @@ void InputGradients(const Launch& op, std::span<const int32_t> offsets, float sc
 }
 
 // Matrix g of out() is the rows of in(0) in group g, transposed, times those of in(1).
-void WeightGradients(const Launch& op, std::span<const int32_t> offsets, float scale) {
+void WeightGradients(const Launch& op, std::span<const int32_t> offsets, float scale,
+                     bool gathers_dy) {
   const int64_t rows = op.in(0).dims[1];
-  RunGroupProducts(op, std::ssize(offsets) - 1, scale, {}, [&](int64_t group) {
-    return GroupProduct{.a = {&op.in(0), offsets[group]},
-                        .b = {&op.in(1), offsets[group]},
+  const auto* sources = op.in(3).as<const int32_t>();
+  RunGroupProducts(op, std::ssize(offsets) - 1, scale, op.in(4), [&](int64_t group) {
+    return GroupProduct{.a = {&op.in(0), offsets[group], gathers_dy ? sources : nullptr},
+                        .b = {&op.in(1), offsets[group], gathers_dy ? nullptr : sources},
                         .result = {&op.out(), group * rows},
                         .rows = rows,
                         .depth = offsets[group + 1] - offsets[group],
@@ -179,29 +195,36 @@ void WeightGradients(const Launch& op, std::span<const int32_t> offsets, float s
   });
 }
 
-using Gradients = void (*)(const Launch&, std::span<const int32_t> offsets, float scale);
-
-Recipe OneGroupRecipe(const Problem& problem, Gradients gradients) {
-  const float scale = problem.attributes.Float("scale");
-  return {sizeof(PatchBuffers) / sizeof(float),
-          [=](const Launch& op) {
-            gradients(op, std::array{0, static_cast<int32_t>(op.in(0).rows().Live())}, scale);
-          },
-          2 * sizeof(int64_t)};
+std::array<int32_t, 2> OneGroup(const Launch& op) {
+  return {0, static_cast<int32_t>(op.in(0).rows().Live())};
 }
 
-Recipe GroupsRecipe(const Problem& problem, Gradients gradients) {
-  const size_t count = problem.inputs[2].dims[0];
-  return {sizeof(PatchBuffers) / sizeof(float),
-          [=](const Launch& op) { gradients(op, {op.in(2).as<const int32_t>(), count}, 1); },
-          static_cast<int64_t>(count * sizeof(int64_t))};
+Recipe PatchRecipe(int64_t offsets, std::function<void(const Launch&)> compute) {
+  return {sizeof(PatchBuffers) / sizeof(float), std::move(compute),
+          offsets * int64_t{sizeof(int64_t)}};
 }
 
 }  // namespace
 
-Recipe GroupedInputGrad(const Problem& problem) { return GroupsRecipe(problem, InputGradients); }
-Recipe GroupedWeightGrad(const Problem& problem) { return GroupsRecipe(problem, WeightGradients); }
-Recipe LinearInputGrad(const Problem& problem) { return OneGroupRecipe(problem, InputGradients); }
-Recipe LinearWeightGrad(const Problem& problem) { return OneGroupRecipe(problem, WeightGradients); }
+Recipe GroupedInputGrad(const Problem& problem) {
+  return PatchRecipe(problem.inputs[2].dims[0],
+                     [](const Launch& op) { InputGradients(op, OffsetsOf(op), 1); });
+}
+
+Recipe GroupedWeightGrad(const Problem& problem) {
+  const bool gathers_dy = problem.attributes.Bool("gathers_dy");
+  return PatchRecipe(problem.inputs[2].dims[0],
+                     [=](const Launch& op) { WeightGradients(op, OffsetsOf(op), 1, gathers_dy); });
+}
+
+Recipe LinearInputGrad(const Problem& problem) {
+  const float scale = problem.attributes.Float("scale");
+  return PatchRecipe(2, [=](const Launch& op) { InputGradients(op, OneGroup(op), scale); });
+}
+
+Recipe LinearWeightGrad(const Problem& problem) {
+  const float scale = problem.attributes.Float("scale");
+  return PatchRecipe(2, [=](const Launch& op) { WeightGradients(op, OneGroup(op), scale, false); });
+}
 
 }  // namespace moe::cpu::highway

@@ -3,6 +3,7 @@
 // The tuned kernels, and what they share.
 
 #include <algorithm>
+#include <span>
 
 #include "ops/cpu/highway/simd.h"
 #include "ops/cpu/thread_pool.h"
@@ -13,6 +14,13 @@ namespace moe::cpu::highway {
 
 inline std::byte* ElementAt(const Tensor& tensor, int64_t index) {
   return tensor.as<std::byte>() + index * SizeOf(tensor.dtype);
+}
+
+// Asks for memory that the processor would not foresee: short pieces that lie far apart.
+inline void PrefetchBytes(const std::byte* data, int64_t bytes) {
+  constexpr int64_t kLineBytes = 64;
+  for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(data + at);
+  __builtin_prefetch(data + bytes - 1);
 }
 
 // One launch of a kernel.
@@ -38,6 +46,9 @@ struct Launch {
   void Store(const float* source, const Tensor& tensor, int64_t first, int64_t count) const {
     simd.narrow(source, tensor.dtype, ElementAt(tensor, first), count);
   }
+  void Prefetch(const Tensor& tensor, int64_t first, int64_t count) const {
+    PrefetchBytes(ElementAt(tensor, first), count * SizeOf(tensor.dtype));
+  }
 
   // Calls body(row, scratch) for each row, in tasks large enough to be worth another thread.
   template <typename Body>
@@ -50,6 +61,11 @@ struct Launch {
     });
   }
 };
+
+// Of a grouped product.
+inline std::span<const int32_t> OffsetsOf(const Launch& op) {
+  return {op.in(2).as<const int32_t>(), static_cast<size_t>(op.in(2).dims[0])};
+}
 
 // A kernel for one problem, before it is tied to a pool and an instruction set.
 struct Recipe {

@@ -36,12 +36,14 @@ HWY_NOINLINE void MultiplyTile(const MatrixProduct& product, const float* a, con
     sums[i][j] = product.accumulate ? Read(c + i * c_row + j * kLanes) : Splat(0);
   }
 
-  for (int64_t first = 0; first < product.depth; first += kStepsPerPrefetch) {
+  const int64_t run = product.upcoming.address == 0 ? product.depth : kStepsPerPrefetch;
+  for (int64_t first = 0; first < product.depth; first += run) {
     if (const Upcoming& next = product.upcoming; next.address != 0) {
       for (int i = 0; i < kTileRows; ++i)
         Prefetch(next.address + i * next.row_bytes + first * next.step_bytes);
     }
-    const int64_t steps = std::min<int64_t>(kStepsPerPrefetch, product.depth - first);
+    const int64_t steps = std::min(run, product.depth - first);
+#pragma GCC unroll 2
     for (int64_t step = 0; step < steps; ++step, a += a_step, b += b_step) {
       Vector columns[kVectors];
 #pragma GCC unroll 4
