@@ -34,6 +34,10 @@ class GraphBuilder {
   // The columns of a matrix; 1 after an error.
   int64_t Columns(ValueId value) const;
 
+  // The first error, and the graph so far, which is not yet validated.
+  const Status& status() const { return status_; }
+  const Graph& graph() const { return graph_; }
+
   StatusOr<Graph> Finish() &&;
 
  private:

@@ -5,13 +5,16 @@ moe_library(api
     context.cc
     conversions.cc
     experimental.cc
+    graph.cc
+    graph_finish.cc
     handles.cc
     layer.cc
     model.cc
     ranks.cc
     text.cc
     trace.cc
-  DEPS moe_ranks moe_runtime moe_text moe_tools $<TARGET_NAME_IF_EXISTS:moe_nccl>)
+    train.cc
+  DEPS moe_ranks moe_runtime moe_text moe_tools moe_train $<TARGET_NAME_IF_EXISTS:moe_nccl>)
 target_include_directories(moe_api PUBLIC ../include ${ENGINE_DLPACK_INCLUDE_DIR})
 set_source_files_properties(boundary.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_VERSION="${PROJECT_VERSION}")
@@ -19,9 +22,12 @@ set_source_files_properties(boundary.cc PROPERTIES
 # libengine. Its users get the public headers and nothing else.
 add_library(engine SHARED $<TARGET_OBJECTS:moe_api>)
 add_library(engine::engine ALIAS engine)
-target_include_directories(engine INTERFACE ../include ${ENGINE_DLPACK_INCLUDE_DIR})
+target_include_directories(engine INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/../include>
+  $<BUILD_INTERFACE:${ENGINE_DLPACK_INCLUDE_DIR}>)
+target_compile_features(engine INTERFACE $<INSTALL_INTERFACE:cxx_std_20>)
 target_link_libraries(engine PRIVATE
-  moe_ranks moe_runtime moe_text moe_tools $<TARGET_NAME_IF_EXISTS:moe_nccl>)
+  moe_ranks moe_runtime moe_text moe_tools moe_train $<TARGET_NAME_IF_EXISTS:moe_nccl>)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(engine PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)

@@ -6,6 +6,8 @@
 
 #include "engine/c_api.h"
 #include "engine/experimental/c_api.h"
+#include "engine/graph.h" /* Only to hold these two to C99. */
+#include "engine/train.h"
 
 enum { kPromptTokens = 8, kGreedyTokens = 16 };
 
