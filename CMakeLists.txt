@@ -26,6 +26,9 @@ add_subdirectory(scheduler)
 add_subdirectory(serialization)
 add_subdirectory(engine)
 add_subdirectory(apps)
+# A test builds the examples against the installed package. Here they are only known to the linter.
+add_subdirectory(apps/examples EXCLUDE_FROM_ALL)
+include(cmake/install.cmake)
 
 if(ENGINE_TESTS)
   enable_testing()
