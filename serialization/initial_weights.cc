@@ -12,6 +12,10 @@
 namespace moe {
 namespace {
 
+constexpr size_t kBlock = 256;
+template <typename T>
+using Block = std::array<T, kBlock>;
+
 // Turns 32 random bits into a standard normal value by inverting its distribution, with no branch.
 // One bit is the sign, and the others are the share of values that lie further out. The table is
 // indexed by the leading bits of that share as a float, so it is as fine in the tails, which reach
@@ -30,13 +34,24 @@ class NormalQuantiles {
     }
   }
 
-  float operator()(uint32_t bits) const {
-    const auto share = static_cast<float>(static_cast<int32_t>((bits & ~kSign) | 1));
-    const uint32_t place = std::bit_cast<uint32_t>(share) - kOne;
-    const float* around = &table_[place >> kFractionBits];
-    const float fraction = static_cast<float>(place % kSteps) * (1.0F / kSteps);
-    const float size = around[0] + fraction * (around[1] - around[0]);
-    return std::bit_cast<float>(std::bit_cast<uint32_t>(size) | (bits & kSign));
+  // The look-up has a loop of its own, so that the arithmetic around it is vectorised.
+  Block<float> operator()(const Block<uint32_t>& bits) const {
+    Block<uint32_t> places;
+    for (size_t i = 0; i < kBlock; ++i) {
+      const auto share = static_cast<float>(static_cast<int32_t>((bits[i] & ~kSign) | 1));
+      places[i] = std::bit_cast<uint32_t>(share) - kOne;
+    }
+    Block<std::array<float, 2>> around;
+    for (size_t i = 0; i < kBlock; ++i) {
+      std::memcpy(&around[i], &table_[places[i] >> kFractionBits], sizeof(around[i]));
+    }
+    Block<float> values;
+    for (size_t i = 0; i < kBlock; ++i) {
+      const float fraction = static_cast<float>(places[i] % kSteps) * (1.0F / kSteps);
+      const float size = around[i][0] + fraction * (around[i][1] - around[i][0]);
+      values[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(size) | (bits[i] & kSign));
+    }
+    return values;
   }
 
  private:
@@ -60,15 +75,13 @@ uint64_t RandomWord(uint64_t key, uint64_t counter) {
 void DrawNormal(uint64_t key, float mean, float deviation, int64_t first,
                 std::span<std::byte> elements) {
   static const NormalQuantiles kQuantiles;
-  std::array<float, 256> block;
   uint64_t counter = first / 2;
   size_t skipped = first % 2 * sizeof(float);
   while (!elements.empty()) {
-    for (size_t i = 0; i < block.size(); i += 2) {
-      const uint64_t word = RandomWord(key, counter++);
-      block[i] = mean + deviation * kQuantiles(static_cast<uint32_t>(word));
-      block[i + 1] = mean + deviation * kQuantiles(static_cast<uint32_t>(word >> 32));
-    }
+    std::array<uint64_t, kBlock / 2> words;
+    for (uint64_t& word : words) word = RandomWord(key, counter++);
+    Block<float> block = kQuantiles(std::bit_cast<Block<uint32_t>>(words));
+    for (float& value : block) value = mean + deviation * value;
     const size_t bytes = std::min(elements.size(), sizeof(block) - skipped);
     std::memcpy(elements.data(), std::as_bytes(std::span(block)).data() + skipped, bytes);
     elements = elements.subspan(bytes);
