@@ -19,55 +19,57 @@ class DenseKernel {
                                   const Problem& problem) {
     const Tensor& first = problem.inputs[0];
     const Tensor& second = problem.inputs[1];
-    const auto copy_bytes = [&](const Tensor& operand) {
-      return RoundUp(operand.dims.Count() * SizeOf(second.dtype), kBufferAlignment);
-    };
     DenseKernel kernel;
     kernel.form_ = form;
     kernel.scale_ = Float(problem, "scale");
+    const DenseProduct product = kernel.ProductOf(first, second, problem.outputs[0]);
     if (form == Form::kWeightGrad || first.dtype != second.dtype) {
-      kernel.first_bytes_ = copy_bytes(first);
+      kernel.first_bytes_ = BytesOf(product.first);
     }
-    if (form == Form::kWeightGrad) kernel.second_bytes_ = copy_bytes(second);
-    MOE_ASSIGN_OR_RETURN(
-        kernel.multiplier_,
-        choose(kernel.ProductOf({nullptr, second.dtype, first.dims}, second, problem.outputs[0])));
+    if (form == Form::kWeightGrad) kernel.second_bytes_ = BytesOf(product.second);
+    MOE_ASSIGN_OR_RETURN(kernel.multiplier_, choose(product));
     return Kernel{kernel,
                   kernel.first_bytes_ + kernel.second_bytes_ + kernel.multiplier_.workspace_bytes};
   }
 
   Status operator()(Stream& stream, const Call& call) const {
     const Queue queue = CudaStream::QueueOf(stream).For(call);
-    Tensor first = call.inputs[0];
-    Tensor second = call.inputs[1];
+    const Tensor& first = call.inputs[0];
+    const Tensor& second = call.inputs[1];
     const Tensor& bias = call.inputs[2];
     const Tensor& y = call.outputs[0];
     if (first.dims[0] == 0) return y.dims[0] == 0 ? OkStatus() : stream.Fill(y.data, 0, y.bytes());
 
+    DenseProduct product = ProductOf(first, second, y);
     auto* workspace = static_cast<std::byte*>(call.workspace);
-    const auto mask = [&](Tensor& operand, std::byte* place) {
-      const Tensor source = std::exchange(operand, {place, second.dtype, operand.dims});
+    const auto copy = [&](const Tensor& source, Strided& operand, std::byte* place) {
+      operand.data = place;
       return Queued(CopyLiveRows(queue, source, operand, {source.rows()}, DeadRows::kZeroed));
     };
-    if (form_ == Form::kWeightGrad && first.live_count != nullptr) {
-      MOE_RETURN_IF_ERROR(mask(first, workspace));
-      MOE_RETURN_IF_ERROR(mask(second, workspace + first_bytes_));
-    } else if (first.dtype != second.dtype) {
-      first.data = workspace;
-      first.dtype = second.dtype;
-      MOE_RETURN_IF_ERROR(Queued(Narrow(queue, call.inputs[0], first)));
+    const bool masked = form_ == Form::kWeightGrad && first.live_count != nullptr;
+    if (masked || first.dtype != second.dtype) {
+      MOE_RETURN_IF_ERROR(copy(first, product.first, workspace));
     }
-    DenseProduct product = ProductOf(first, second, y);
-    // The library's own bias would have to be of the result's type, so the product is added to
-    // ours.
+    if (masked) MOE_RETURN_IF_ERROR(copy(second, product.second, workspace + first_bytes_));
+    // The library's bias would have to be of the result's type, so the product is added to ours.
     product.accumulate = bias.present();
     if (bias.present()) MOE_RETURN_IF_ERROR(Queued(RepeatRow(queue, bias, y)));
     return multiplier_.multiply(queue, product, workspace + first_bytes_ + second_bytes_);
   }
 
  private:
+  static int64_t BytesOf(const Strided& matrix) {
+    return RoundUp(matrix.rows * matrix.stride * SizeOf(matrix.dtype), kBufferAlignment);
+  }
+
   DenseProduct ProductOf(const Tensor& first, const Tensor& second, const Tensor& y) const {
-    return {form_, Strided::Of(first), Strided::Of(second), Strided::Of(y), scale_};
+    DenseProduct product{form_, Strided::Of(first), Strided::Of(second), Strided::Of(y), scale_};
+    if (first.dtype != second.dtype) {
+      // The fastest kernels need rows that begin at multiples of 16 bytes.
+      product.first.dtype = second.dtype;
+      product.first.stride = RoundUp(product.first.columns, 8);
+    }
+    return product;
   }
 
   Form form_ = Form::kLinear;

@@ -153,14 +153,14 @@ class TiledHead {
         Launched(LogitTileGrad(queue, step.tile, call.inputs[0].as<float>(), dx.first)));
     MOE_RETURN_IF_ERROR(Multiply(queue, call, step, kDx));
     if (step.ends_block()) {
-      MOE_RETURN_IF_ERROR(Launched(CopyLiveRows(queue, {dx.y.data, DType::kF32, x.dims},
-                                                BlockOf(call.outputs[0], block.first, x.dims[0]),
-                                                block, DeadRows::kKept)));
+      const Strided rounded = Strided::Of(BlockOf(call.outputs[0], block.first, x.dims[0]));
+      MOE_RETURN_IF_ERROR(Launched(
+          CopyLiveRows(queue, {dx.y.data, DType::kF32, x.dims}, rounded, block, DeadRows::kKept)));
     }
     if (product_count_ <= kDweight) return OkStatus();
     // A dead row's gradient is zero, but zero times a NaN is not.
     if (step.tile.first_id == 0 && block.all.count != nullptr) {
-      const Tensor masked{step.products[kDweight].second.data, x.dtype, x.dims};
+      const Strided& masked = step.products[kDweight].second;
       MOE_RETURN_IF_ERROR(Launched(CopyLiveRows(queue, x, masked, block, DeadRows::kZeroed)));
     }
     return Multiply(queue, call, step, kDweight);

@@ -10,7 +10,9 @@
 #include "graph/passes/loss.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
+#include "graph/passes/recompute.h"
 #include "graph/passes/shard.h"
+#include "graph/passes/stages.h"
 #include "serialization/hub/model_spec.h"
 #include "serialization/open.h"
 #include "serialization/safetensors.h"
@@ -65,11 +67,13 @@ class ModelGradients : public testing::TestWithParam<std::tuple<std::string, std
   }
 
   // The recorded sequences have 40, 23 and 7 tokens, and a rank takes whole ones.
-  Job JobOf(std::vector<int64_t> tokens) const {
+  Job JobOf(std::vector<int64_t> tokens,
+            const std::function<bool(const Value&)>& frozen = {}) const {
     Job job{.graph = model_.graph, .tokens = std::move(tokens), .bucket = 128};
     job.bound = std::ranges::max(job.tokens) + 2;
     Must(AppendLoss(job.graph));
-    Must(Differentiate(job.graph));
+    MarkStages(job.graph);
+    Must(Differentiate(job.graph, frozen));
     for (const auto& [name, tensor] : model_.tensors) {
       for (const Piece& piece : tensor.pieces) Append(job.tensors[name], piece.dtype, piece.bytes);
     }
@@ -151,28 +155,46 @@ bool IsRowFusion(const Node& fused) {
   return fused.Is("rms_norm_grad") || fused.Is("split_heads") || fused.Is("split_heads_grad");
 }
 
+void ExpectRowsFused(const Graph& graph) {
+  for (const char* op : {"slice", "slice_grad", "rope", "rope_grad", "clamp", "clamp_grad",
+                         "rms_norm_input_grad", "rms_norm_weight_grad", "cross_entropy"}) {
+    EXPECT_EQ(CountOf(graph, op), 0) << op;
+  }
+}
+
 // A CPU would not choose these by itself.
 TEST_P(ModelGradients, MatchWithTheRowsFused) {
   if (device_->info().kind != "cpu") GTEST_SKIP() << "a GPU fuses all that it has kernels for";
-  Job job = JobOf({70});
-  Fuse(job.graph, IsRowFusion);
-  RunAndCompare(job);
+  for (const bool recomputed : {false, true}) {
+    SCOPED_TRACE(recomputed ? "recomputed" : "kept");
+    Job job = JobOf({70});
+    if (recomputed) RecomputeStages(job.graph);
+    Fuse(job.graph, IsRowFusion);
+    ExpectRowsFused(job.graph);
+    RunAndCompare(job);
+  }
 }
 
-TEST_P(ModelGradients, LeaveNoRowStepUnfused) {
-  for (const int ranks : {1, 2}) {
-    Graph graph = JobOf({70}).graph;
-    if (ranks > 1) Must(Shard(graph, {.ranks = ranks}));
-    Fuse(graph, IsRowFusion);
-    for (const char* op : {"slice", "slice_grad", "rope", "rope_grad", "clamp", "clamp_grad",
-                           "rms_norm_input_grad", "rms_norm_weight_grad", "cross_entropy"}) {
-      EXPECT_EQ(CountOf(graph, op), 0) << op << " on " << ranks << " ranks";
-    }
-    // Only a shared expert, with its gate, makes sums that no norm takes.
-    if (CountOf(graph, "sigmoid_gate") == 0) {
-      EXPECT_EQ(CountOf(graph, "add"), CountOf(model_.graph, "add")) << "on " << ranks << " ranks";
-    }
+// There each weight's gradient has a reader right after it, which a fused node must not pass.
+TEST_P(ModelGradients, HaveTheirRowsFusedOnSeveralRanks) {
+  Graph graph = JobOf({70}).graph;
+  ASSERT_OK(Shard(graph, {.ranks = 2}));
+  Fuse(graph, IsRowFusion);
+  ExpectRowsFused(graph);
+  // Only a shared expert, with its gate, makes sums that no norm takes.
+  if (CountOf(graph, "sigmoid_gate") == 0) {
+    EXPECT_EQ(CountOf(graph, "add"), CountOf(model_.graph, "add"));
   }
+}
+
+TEST_P(ModelGradients, AreTheSameBelowAFrozenHead) {
+  Tensors all = Outputs(JobOf({70}));
+  all.erase("grad.head");
+  all.erase("grad.embedding");
+  const auto frozen = [](const Value& value) {
+    return value.name == "head" || value.name == "embedding";
+  };
+  EXPECT_TRUE(Outputs(JobOf({70}, frozen)) == all);
 }
 
 TEST_P(ModelGradients, MatchOnTwoRanks) { RunAndCompare(JobOf({63, 7})); }

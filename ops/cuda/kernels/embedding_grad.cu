@@ -61,31 +61,37 @@ __device__ int ListHits(const int32_t* ids, int count, uint16_t (&list)[kWindow]
 }
 
 template <typename R>
-__global__ void __launch_bounds__(kTableThreads) SumOccurrencesKernel(TableArguments a) {
+__global__ void __launch_bounds__(kTableThreads, 8) SumOccurrencesKernel(TableArguments a) {
   // The loads that are in flight together, for a common id has many.
-  constexpr int kBatch = 4;
-  using Values = Floats<R::kLength>;
+  constexpr int kBatch = 8;
+  using Raw = Packed<typename R::T, R::kLength>;
   __shared__ uint16_t list[kWindow];
   AwaitPreviousKernel();
   const Occurrences span = a.occurrences[blockIdx.x];
   const int64_t column = (int64_t{blockIdx.y} * kTableThreads + threadIdx.x) * R::kLength;
   const bool active = column < a.columns;
 
-  Values sum{};
+  Floats<R::kLength> sum{};
   for (int64_t first = ~span.not_first; first < span.end; first += kWindow) {
     const int hits = ListHits(a.ids + first, min(span.end - first, int64_t{kWindow}), list);
-    for (int hit = 0; active && hit < hits; hit += kBatch) {
-      Values terms[kBatch];
+    if (!active) continue;
+    const auto fetch = [&](int hit) {
+      return static_cast<const Raw*>(a.dy)[((first + list[hit]) * a.columns + column) / R::kLength];
+    };
+    const auto add = [&](const Raw& term) {
+      sum = Map([&](float total, float d) { return fmaf(a.scale, d, total); }, sum,
+                R::Load(&term, 0));
+    };
+    int hit = 0;
+    for (; hit + kBatch <= hits; hit += kBatch) {
+      Raw terms[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        terms[i] = R::Load(a.dy, (first + list[min(hit + i, hits - 1)]) * a.columns + column);
-      }
+      for (int i = 0; i < kBatch; ++i) terms[i] = fetch(hit + i);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (hit + i >= hits) break;
-        sum = Map([&](float total, float d) { return fmaf(a.scale, d, total); }, sum, terms[i]);
-      }
+      for (const Raw& term : terms) add(term);
     }
+#pragma unroll 1
+    for (; hit < hits; ++hit) add(fetch(hit));
   }
   if (active) Run<float, R::kLength>::Store(a.dtable, blockIdx.x * a.columns + column, sum);
 }

@@ -43,9 +43,9 @@ struct RowBlock {
 };
 
 // Copies the live rows of a block from `source`, which is f32 or has the type of `target`. Both
-// begin at the block and have no live count of their own.
+// begin at the block, which is not empty.
 enum class DeadRows { kKept, kZeroed };
-cudaError_t CopyLiveRows(const Queue& queue, const Tensor& source, const Tensor& target,
+cudaError_t CopyLiveRows(const Queue& queue, const Tensor& source, const Strided& target,
                          const RowBlock& block, DeadRows dead);
 
 // The f32 logits of a block of rows, for `ids` ids from `first_id` on. Further columns hold

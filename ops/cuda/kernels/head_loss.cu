@@ -88,22 +88,36 @@ struct TileGradOp {
   }
 };
 
+// Sees the target as one long row, since its own rows may be too short to fill a block.
 struct CopyLiveRowsOp {
   const void* source;
   bool from_f32;
-  void* target;
+  Strided target;
   RowBlock block;
   DeadRows dead;
 
   template <typename R>
   __device__ void Apply(Place at) const {
-    if (block.IsLive(at.row)) {
-      R::Store(target, at.index(),
-               from_f32 ? Run<float, R::kLength>::Load(source, at.index())
-                        : R::Load(source, at.index()));
-    } else if (dead == DeadRows::kZeroed) {
-      R::Store(target, at.index(), Floats<R::kLength>{});
+    const int64_t row = at.column / target.stride;
+    Floats<R::kLength> values{};
+    if (!block.IsLive(row)) {
+      if (dead == DeadRows::kKept) return;
+    } else if (target.columns == target.stride) {
+      values = Read<R>(at.column);
+    } else {
+      const int64_t column = at.column - row * target.stride;
+#pragma unroll
+      for (int i = 0; i < R::kLength; ++i) {
+        if (column + i >= target.columns) continue;
+        values.at[i] = Read<Run<typename R::T, 1>>(row * target.columns + column + i).at[0];
+      }
     }
+    R::Store(target.data, at.column, values);
+  }
+
+  template <typename R>
+  __device__ Floats<R::kLength> Read(int64_t index) const {
+    return from_f32 ? Run<float, R::kLength>::Load(source, index) : R::Load(source, index);
   }
 };
 
@@ -141,11 +155,11 @@ cudaError_t PortableProduct(const Queue& queue, const DenseProduct& product) {
   return Launch(kernel, queue, {grid, kSide * kSide}, product);
 }
 
-cudaError_t CopyLiveRows(const Queue& queue, const Tensor& source, const Tensor& target,
+cudaError_t CopyLiveRows(const Queue& queue, const Tensor& source, const Strided& target,
                          const RowBlock& block, DeadRows dead) {
-  return ForEachRun(
-      queue, target,
-      CopyLiveRowsOp{source.data, source.dtype == DType::kF32, target.data, block, dead});
+  return ForEachRun(queue, Tensor{nullptr, target.dtype, {1, target.rows * target.stride}},
+                    CopyLiveRowsOp{source.data, source.dtype == DType::kF32, target, block, dead},
+                    target.stride);
 }
 
 cudaError_t AddToLogSums(const Queue& queue, const LogitTile& tile, float* target_logits) {
