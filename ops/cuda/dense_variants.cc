@@ -83,12 +83,12 @@ class DenseKernel {
 }  // namespace
 
 void AddDenseVariants(KernelTable& table, const MultiplierChooser& cublaslt) {
-  const Adder add(table);
   for (const auto& [op, form] :
        {std::pair("linear", Form::kLinear), std::pair("linear_input_grad", Form::kInputGrad),
         std::pair("linear_weight_grad", Form::kWeightGrad)}) {
     const auto prepare = std::bind_front(DenseKernel::Prepare, cublaslt, form);
-    add(op, "cublaslt", [=](const Problem& problem) { return prepare(problem).ok(); }, prepare);
+    const auto supports = [=](const Problem& problem) { return prepare(problem).ok(); };
+    table.Add({.op = op, .name = "cublaslt", .supports = supports, .prepare = prepare});
   }
 }
 

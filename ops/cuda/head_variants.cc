@@ -204,7 +204,7 @@ void AddHeadVariants(KernelTable& table, const MultiplierChooser& cublaslt) {
       const Tensor& matrix = problem.inputs[index];
       return matrix.columns() * SizeOf(matrix.dtype) % 16 == 0 && prepare(problem).ok();
     };
-    add(op, "cublaslt", supports, prepare);
+    table.Add({.op = op, .name = "cublaslt", .supports = supports, .prepare = prepare});
   }
 }
 
