@@ -17,6 +17,38 @@ bool FitsFlash(const Problem& problem) {
          q.dims[1] <= kMaxFlashGroup * cache[2] * cache[4];
 }
 
+int HeadSizeOf(const Problem& problem) {
+  return static_cast<int>(problem.attributes.Int("head_size"));
+}
+
+// The first operand of each of these ops has the type of q.
+bool FitsTiledAttention(const Problem& problem) {
+  const Tensor& q = problem.inputs[0];
+  return q.dtype == DType::kBF16 && (HeadSizeOf(problem) == 64 || HeadSizeOf(problem) == 128) &&
+         q.dims[0] <= kMaxTiledAttentionRows;
+}
+
+// A kernel of a launcher for packed rows.
+template <typename Launcher>
+Kernel OnPackedRows(Launcher launcher, const Problem& problem, int64_t workspace_bytes = 0) {
+  return WithWorkspace(workspace_bytes,
+                       Calling(launcher, AttentionOptionsOf(problem), HeadSizeOf(problem)));
+}
+
+template <typename Launcher>
+void AddTiledAttention(const Adder& add, std::string_view name, Launcher forward,
+                       Launcher backward) {
+  for (const char* op : {"attention", "keeping_attention"}) {
+    add(op, name, FitsTiledAttention, [forward](const Problem& problem) {
+      return OnPackedRows(forward, problem, TiledAttentionWorkspace(problem.inputs[0].dims));
+    });
+  }
+  add("attention_grad", name, FitsTiledAttention, [backward](const Problem& problem) {
+    return OnPackedRows(backward, problem,
+                        TiledAttentionGradWorkspace(problem.inputs[2].dims, HeadSizeOf(problem)));
+  });
+}
+
 }  // namespace
 
 void AddAttentionVariants(KernelTable& table, const Chip& chip) {
@@ -27,18 +59,19 @@ void AddAttentionVariants(KernelTable& table, const Chip& chip) {
     return WithWorkspace(split.workspace_bytes,
                          Calling(FlashAttention, AttentionOptionsOf(problem), split.blocks));
   });
+  if (chip.capability == 90) AddTiledAttention(add, "hopper", HopperAttention, HopperAttentionGrad);
+  AddTiledAttention(add, "mma", MmaAttention, MmaAttentionGrad);
 
-  add("attention", [](const Problem& problem) {
-    return Calling(PortableAttention, AttentionOptionsOf(problem),
-                   static_cast<int>(problem.attributes.Int("head_size")));
-  });
+  for (const char* op : {"attention", "keeping_attention"}) {
+    add(op, [](const Problem& problem) { return OnPackedRows(PortableAttention, problem); });
+  }
   add("paged_attention", [](const Problem& problem) {
     return Calling(PortablePagedAttention, AttentionOptionsOf(problem));
   });
   add("attention_grad", [](const Problem& problem) {
-    const auto head_size = static_cast<int>(problem.attributes.Int("head_size"));
-    return WithWorkspace(PortableAttentionGradWorkspace(problem.inputs[2].dims, head_size),
-                         Calling(PortableAttentionGrad, AttentionOptionsOf(problem), head_size));
+    return OnPackedRows(
+        PortableAttentionGrad, problem,
+        PortableAttentionGradWorkspace(problem.inputs[2].dims, HeadSizeOf(problem)));
   });
 }
 

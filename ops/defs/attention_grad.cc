@@ -2,7 +2,9 @@
 // it sees, with p the softmax weight, which is computed again:
 //   ds[i, j] = scale * p[i, j] * (dy[i] . v[j] - dy[i] . out[i])
 //   dq[i] = sum_j ds[i, j] k[j],   dk[j] = sum_i ds[i, j] q[i],   dv[j] = sum_i p[i, j] dy[i]
-// The sums over i take in every query head that shares the key head, in a fixed order.
+// The sums over i take in every query head that shares the key head, in a fixed order. Given
+// the `log_sums` of keeping_attention, p[i, j] is exp(scale * q[i] . k[j] - log_sums[i]), which
+// saves a pass over the keys.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
@@ -11,10 +13,11 @@ namespace moe::defs {
 namespace {
 
 OutputTypes Infer(const Signature& op) {
-  const Signature forward{op.inputs.subspan(2), op.attributes, op.activation};
-  MOE_RETURN_IF_ERROR(Attention().infer(forward).status());
+  const Signature forward{op.inputs.subspan(2, 4), op.attributes, op.activation};
+  MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> results, KeepingAttention().infer(forward));
   MOE_RETURN_IF_ERROR(RequireType("dy", op[0], op[2]));
   MOE_RETURN_IF_ERROR(RequireType("out", op[1], op[2]));
+  if (op.has(6)) MOE_RETURN_IF_ERROR(RequireType("log_sums", op[6], results[1]));
   return std::vector{op[2], op[3], op[4]};
 }
 
@@ -38,6 +41,7 @@ OpDef AttentionGrad() {
               {"k", Element::kActivation, 2},
               {"v", Element::kActivation, 2},
               {"positions", Element::kI32, 1},
+              {.name = "log_sums", .element = Element::kF32, .rank = 2, .optional = true},
           },
       .outputs = {"dq", "dk", "dv"},
       .attributes = {{"head_size", int64_t{0}}, {"scale", 1.0}, {"window", int64_t{0}}},

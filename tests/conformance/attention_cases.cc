@@ -7,6 +7,7 @@
 #include "ops/defs/paging.h"
 #include "tests/conformance/case.h"
 #include "tests/conformance/paged_batch.h"
+#include "tests/conformance/tiled_attention.h"
 
 namespace moe::conformance {
 namespace {
@@ -62,16 +63,22 @@ void Rope(Suite& suite) {
   }
 }
 
-void Attention(Suite& suite) {
+// With `keeping`, the cases are for keeping_attention.
+void RunPackedAttention(Suite& suite, bool keeping) {
   // With a scale of log 3, a key of 1 weighs three times as much as a key of 0.
   const std::vector<Operand> inputs = {
       ByToken(Filled({4, 1}, 1)), ByToken(Floats({4, 1}, {0, 1, 0, 1})),
       ByToken(Floats({4, 1}, {4, 8, 16, 5})), ByToken(Ints({4}, {0, 1, 2, 0}))};
   for (const int window : {0, 2}) {
+    Results expected = {Floats({4, 1}, {4, 7, window == 0 ? 8.8F : 10, 5})};
+    if (keeping) {
+      expected.push_back(
+          Floats({4, 1}, {0, std::log(4.F), std::log(window == 0 ? 5.F : 4.F), std::log(3.F)}));
+    }
     suite.run({.name = Cat("by_hand_window_", window),
                .inputs = inputs,
                .attributes = {{"head_size", 1}, {"scale", std::log(3.0)}, {"window", window}},
-               .expected = {Floats({4, 1}, {4, 7, window == 0 ? 8.8F : 10, 5})}});
+               .expected = expected});
   }
 
   const Batch batches[] = {{"idle", {}},
@@ -97,7 +104,12 @@ void Attention(Suite& suite) {
       }
     }
   }
+  if (!suite.large) return;
+  ForEachTiledAttention(suite.random, suite.run);
 }
+
+void Attention(Suite& suite) { RunPackedAttention(suite, false); }
+void KeepingAttention(Suite& suite) { RunPackedAttention(suite, true); }
 
 void RunPagedAttention(Suite& suite, const Batch& batch, Heads heads, int window,
                        double sharpness) {
@@ -248,6 +260,7 @@ CaseList AttentionCases() {
   return {{"attention", Attention},
           {"attention_inputs", AttentionInputs},
           {"cache_write", CacheWrite},
+          {"keeping_attention", KeepingAttention},
           {"paged_attention", PagedAttention},
           {"rope", Rope}};
 }

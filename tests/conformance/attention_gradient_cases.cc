@@ -1,28 +1,34 @@
 #include <cmath>
-#include <numbers>
 
 #include "tests/conformance/case.h"
+#include "tests/conformance/tiled_attention.h"
 
 namespace moe::conformance {
 namespace {
 
 const float kLog3 = std::log(3.F);
 
-Operand Rows(Suite& suite, Shape shape) {
-  return ByToken(suite.random.Values({shape.rows, shape.columns}, 1));
-}
+Operand RandomHeads(Suite& suite, const Dims& dims) { return ByToken(suite.random.Values(dims)); }
 
 void AttentionGrad(Suite& suite) {
   // Row 1 weighs its keys 1/4 and 3/4. Row 2 begins another sequence.
   const auto column = [](std::vector<float> values) {
     return ByToken(Floats({3, 1}, std::move(values)));
   };
-  suite.run({.name = "by_hand",
-             .inputs = {column({1, 4, 2}), column({4, 7, 5}), column({1, 1, 1}), column({0, 1, 0}),
-                        column({4, 8, 5}), ByToken(Ints({3}, {0, 1, 0}))},
-             .attributes = {{"head_size", 1}, {"scale", std::log(3.0)}},
-             .expected = {Floats({3, 1}, {0, 3 * kLog3, 0}),
-                          Floats({3, 1}, {-3 * kLog3, 3 * kLog3, 0}), Floats({3, 1}, {2, 3, 2})}});
+  Case by_hand{.name = "by_hand",
+               .inputs = {column({1, 4, 2}), column({4, 7, 5}), column({1, 1, 1}),
+                          column({0, 1, 0}), column({4, 8, 5}), ByToken(Ints({3}, {0, 1, 0}))},
+               .attributes = {{"head_size", 1}, {"scale", std::log(3.0)}},
+               .expected = {Floats({3, 1}, {0, 3 * kLog3, 0}),
+                            Floats({3, 1}, {-3 * kLog3, 3 * kLog3, 0}), Floats({3, 1}, {2, 3, 2})}};
+  suite.run(by_hand);
+  // They are taken as given: twice the true sums halve every weight.
+  by_hand.name = "by_hand_with_log_sums";
+  by_hand.inputs.push_back(column({std::log(2.F), std::log(8.F), std::log(2.F)}));
+  for (Operand& gradient : by_hand.expected) {
+    for (float& value : gradient.floats) value /= 2;
+  }
+  suite.run(by_hand);
 
   struct Heads {
     int64_t kv_heads, group, size;
@@ -38,15 +44,29 @@ void AttentionGrad(Suite& suite) {
         for (int i = 0; i < length; ++i) positions.push_back(start + i);
       }
       const int64_t rows = std::ssize(positions);
-      const Shape q{rows, kv_heads * group * size}, kv{rows, kv_heads * size};
+      const Dims q = {rows, kv_heads * group * size}, kv = {rows, kv_heads * size};
       for (const int window : {0, 19}) {
-        suite.run({Cat(q.name(), "_heads_of_", size, "_window_", window),
-                   {Rows(suite, q), Rows(suite, q), Rows(suite, q), Rows(suite, kv),
-                    Rows(suite, kv), ByToken(Ints({rows}, positions))},
-                   {{"head_size", size}, {"scale", 1.3 / std::sqrt(size)}, {"window", window}}});
+        suite.run(
+            {Cat(rows, "x", q[1], "_heads_of_", size, "_window_", window),
+             {RandomHeads(suite, q), RandomHeads(suite, q), RandomHeads(suite, q),
+              RandomHeads(suite, kv), RandomHeads(suite, kv), ByToken(Ints({rows}, positions))},
+             {{"head_size", size}, {"scale", 1.3 / std::sqrt(size)}, {"window", window}}});
       }
     }
   }
+  if (!suite.large) return;
+
+  ForEachTiledAttention(suite.random, [&](Case test) {
+    const Dims q = test.inputs[0].dims;
+    test.inputs.insert(test.inputs.begin(), {RandomHeads(suite, q), RandomHeads(suite, q)});
+    suite.run(test);
+    // Made-up ones suit only scores of the usual size.
+    if (test.name.starts_with("sharp")) return;
+    test.name += "_with_log_sums";
+    const int64_t heads = q[1] / test.attributes.Int("head_size");
+    test.inputs.push_back(ByToken(suite.random.Values({q[0], heads}, 0.3, 4)));
+    suite.run(test);
+  });
 }
 
 }  // namespace

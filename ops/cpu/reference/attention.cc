@@ -16,8 +16,9 @@ struct HeadAttention {
   Matrix q, keys, values, out;
   double scale;
 
+  // Gives the log of the sum of the exponentials of its scores.
   template <typename KeyRow, typename ValueRow>
-  void Run(int64_t query, int64_t count, KeyRow key_row, ValueRow value_row) const {
+  double Run(int64_t query, int64_t count, KeyRow key_row, ValueRow value_row) const {
     const auto score = [&](int64_t j) { return scale * Dot(q, query, keys, key_row(j)); };
     double largest = -INFINITY;
     for (int64_t j = 0; j < count; ++j) largest = std::max(largest, score(j));
@@ -31,6 +32,7 @@ struct HeadAttention {
       for (int64_t i = 0; i < q.columns(); ++i) sums[i] += weight * values(value, i);
     }
     for (int64_t i = 0; i < q.columns(); ++i) out.Set(query, i, sums[i] / total);
+    return largest + std::log(total);
   }
 };
 
@@ -79,11 +81,12 @@ void Attention(const Launch& op) {
     const int past = std::clamp<int64_t>(op.in(3).as<const int32_t>()[row], 0, row);
     const int count = past - FirstVisible(past, op.attributes.Int("window")) + 1;
     const auto kv_row = [&](int64_t j) { return (row - j) * kv_heads + kv_head; };
-    attention.Run(query, count, kv_row, kv_row);
+    const double log_sum = attention.Run(query, count, kv_row, kv_row);
+    if (op.out(1).present()) Matrix(op.out(1)).Set(row, query % heads, log_sum);
   });
 }
 
-void KeepingAttention(const Launch&) {}
+void KeepingAttention(const Launch& op) { Attention(op); }
 
 void PagedAttention(const Launch& op) {
   const PagedLayout layout = PagedLayoutOf(op.call, 1);

@@ -37,11 +37,8 @@ class Backward {
  private:
   using Head = std::array<double, kMaxHeadSize>;
 
-  void OfQuery(int64_t query) const {
-    const int64_t row = query / heads_;
-    const int64_t kv_head = query % heads_ / group();
-    const int64_t first = FirstRowSeenBy(row) * kv_heads_ + kv_head;
-    const int64_t last = row * kv_heads_ + kv_head;
+  double LogSum(int64_t query, int64_t first, int64_t last) const {
+    if (op_.in(6).present()) return op_.in(6).as<const float>()[query];
     double largest = -INFINITY, total = 0;
     for (int64_t key = first; key <= last; key += kv_heads_) {
       largest = std::max(largest, Score(query, key));
@@ -49,7 +46,15 @@ class Backward {
     for (int64_t key = first; key <= last; key += kv_heads_) {
       total += std::exp(Score(query, key) - largest);
     }
-    totals_[query] = {largest + std::log(total), Dot(dy_, query, Matrix(op_.in(1), size_), query)};
+    return largest + std::log(total);
+  }
+
+  void OfQuery(int64_t query) const {
+    const int64_t row = query / heads_;
+    const int64_t kv_head = query % heads_ / group();
+    const int64_t first = FirstRowSeenBy(row) * kv_heads_ + kv_head;
+    const int64_t last = row * kv_heads_ + kv_head;
+    totals_[query] = {LogSum(query, first, last), Dot(dy_, query, Matrix(op_.in(1), size_), query)};
 
     Head dq{};
     for (int64_t key = first; key <= last; key += kv_heads_) {

@@ -11,6 +11,7 @@ struct AttentionOptions {
 };
 
 // ---- portable.cu: any type and head size ----
+// Also for keeping_attention.
 cudaError_t PortableAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
                               int head_size);
 cudaError_t PortablePagedAttention(const Queue& queue, const Call& call,
@@ -30,5 +31,19 @@ cudaError_t FlashAttention(const Queue& queue, const Call& call, const Attention
 cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
                                   const AttentionOptions& options, int head_size);
 int64_t PortableAttentionGradWorkspace(const Dims& q, int head_size);
+
+// ---- flash/: packed rows in bf16, heads of 64 or 128; also for keeping_attention ----
+inline constexpr int64_t kMaxTiledAttentionRows = 1 << 29;
+int64_t TiledAttentionWorkspace(const Dims& q);
+int64_t TiledAttentionGradWorkspace(const Dims& q, int head_size);
+cudaError_t MmaAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                         int head_size);
+cudaError_t MmaAttentionGrad(const Queue& queue, const Call& call, const AttentionOptions& options,
+                             int head_size);
+// Only on sm_90.
+cudaError_t HopperAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                            int head_size);
+cudaError_t HopperAttentionGrad(const Queue& queue, const Call& call,
+                                const AttentionOptions& options, int head_size);
 
 }  // namespace moe::cuda

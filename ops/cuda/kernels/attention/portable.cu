@@ -17,6 +17,7 @@ struct Heads {
   const void* keys;
   const void* values;
   void* out;
+  float* log_sums;  // May be null.
   Rows rows;
   int heads;
   AttentionOptions options;
@@ -70,6 +71,7 @@ __global__ void __launch_bounds__(kWarps* kWarp) AttentionKernel(Heads a) {
     if (column < layout.head_size)
       static_cast<T*>(a.out)[item * layout.head_size + column] = mixed[i] / total;
   }
+  if (a.log_sums != nullptr && LaneIndex() == 0) a.log_sums[item] = largest + logf(total);
 }
 
 cudaError_t LaunchAttention(const Queue& queue, const Call& call, const void* keys,
@@ -77,10 +79,10 @@ cudaError_t LaunchAttention(const Queue& queue, const Call& call, const void* ke
                             const AttentionOptions& options) {
   const Tensor& q = call.inputs[0];
   const int heads = q.dims[1] / layout.head_size;
-  return Launch(
-      q.dtype == DType::kF32 ? AttentionKernel<float> : AttentionKernel<bf16>, queue,
-      {dim3(CeilDiv(q.dims[0] * heads, kWarps)), kWarps * kWarp},
-      Heads{q.data, keys, values, call.outputs[0].data, q.rows(), heads, options, layout});
+  return Launch(q.dtype == DType::kF32 ? AttentionKernel<float> : AttentionKernel<bf16>, queue,
+                {dim3(CeilDiv(q.dims[0] * heads, kWarps)), kWarps * kWarp},
+                Heads{q.data, keys, values, call.outputs[0].data, call.outputs[1].as<float>(),
+                      q.rows(), heads, options, layout});
 }
 
 }  // namespace

@@ -31,6 +31,7 @@ struct Operands {
   const void* k;
   const void* v;
   const int32_t* positions;
+  const float* log_sums;  // May be null.
   QueryTotals* totals;
   int heads;
   int kv_heads;
@@ -81,14 +82,7 @@ struct QueryPass {
   void* dq;
 
   template <typename R>
-  __device__ void Apply(int64_t query) const {
-    const int64_t row = query / in.heads;
-    const int64_t kv_head = query % in.heads / in.group();
-    const int64_t first = in.FirstRowSeenBy(row) * in.kv_heads + kv_head;
-    const int64_t last = row * in.kv_heads + kv_head;
-    const Head q = in.Load<R>(in.q, query);
-    const Head dy = in.Load<R>(in.dy, query);
-
+  __device__ float LogSum(const Head& q, int64_t first, int64_t last) const {
     float largest = -INFINITY;
     float total = 0;
     for (int64_t key = first; key <= last; key += in.kv_heads) {
@@ -97,7 +91,20 @@ struct QueryPass {
       total = total * expf(largest - larger) + expf(score - larger);
       largest = larger;
     }
-    const QueryTotals totals{largest + logf(total), WarpDot(dy, in.Load<R>(in.out, query))};
+    return largest + logf(total);
+  }
+
+  template <typename R>
+  __device__ void Apply(int64_t query) const {
+    const int64_t row = query / in.heads;
+    const int64_t kv_head = query % in.heads / in.group();
+    const int64_t first = in.FirstRowSeenBy(row) * in.kv_heads + kv_head;
+    const int64_t last = row * in.kv_heads + kv_head;
+    const Head q = in.Load<R>(in.q, query);
+    const Head dy = in.Load<R>(in.dy, query);
+
+    const float log_sum = in.log_sums != nullptr ? in.log_sums[query] : LogSum<R>(q, first, last);
+    const QueryTotals totals{log_sum, WarpDot(dy, in.Load<R>(in.out, query))};
     if (LaneIndex() == 0) in.totals[query] = totals;
 
     Head sum{};
@@ -168,6 +175,7 @@ cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
                           .k = in[3].data,
                           .v = in[4].data,
                           .positions = in[5].as<int32_t>(),
+                          .log_sums = in[6].as<float>(),
                           .totals = static_cast<QueryTotals*>(call.workspace),
                           .heads = static_cast<int>(in[2].dims[1] / head_size),
                           .kv_heads = static_cast<int>(in[3].dims[1] / head_size),

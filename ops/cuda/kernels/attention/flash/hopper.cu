@@ -1,0 +1,48 @@
+// Attention over packed rows on Hopper: the tilings.
+
+#include "ops/cuda/kernels/attention/flash/hopper_kernel.cuh"
+#include "ops/cuda/kernels/attention/flash/launches.cuh"
+#include "ops/cuda/kernels/attention/flash/wgmma_cores.cuh"
+
+namespace moe::cuda {
+namespace flash {
+namespace {
+
+template <Tiling kForward, Tiling kByQuery, Tiling kByKey>
+struct HopperPasses {
+  using Forward = ForwardPass<WgmmaCores, kForward>;
+  using ByQuery = QueryGradientPass<WgmmaCores, kByQuery>;
+  using ByKey = KeyGradientPass<WgmmaCores, kByKey>;
+};
+
+// The exponentials take about as long as the products, and it takes three bands to hide them.
+using HeadsOf64 = HopperPasses<
+    Tiling{.head_size = 64, .bands = 3, .step_rows = 128, .stages = 4, .own_stages = 2},
+    Tiling{.head_size = 64, .bands = 3, .step_rows = 64, .stages = 6, .own_in_registers = true},
+    Tiling{.head_size = 64, .bands = 3, .step_rows = 64, .stages = 6, .own_stages = 2}>;
+
+using HeadsOf128 = HopperPasses<
+    Tiling{.head_size = 128, .bands = 2, .step_rows = 128, .stages = 3, .own_in_registers = true},
+    Tiling{.head_size = 128, .bands = 2, .step_rows = 64, .stages = 4, .own_in_registers = true},
+    Tiling{.head_size = 128, .bands = 2, .step_rows = 64, .stages = 4}>;
+
+}  // namespace
+}  // namespace flash
+
+cudaError_t HopperAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                            int head_size) {
+  using flash::HopperLauncher, flash::HeadsOf64, flash::HeadsOf128;
+  const auto launch = head_size == 64 ? flash::LaunchForward<HopperLauncher, HeadsOf64>
+                                      : flash::LaunchForward<HopperLauncher, HeadsOf128>;
+  return launch(queue, call.inputs.data(), options, call.workspace, call.outputs[0].as<bf16>(),
+                call.outputs[1].as<float>());
+}
+
+cudaError_t HopperAttentionGrad(const Queue& queue, const Call& call,
+                                const AttentionOptions& options, int head_size) {
+  using flash::HopperLauncher, flash::HeadsOf64, flash::HeadsOf128;
+  return head_size == 64 ? flash::LaunchBackward<HopperLauncher, HeadsOf64>(queue, call, options)
+                         : flash::LaunchBackward<HopperLauncher, HeadsOf128>(queue, call, options);
+}
+
+}  // namespace moe::cuda
