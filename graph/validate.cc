@@ -92,6 +92,15 @@ class NodeChecker {
         !node.Is("grouped_weight_grad")) {
       return OkStatus();
     }
+    if (node.Is("grouped_weight_grad") && node.inputs[3] != kAbsent) {
+      // Its shape rule holds the other operand to the sources.
+      const ValueId gathered = node.inputs[node.attributes.Bool("gathers_dy") ? 0 : 1];
+      const TensorType& tokens = graph_.values[gathered].type;
+      const TensorType& places = graph_.values[prepare.outputs[2]].type;
+      MOE_REQUIRE(tokens.SameRows(places), "it gathers from ", tokens, ", expected the rows of ",
+                  places);
+      return OkStatus();
+    }
     const TensorType& x = graph_.values[node.inputs[0]].type;
     const TensorType& sources = graph_.values[prepare.outputs[1]].type;
     MOE_REQUIRE(x.SameRows(sources), "x is ", x, ", expected a row for each of ", sources);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/passes/fuse.h"
 
 namespace moe {
@@ -48,6 +50,99 @@ std::optional<Node> Gathered(Match& match) {
   return fused;
 }
 
+// grouped_input_grad -> routed_swiglu_grad
+std::optional<Node> GroupedSwigluGrad(Match& match) {
+  const std::vector<ValueId>& middle = match.last().inputs;
+  const Node* product = match.Take(middle[0], "grouped_input_grad");
+  if (!product || product->inputs[2] != middle[3]) return {};
+  return Fused(
+      "grouped_swiglu_grad",
+      {product->inputs[0], product->inputs[1], middle[3], kAbsent, middle[1], middle[2], middle[5]},
+      match.last().outputs);
+}
+
+// The operands by which a product gathers, and by which a weight gradient carries a sum on.
+constexpr int kSourcesOperand = 3;
+constexpr int kCarryOperand = 4;
+
+void EraseNodes(Graph& graph, const std::vector<int>& rising) {
+  for (auto index = rising.rbegin(); index != rising.rend(); ++index) {
+    graph.nodes.erase(graph.nodes.begin() + *index);
+  }
+}
+
+// grouped_weight_grad -> accumulate. Unlike Rewrite this keeps the occupancy of the first node.
+void CarryWeightGradients(Graph& graph, const FusionFilter& filter) {
+  const Uses uses(graph);
+  std::vector<int> moved;
+  for (Node& sum : graph.nodes) {
+    if (!sum.Is("accumulate")) continue;
+    for (const int side : {1, 0}) {
+      const ValueId part = sum.inputs[side], carry = sum.inputs[1 - side];
+      if (graph.values[part].role != Role::kTemporary || part == carry ||
+          uses.consumers[part].size() != 1) {
+        continue;
+      }
+      Node fused = graph.nodes[uses.producer[part]];
+      if (!fused.Is("grouped_weight_grad") || fused.inputs[kCarryOperand] != kAbsent ||
+          fused.stage.index != sum.stage.index) {
+        continue;
+      }
+      fused.inputs[kCarryOperand] = carry;
+      fused.outputs = sum.outputs;
+      if (!filter(fused)) continue;
+      sum = std::move(fused);
+      moved.push_back(uses.producer[part]);
+      break;
+    }
+  }
+  std::ranges::sort(moved);
+  EraseNodes(graph, moved);
+}
+
+// `reader`, fetching for itself the rows that it has from `gather`, if it can.
+std::optional<Node> Gathering(Node reader, const Node& gather) {
+  const bool of_weights = reader.Is("grouped_weight_grad");
+  if (!of_weights && !reader.Is("grouped_swiglu_grad") && !reader.Is("grouped_swiglu") &&
+      !reader.Is("keeping_swiglu")) {
+    return {};
+  }
+  std::vector<ValueId>& inputs = reader.inputs;
+  const ValueId rows = gather.outputs[0];
+  const int operand = of_weights && inputs[1] == rows ? 1 : 0;
+  if (inputs[operand] != rows || std::ranges::count(inputs, rows) != 1 ||
+      inputs[2] != gather.inputs[1] || inputs[kSourcesOperand] != kAbsent ||
+      reader.stage.backward != gather.stage.backward) {
+    return {};
+  }
+  inputs[operand] = gather.inputs[0];
+  inputs[kSourcesOperand] = gather.inputs[2];
+  if (of_weights) reader.attributes["gathers_dy"] = operand == 0;
+  return reader;
+}
+
+// A gather goes into all of its readers or into none: while one needs its rows, the others read
+// them more quickly than they would gather.
+void GatherInLoads(Graph& graph, const FusionFilter& filter) {
+  const Uses uses(graph);
+  std::vector<int> needless;
+  for (int index = 0; index < graph.nodes.size(); ++index) {
+    const Node& gather = graph.nodes[index];
+    if (!gather.Is("ep_dispatch") && !gather.Is("ep_combine_grad")) continue;
+    if (graph.values[gather.outputs[0]].role != Role::kTemporary) continue;
+    const std::vector<int>& readers = uses.consumers[gather.outputs[0]];
+    std::vector<Node> fused;
+    for (const int reader : readers) {
+      std::optional<Node> node = Gathering(graph.nodes[reader], gather);
+      if (node && filter(*node)) fused.push_back(*std::move(node));
+    }
+    if (readers.empty() || fused.size() < readers.size()) continue;
+    for (size_t i = 0; i < readers.size(); ++i) graph.nodes[readers[i]] = std::move(fused[i]);
+    needless.push_back(index);
+  }
+  EraseNodes(graph, needless);
+}
+
 }  // namespace
 
 void FuseExperts(Graph& graph, const FusionFilter& filter) {
@@ -57,6 +152,9 @@ void FuseExperts(Graph& graph, const FusionFilter& filter) {
   Rewrite(graph, "swiglu", GroupedSwiglu, filter);
   Rewrite(graph, "swiglu", Gathered<KeepingSwiglu>, filter);
   Rewrite(graph, "swiglu", KeepingSwiglu, filter);
+  Rewrite(graph, "routed_swiglu_grad", GroupedSwigluGrad, filter);
+  CarryWeightGradients(graph, filter);
+  GatherInLoads(graph, filter);
 }
 
 }  // namespace moe

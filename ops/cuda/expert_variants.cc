@@ -10,19 +10,46 @@ bool FitsTensorCores(const Problem& problem) {
 }
 
 // From about 128 rows an expert on, arithmetic and not memory sets the pace.
-bool HasBusyExperts(const Problem& problem) {
-  return problem.outputs[0].dims[0] * problem.occupancy >= 128 * problem.inputs[1].dims[0];
+bool HasBusyExperts(const Problem& problem, int64_t rows_an_expert = 128) {
+  return problem.outputs[0].dims[0] * problem.occupancy >=
+         rows_an_expert * problem.inputs[1].dims[0];
 }
 
 // Gathering in the loads saves a pass over the rows, but rules out sharing them between a pair of
-// blocks. For wide experts with many rows the pass is the smaller cost.
+// blocks, which costs a fifth of the product. For wide experts with many rows the pass costs less.
 bool FitsHopperSwiglu(const Problem& problem) {
-  const bool wide_and_busy = problem.inputs[1].dims[1] >= 4096 && HasBusyExperts(problem);
+  const int64_t columns = problem.inputs[1].dims[1];
+  const bool wide_and_busy = (columns >= 4096 && HasBusyExperts(problem)) ||
+                             (columns >= 2048 && HasBusyExperts(problem, 512));
   return FitsTensorCores(problem) && !(problem.inputs[3].present() && wide_and_busy);
 }
 
 bool FitsHopperGradient(const Problem& problem) {
   return HasVectorRows(problem.inputs[0]) && HasVectorRows(problem.inputs[1]);
+}
+
+// Likewise, where the pass also serves the gradient of the second product's weights.
+bool FitsHopperSwigluGrad(const Problem& problem) {
+  const bool wide_and_busy = problem.inputs[1].dims[2] >= 1024 && HasBusyExperts(problem);
+  return FitsHopperGradient(problem) && !(problem.inputs[3].present() && wide_and_busy);
+}
+
+// Here a pair still shares the other operand, and gathering costs about a twentieth of the product.
+bool FitsHopperWeightGrad(const Problem& problem) {
+  const Tensor& other = problem.inputs[problem.attributes.Bool("gathers_dy") ? 1 : 0];
+  return FitsHopperGradient(problem) && !(problem.inputs[3].present() && other.dims[1] > 4096);
+}
+
+Kernel PrepareHopperSwigluGrad(const Problem& problem) {
+  const Dims& weighted = problem.outputs[1].dims;
+  return WithWorkspace(HopperGroupedSwigluGradWorkspace(weighted[0], weighted[1]),
+                       Calling(HopperGroupedSwigluGrad));
+}
+
+Kernel PrepareHopperWeightGrad(const Problem& problem) {
+  return problem.inputs[3].present()
+             ? Calling(HopperGatheringWeightGrad, problem.attributes.Bool("gathers_dy"))
+             : Calling(HopperGroupedWeightGrad);
 }
 
 // Streaming reads an expert once for each token that chose it, so it wants few experts shared.
@@ -53,7 +80,8 @@ void AddExpertVariants(KernelTable& table, const Chip& chip) {
     add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperKeepingSwiglu));
     add("grouped_input_grad", "hopper", FitsHopperGradient,
         pairing_when_busy(HopperGroupedInputGrad));
-    add("grouped_weight_grad", "hopper", FitsHopperGradient, Taking(HopperGroupedWeightGrad));
+    add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
+    add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
   }
   add("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
 
@@ -66,7 +94,9 @@ void AddExpertVariants(KernelTable& table, const Chip& chip) {
   add("ep_combine_grad", Taking(EpDispatch));
   add("ep_dispatch_grad", Taking(EpDispatchGrad));
   add("grouped_input_grad", Taking(PortableGroupedInputGrad));
-  add("grouped_weight_grad", Taking(PortableGroupedWeightGrad));
+  add("grouped_weight_grad", [](const Problem& problem) {
+    return Calling(PortableGroupedWeightGrad, problem.attributes.Bool("gathers_dy"));
+  });
   add("routed_swiglu_grad", Taking(RoutedSwigluGrad));
 }
 

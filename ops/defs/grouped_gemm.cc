@@ -1,5 +1,5 @@
 // y[r] = weights[e] x[r] for offsets[e] <= r < offsets[e + 1], summed in f32. weights is
-// [experts, out, in]. Rows from offsets[experts] on are not in use.
+// [experts, out, in]. Rows before offsets[0] and from offsets[experts] on are not in use.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"

@@ -87,7 +87,8 @@ TEST_P(Conformance, cuda) {
   std::vector<Subject> subjects;
   for (const Variant& variant : VariantsOn(*device)) subjects.push_back({device.get(), &variant});
   const bool hopper = device->kernels().Check({.excluded = {"hopper"}}).ok();
-  if (!hopper && (GetParam() == "grouped_swiglu" || GetParam() == "keeping_swiglu")) {
+  if (!hopper && (GetParam() == "grouped_swiglu" || GetParam() == "keeping_swiglu" ||
+                  GetParam() == "grouped_swiglu_grad")) {
     GTEST_SKIP() << "only Hopper fuses this";
   }
   ASSERT_FALSE(subjects.empty()) << "the device has no variant of this op";

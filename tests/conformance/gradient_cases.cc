@@ -119,24 +119,69 @@ std::string EmptyExpertFaults(const Operand& dweights, const std::vector<int32_t
   return "";
 }
 
-void GroupedWeightGrad(Suite& suite) {
+void GroupedWeightGradByHand(Suite& suite) {
+  const Operand offsets = Ints({4}, {0, 1, 1, 3});
+  const Operand sources = ByToken(Ints({4}, {1, 0, 1, 1 << 30}), 2);
+  const Operand rows = ByToken(Floats({4, 1}, {2, 3, 10, NAN}), 2);
+  const Operand tokens = ByToken(Floats({2, 2}, {1, 2, 3, 4}));
+  suite.run({.name = "gathers_x",
+             .inputs = {rows, tokens, offsets, sources},
+             .expected = {Floats({3, 1, 2}, {6, 8, 0, 0, 33, 46})},
+             .exact = true});
+  suite.run({.name = "gathers_dy_and_carries",
+             .inputs = {tokens, rows, offsets, sources, Floats({3, 2, 1}, {1, 2, 3, 4, 5, 6})},
+             .attributes = {{"gathers_dy", true}},
+             .expected = {Floats({3, 2, 1}, {7, 10, 3, 4, 38, 52})},
+             .exact = true});
   suite.run(
       {.name = "by_hand",
        .inputs = {ByToken(Floats({4, 1}, {2, 3, 10, NAN})),
                   ByToken(Floats({4, 2}, {1, 2, 3, 4, 5, 6, NAN, NAN})), Ints({4}, {0, 1, 1, 3})},
        .expected = {Floats({3, 1, 2}, {2, 4, 0, 0, 59, 72})},
        .exact = true});
+}
+
+// `gathered` is the index of the operand that is, or -1.
+Case WeightGradCase(Random& random, const std::string& name, const Routing& routing, Matrix matrix,
+                    int gathered) {
+  const auto operand = [&](int index, int64_t columns) {
+    return index == gathered ? ByToken(random.Values({routing.tokens, columns}))
+                             : routing.Rows(random, columns);
+  };
+  return {gathered < 0 ? name : Cat(name, gathered == 0 ? "_gathers_dy" : "_gathers_x"),
+          {operand(0, matrix.out), operand(1, matrix.in), routing.offsets,
+           gathered < 0 ? kAbsent : routing.sources},
+          {{"gathers_dy", gathered == 0}}};
+}
+
+void GroupedWeightGrad(Suite& suite) {
+  GroupedWeightGradByHand(suite);
+  int turn = 0;
   ForGroupedProblems(suite, [&](const std::string& name, const Routing& routing, Matrix matrix) {
-    Case test{name,
-              {routing.Rows(suite.random, matrix.out), routing.Rows(suite.random, matrix.in),
-               routing.offsets}};
-    suite.run(test);
-    suite.run({name + "_rounded", test.inputs, {{"f32_output", false}}});
-    if (matrix.in != 16) return;
-    test.check = [&](const Results& got) {
-      return EmptyExpertFaults(got[0], routing.offsets.ints);
-    };
-    suite.run(test);
+    ++turn;
+    for (const int gathered : {-1, 0, 1}) {
+      // The kinds of result take turns, but all meet the edges of the tiles.
+      const auto is_due = [&](int kind) {
+        return (turn + gathered) % 3 == kind || name.starts_with("edges");
+      };
+      Case test = WeightGradCase(suite.random, name, routing, matrix, gathered);
+      if (is_due(0)) suite.run(test);
+      if (is_due(1)) {
+        Case rounded{test.name + "_rounded", test.inputs, test.attributes};
+        rounded.attributes["f32_output"] = false;
+        suite.run(rounded);
+      }
+      if (is_due(2)) {
+        Case carried{test.name + "_carried", test.inputs, test.attributes};
+        carried.inputs.push_back(suite.random.Values({routing.experts, matrix.out, matrix.in}));
+        suite.run(carried);
+      }
+      if (matrix.in != 16) continue;
+      test.check = [&](const Results& got) {
+        return EmptyExpertFaults(got[0], routing.offsets.ints);
+      };
+      suite.run(test);
+    }
   });
 }
 
@@ -176,6 +221,44 @@ void RoutedSwigluGrad(Suite& suite) {
            .rows_in_use = {{0, rows}, {1, rows}, {2, rows}}});
     }
   }
+}
+
+void GroupedSwigluGrad(Suite& suite) {
+  // The case of routed_swiglu_grad, whose g is now a product.
+  const Routing small = Routing::Of(Ints({1, 3}, {1, -1, 0}), 2);
+  suite.run(
+      {.name = "by_hand",
+       .inputs = {ByToken(Floats({1, 2}, {1, 2})), Floats({2, 2, 1}, {4, -1, -2, 3}), small.offsets,
+                  small.sources, ByToken(Floats({3, 2}, {0, 3, 64, 2, NAN, NAN}), 3),
+                  ByToken(Floats({1, 3}, {0.25, NAN, 0.5})), small.places},
+       .expected = {Floats({2, 2}, {1.5, 0, 2, 64}), Floats({2, 1}, {0, 32}),
+                    Floats({2, 1}, {0, 512})},
+       .rows_in_use = {{0, 2}, {1, 2}, {2, 2}}});
+
+  // Factors of -1, 0 and 1 give a g that no rounding changes, so row_scalars is held to f32.
+  const auto signs = [](Operand operand) {
+    for (float& value : operand.floats) value = std::clamp(std::round(value), -1.F, 1.F);
+    return operand;
+  };
+  Random& random = suite.random;
+  const auto run = [&](const std::string& name, const Routing& routing, Matrix matrix) {
+    const int64_t rows = routing.rows_in_use;
+    Case test{.name = name,
+              .inputs = {signs(routing.Rows(random, matrix.out)),
+                         signs(random.Values({routing.experts, matrix.out, matrix.in})),
+                         routing.offsets, kAbsent, routing.Rows(random, 2 * matrix.in),
+                         ByToken(random.Values(routing.ids.dims, 0.2, 0.4)), routing.places},
+              .rows_in_use = {{0, rows}, {1, rows}, {2, rows}}};
+    suite.run(test);
+    test.name += "_gathered";
+    test.inputs[0] = ByToken(signs(random.Values({routing.tokens, matrix.out})));
+    test.inputs[3] = routing.sources;
+    suite.run(test);
+  };
+  ForGroupedProblems(suite, run);
+  if (!suite.large) return;
+  // Deep enough that one tile's epilogue fits within the next one's product.
+  run("deep_136_to_1032", Routing::WithCounts(random, std::vector(70, 200), 8), {1032, 136});
 }
 
 void SigmoidGateGrad(Suite& suite) {
@@ -257,6 +340,7 @@ CaseList GradientCases() {
   return {{"ep_combine_grad", RoutingCases().at("ep_dispatch")},
           {"ep_dispatch_grad", EpDispatchGrad},
           {"grouped_input_grad", GroupedInputGrad},
+          {"grouped_swiglu_grad", GroupedSwigluGrad},
           {"grouped_weight_grad", GroupedWeightGrad},
           {"linear_input_grad", LinearInputGrad},
           {"linear_weight_grad", LinearWeightGrad},

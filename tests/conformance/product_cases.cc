@@ -1,5 +1,6 @@
 // The ops that multiply by weights.
 
+#include <algorithm>
 #include <cmath>
 
 #include "tests/conformance/case.h"
@@ -91,7 +92,42 @@ void ForGroupedProblems(Suite& suite, Run run) {
   add("many_tiles", Routing::Uniform(random, 2200, 8, 66), {{704, 200}, {512, 1024}});
 }
 
+// Groups that start after row 0, as later_offsets makes them. With small whole numbers the sums are
+// exact, and a row that is not written keeps the NaN that the trial put there.
+void GroupsThatStartLate(Suite& suite) {
+  constexpr int64_t kRows = 400, kIn = 16, kOut = 24;
+  const auto whole_numbers = [&](const Dims& dims) {
+    Operand operand = Filled(dims, 0);
+    for (float& value : operand.floats) value = static_cast<float>(suite.random.Below(7) - 3);
+    return operand;
+  };
+  const Operand x = ByToken(whole_numbers({kRows, kIn}));
+  const Operand weights = whole_numbers({3, kOut, kIn});
+  for (const std::vector<int32_t>& offsets :
+       {std::vector{5, 6, 9, 330}, {301, 301, 301, 400}, {77, 77, 77, 77}, {400, 400, 400, 400}}) {
+    const auto faults = [&](const Results& got) -> std::string {
+      for (int64_t row = 0; row < kRows; ++row) {
+        const int64_t expert = std::ranges::upper_bound(offsets, row) - offsets.begin() - 1;
+        const bool in_use = row >= offsets.front() && row < offsets.back();
+        for (int64_t o = 0; o < kOut; ++o) {
+          float sum = 0;
+          for (int64_t i = 0; in_use && i < kIn; ++i) {
+            sum += x.floats[row * kIn + i] * weights.floats[(expert * kOut + o) * kIn + i];
+          }
+          const float y = got[0].floats[row * kOut + o];
+          if (in_use ? y != sum : !std::isnan(y)) return Cat("row ", row, " holds ", y);
+        }
+      }
+      return "";
+    };
+    suite.run({.name = Cat("from_row_", offsets.front(), "_to_", offsets.back()),
+               .inputs = {x, weights, Ints({4}, offsets)},
+               .check = faults});
+  }
+}
+
 void GroupedGemm(Suite& suite) {
+  GroupsThatStartLate(suite);
   suite.run({.name = "by_hand",
              .inputs = {ByToken(Floats({4, 2}, {1, 2, 3, 4, 5, 6, NAN, NAN})),
                         Floats({3, 1, 2}, {1, 10, NAN, NAN, -1, 2}), Ints({4}, {0, 1, 1, 3})},

@@ -32,6 +32,28 @@ void SetGatedGradient(const Matrix& dx, const Matrix& x, int64_t row, int64_t i,
   dx.Set(row, width + i, dy * gate * Sigmoid(gate));
 }
 
+// The results of routed_swiglu_grad, for the gradients g(row, unit).
+template <typename Gradients>
+void SetRoutedGradients(const Launch& op, const Tensor& kept, const Tensor& mixing,
+                        const Tensor& places, const Gradients& g) {
+  const Matrix x(kept), weights(mixing);
+  const Matrix dx(op.out(0)), weighted(op.out(1)), row_scalars(op.out(2));
+  const int64_t width = weighted.columns();
+  op.ParallelFor(places.rows().Live() * weights.columns(), [&](int64_t slot) {
+    const int32_t row = places.as<const int32_t>()[slot];
+    if (row < 0) return;
+    double dweight = 0;
+    for (int64_t i = 0; i < width; ++i) {
+      const double gradient = g(row, i);
+      const double activation = Gated(x(row, i), x(row, width + i));
+      dweight += gradient * activation;
+      weighted.Set(row, i, weights[slot] * activation);
+      SetGatedGradient(dx, x, row, i, weights[slot] * gradient);
+    }
+    row_scalars.Set(row, 0, dweight);
+  });
+}
+
 }  // namespace
 
 void LinearInputGrad(const Launch& op) {
@@ -59,9 +81,17 @@ void GroupedInputGrad(const Launch& op) {
 void GroupedWeightGrad(const Launch& op) {
   const Matrix dy(op.in(0)), x(op.in(1));
   const auto* offsets = op.in(2).as<const int32_t>();
+  const auto* sources = op.in(3).as<const int32_t>();
+  const bool gathers_dy = op.attributes.Bool("gathers_dy");
+  const Tensor& carry = op.in(4);
   op.Generate(op.out(), [&](int64_t expert, int64_t element) {
-    return ColumnDot(dy, element / x.columns(), x, element % x.columns(), offsets[expert],
-                     offsets[expert + 1]);
+    const int64_t o = element / x.columns(), i = element % x.columns();
+    double sum = carry.present() ? Matrix(carry)(expert, element) : 0;
+    for (int64_t row = offsets[expert]; row < offsets[expert + 1]; ++row) {
+      const int64_t token = sources ? sources[row] : row;
+      sum += gathers_dy ? dy(token, o) * x(row, i) : dy(row, o) * x(token, i);
+    }
+    return sum;
   });
 }
 
@@ -72,26 +102,18 @@ void SwigluGrad(const Launch& op) {
   });
 }
 
-void GroupedSwigluGrad(const Launch&) {}
-int64_t GroupedSwigluGradWorkspace(const Problem&) { return 0; }
+void GroupedSwigluGrad(const Launch& op) {
+  const Matrix dy(op.in(0)), w_out(op.in(1), op.in(1).dims[2]);
+  const auto* offsets = op.in(2).as<const int32_t>();
+  const auto* sources = op.in(3).as<const int32_t>();
+  SetRoutedGradients(op, op.in(4), op.in(5), op.in(6), [&](int64_t row, int64_t i) {
+    const int64_t expert = std::upper_bound(offsets, offsets + op.in(1).dims[0], row) - offsets - 1;
+    return TimesColumn(dy, sources ? sources[row] : row, w_out, expert * dy.columns(), i);
+  });
+}
 
 void RoutedSwigluGrad(const Launch& op) {
-  const Matrix g(op.in(0)), x(op.in(1)), weights(op.in(2));
-  const Matrix dx(op.out(0)), weighted(op.out(1)), row_scalars(op.out(2));
-  const auto* places = op.in(5).as<const int32_t>();
-  const int64_t width = g.columns();
-  op.ParallelFor(op.in(5).rows().Live() * weights.columns(), [&](int64_t slot) {
-    const int32_t row = places[slot];
-    if (row < 0) return;
-    double dweight = 0;
-    for (int64_t i = 0; i < width; ++i) {
-      const double activation = Gated(x(row, i), x(row, width + i));
-      dweight += g(row, i) * activation;
-      weighted.Set(row, i, weights[slot] * activation);
-      SetGatedGradient(dx, x, row, i, weights[slot] * g(row, i));
-    }
-    row_scalars.Set(row, 0, dweight);
-  });
+  SetRoutedGradients(op, op.in(1), op.in(2), op.in(5), Matrix(op.in(0)));
 }
 
 void SigmoidGateGrad(const Launch& op) {

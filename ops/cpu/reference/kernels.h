@@ -43,7 +43,8 @@ void GenerateGrouped(const Launch& op, const Tensor& handle, Value value) {
   const Matrix y(op.out());
   const auto* offsets = handle.as<const int32_t>();
   const int64_t experts = handle.dims[0] - 1;
-  op.ParallelFor(offsets[experts], [&](int64_t row) {
+  op.ParallelFor(offsets[experts] - offsets[0], [&](int64_t index) {
+    const int64_t row = offsets[0] + index;
     const int64_t expert = std::upper_bound(offsets, offsets + experts, row) - offsets - 1;
     for (int64_t i = 0; i < y.columns(); ++i) y.Set(row, i, value(expert, row, i));
   });
@@ -104,7 +105,6 @@ void LinearInputGrad(const Launch& op);
 void LinearWeightGrad(const Launch& op);
 void RouteGrad(const Launch& op);
 void GroupedSwigluGrad(const Launch& op);
-int64_t GroupedSwigluGradWorkspace(const Problem& problem);
 void RoutedSwigluGrad(const Launch& op);
 void SigmoidGateGrad(const Launch& op);
 void SwigluGrad(const Launch& op);

@@ -83,6 +83,29 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call, const Groups& gr
                 Product{x.data, weights.data, bias, y.data, groups, outputs, depth, scale});
 }
 
+// Like a Panel of columns, over a group's rows, which are gathered if there are `sources`.
+template <typename T>
+struct GroupColumns {
+  const T* start;
+  int64_t stride;
+  int lines;
+  int first_row;
+  const int32_t* sources;
+
+  __device__ void Stage(int first, int depth, float (&tile)[kSide][kTile + 1]) const {
+    for (int i = threadIdx.x; i < kSide * kTile; i += kSide * kSide) {
+      const int step = i / kTile;
+      const int line = i % kTile;
+      float value = 0;
+      if (first + step < depth && line < lines) {
+        const int row = first_row + first + step;
+        value = start[(sources != nullptr ? sources[row] : row) * stride + line];
+      }
+      tile[step][line] = value;
+    }
+  }
+};
+
 struct WeightGradient {
   const void* dy;
   const void* x;
@@ -92,6 +115,9 @@ struct WeightGradient {
   int outputs;
   int inputs;
   float scale;
+  const int32_t* dy_sources;
+  const int32_t* x_sources;
+  const float* carry;
 };
 
 // The sum runs along a group's rows. Without any, the block stores the zeros that it starts from.
@@ -104,16 +130,16 @@ __global__ void __launch_bounds__(kSide* kSide) WeightGradientKernel(WeightGradi
   const int first_output = blockIdx.x / input_tiles * kTile;
   const int first_input = blockIdx.x % input_tiles * kTile;
 
-  const auto dy = Panel<Gradient, true>::Of(
-      static_cast<const Gradient*>(p.dy) + int64_t{rows.first} * p.outputs, p.outputs, first_output,
-      p.outputs);
-  const auto x = Panel<In, true>::Of(static_cast<const In*>(p.x) + int64_t{rows.first} * p.inputs,
-                                     p.inputs, first_input, p.inputs);
+  const GroupColumns<Gradient> dy{static_cast<const Gradient*>(p.dy) + first_output, p.outputs,
+                                  p.outputs - first_output, rows.first, p.dy_sources};
+  const GroupColumns<In> x{static_cast<const In*>(p.x) + first_input, p.inputs,
+                           p.inputs - first_input, rows.first, p.x_sources};
   MultiplyPanels(dy, x, rows.count, [&](int output, int input, float sum) {
     const int64_t row = int64_t{group} * p.outputs + first_output + output;
     const int64_t index = row * p.inputs + first_input + input;
     if (p.f32_output) {
-      static_cast<float*>(p.dweights)[index] = p.scale * sum;
+      static_cast<float*>(p.dweights)[index] =
+          p.scale * sum + (p.carry != nullptr ? p.carry[index] : 0);
     } else {
       static_cast<bf16*>(p.dweights)[index] = p.scale * sum;
     }
@@ -121,7 +147,8 @@ __global__ void __launch_bounds__(kSide* kSide) WeightGradientKernel(WeightGradi
 }
 
 cudaError_t LaunchWeightGradient(const Queue& queue, const Call& call, const Groups& groups,
-                                 float scale = 1) {
+                                 float scale, const int32_t* dy_sources = nullptr,
+                                 const int32_t* x_sources = nullptr, const float* carry = nullptr) {
   const Tensor& dy = call.inputs[0];
   const Tensor& x = call.inputs[1];
   const auto kernel = x.dtype == DType::kF32    ? WeightGradientKernel<float, float>
@@ -133,7 +160,7 @@ cudaError_t LaunchWeightGradient(const Queue& queue, const Call& call, const Gro
   return Launch(
       kernel, queue, {grid, kSide * kSide},
       WeightGradient{dy.data, x.data, call.outputs[0].data, call.outputs[0].dtype == DType::kF32,
-                     groups, outputs, inputs, scale});
+                     groups, outputs, inputs, scale, dy_sources, x_sources, carry});
 }
 
 }  // namespace
@@ -158,8 +185,11 @@ cudaError_t PortableGroupedInputGrad(const Queue& queue, const Call& call) {
   return LaunchProduct<true>(queue, call, Groups::OfExperts(call));
 }
 
-cudaError_t PortableGroupedWeightGrad(const Queue& queue, const Call& call) {
-  return LaunchWeightGradient(queue, call, Groups::OfExperts(call));
+cudaError_t PortableGroupedWeightGrad(const Queue& queue, const Call& call, bool gathers_dy) {
+  const auto* sources = call.inputs[3].as<int32_t>();
+  return LaunchWeightGradient(queue, call, Groups::OfExperts(call), 1,
+                              gathers_dy ? sources : nullptr, gathers_dy ? nullptr : sources,
+                              call.inputs[4].as<float>());
 }
 
 }  // namespace moe::cuda

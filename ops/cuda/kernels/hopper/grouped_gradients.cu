@@ -1,4 +1,4 @@
-// The products that only training needs.
+// The products of rows that only training needs.
 
 #include "ops/cuda/kernels/hopper/kernel.cuh"
 
@@ -20,22 +20,6 @@ cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paire
 
 cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, bool paired) {
   return hopper::LaunchOnRows<hopper::WeightColumns, hopper::Plain>(queue, call, paired);
-}
-
-cudaError_t HopperGroupedWeightGrad(const Queue& queue, const Call& call) {
-  using hopper::OrderedColumns, hopper::Plain, hopper::RaggedDepth, hopper::RowColumns;
-  const Tensor& dweights = call.outputs[0];
-  hopper::Product p{.f32_results = dweights.as<float>()};
-  if (dweights.dtype == DType::kF32) {
-    return hopper::LaunchProduct<RaggedDepth, RowColumns, OrderedColumns, hopper::StoreF32>(
-        queue, call, p);
-  }
-  const Dims& d = dweights.dims;
-  if (const cudaError_t error =
-          hopper::EncodeResult<Plain>(p.results[0], dweights.as<bf16>(), d[0] * d[1], d[2], d[2]))
-    return error;
-  return hopper::LaunchProduct<RaggedDepth, RowColumns, OrderedColumns, hopper::StoreBf16<Plain>>(
-      queue, call, p);
 }
 
 }  // namespace moe::cuda

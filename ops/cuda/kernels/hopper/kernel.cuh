@@ -8,7 +8,8 @@
 // three thousand, and no expert is padded.
 //
 // Warpgroup 0 walks the tiles and loads; it tells the others of each tile through its first stage.
-// Warpgroups 1 and 2 each multiply half of the left operand by the whole of the right.
+// Warpgroups 1 and 2 each multiply half of the left operand by the whole of the right. Between
+// the steps of one tile's product they finish the epilogue of the tile before.
 
 #include <cutlass/arch/reg_reconfig.h>
 
@@ -28,7 +29,7 @@ inline constexpr int kStageBytes = kLeftBytes + kMaxN * StageTile::kRowBytes;
 
 struct Shared {
   char ring[kStages][kStageBytes];  // Each stage holds the left operand, then the right.
-  char staging[kConsumers][kStagingBytes];
+  char staging[kConsumers][EpilogueBase::kStagingBytes];
   StageBarriers barriers;
   Tile tiles[kStages];
 };
@@ -36,25 +37,38 @@ struct Shared {
 template <template <int> class AnyScheduler, typename Left, typename Right, typename Epilogue>
 struct Stages {
   static constexpr int kCluster = Right::kCluster;
+  static constexpr bool kGathers = Left::kGathers || Right::kGathers;
+  static constexpr int kLoadingWarps = kGathers ? kWarpgroup / kWarp : 1;
+  // One thread announces TMA's bytes, and each that gathers arrives when its copies have landed.
+  static constexpr int kArrivals = 1 + (kGathers ? kWarpgroup : 0);
   using Scheduler = AnyScheduler<kCluster>;
   using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
   static __device__ __forceinline__ void Produce(const Product& p, Shared& shared,
                                                  Ring<kCluster> ring) {
     Scheduler scheduler(p);
+    [[maybe_unused]] Left left;
     Right right;
-    for (Tile tile = scheduler.Next(); tile.rows.count > 0; tile = scheduler.Next()) {
+    const bool first_warp = Uniform(WarpIndex()) == 0;
+    while (true) {
+      const Tile tile = UniformTile(scheduler.Next());
+      if (tile.rows.count == 0) break;
+      if constexpr (Left::kGathers) left.Begin(p, tile);
       right.Begin(p, tile);
       for (int k = 0; k < max(tile.depth.count, 1); k += kDepthStep, ring.Advance()) {
         char* stage = shared.ring[ring.stage()];
         ring.AwaitEmpty();
-        if (threadIdx.x == 0) {
+        if constexpr (Left::kGathers) left.Load(p, tile, k, stage);
+        if (first_warp && cute::elect_one_sync()) {
           if (k == 0) shared.tiles[ring.stage()] = tile;
-          Barrier::arrive_and_expect_tx(ring.full(), kLeftBytes + Right::AnnouncedBytes(tile));
-          Left::Load(p, tile, k, stage, ring.full());
+          Barrier::arrive_and_expect_tx(
+              ring.full(), (Left::kGathers ? 0 : kLeftBytes) + Right::AnnouncedBytes(tile));
+          if constexpr (!Left::kGathers) Left::Load(p, tile, k, stage, ring.full());
+          if constexpr (!Right::kGathers) right.Load(p, tile, k, stage + kLeftBytes, ring.full());
         }
-        right.Load(p, tile, k, stage + kLeftBytes, ring.full());
         __syncwarp();
+        if constexpr (Right::kGathers) right.Load(p, tile, k, stage + kLeftBytes);
+        if (kGathers) cutlass::arch::cpasync_barrier_arrive_noinc(ring.full());
       }
     }
 
@@ -64,19 +78,18 @@ struct Stages {
       shared.tiles[ring.stage()] = {};
       Barrier::arrive(ring.full());
     }
-    if (Right::kArrivals > 0) {
+    if (kGathers) {
       Barrier::arrive(ring.full());
       asm volatile("cp.async.wait_all;" ::: "memory");
     }
   }
 
   // The first stage is already full. A stage is let go once the batch after its own is under way.
-  template <int N>
-  static __device__ __forceinline__ void Multiply(Sums<N>& sums, int depth, Shared& shared,
-                                                  Ring<kCluster>& ring, int warpgroup) {
+  template <int N, typename Meanwhile>
+  static __device__ __forceinline__ void Multiply(Sums<N>& sums, int steps, Shared& shared,
+                                                  Ring<kCluster>& ring, int warpgroup,
+                                                  Meanwhile meanwhile) {
     const auto start = [&](bool accumulate) {
-      // cp.async writes through another proxy than the one by which WGMMA reads.
-      if (Right::kArrivals > 0) cutlass::arch::fence_view_async_shared();
       const int stage = ring.stage();
       const StageTile tile{Uniform(SharedAddress(shared.ring) + stage * kStageBytes)};
       StartProduct<N, Left::kMajor, Right::kMajor>(sums, tile.From(64 * warpgroup),
@@ -84,10 +97,17 @@ struct Stages {
       ring.Advance();
       return stage;
     };
+    // cp.async writes through another proxy than the one by which WGMMA reads.
+    const auto fence = [] {
+      if (kGathers) cutlass::arch::fence_view_async_shared();
+    };
+    fence();
     int busy = start(false);
 #pragma unroll 1
-    for (int k = kDepthStep; k < depth; k += kDepthStep) {
+    for (int steps_left = steps - 2; steps_left >= 0; --steps_left) {
       ring.AwaitFull();
+      fence();
+      meanwhile(steps_left);
       const int next = start(true);
       cute::warpgroup_wait<1>();
       ring.Release(busy);
@@ -105,13 +125,16 @@ struct Stages {
       const Tile tile = shared.tiles[ring.stage()];
       const int rows = Uniform(tile.rows.count);
       if (rows == 0) break;
+      const int steps = CeilDiv(Uniform(tile.depth.count), kDepthStep);
+      epilogue.Begin(p, steps);
       WithN<Scheduler::kLeastN>(rows, [&]<int N>(std::integral_constant<int, N>) {
         Sums<N> sums;  // The first product overwrites them.
-        Multiply<N>(sums, Uniform(tile.depth.count), shared, ring, warpgroup);
+        Multiply<N>(sums, steps, shared, ring, warpgroup,
+                    [&](int steps_left) { epilogue.Meanwhile(p, tile, steps_left); });
         epilogue.template Write<N>(p, sums, tile);
       });
     }
-    epilogue.Drain();
+    epilogue.Drain(p);
   }
 };
 
@@ -123,8 +146,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Ring<S::kCluster> ring(shared.barriers);
   if (threadIdx.x == 0) {
-    cute::prefetch_tma_descriptor(&p.left);
-    ring.Initialise(1 + Right::kArrivals, kConsumers * kWarpgroup / kWarp);
+    cute::prefetch_tma_descriptor(Left::kGathers ? &p.right : &p.left);
+    ring.Initialise(S::kArrivals, kConsumers * kWarpgroup / kWarp);
   }
   S::kCluster > 1 ? cute::cluster_sync() : __syncthreads();
   AwaitPreviousKernel();
@@ -132,7 +155,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int warpgroup = Uniform(threadIdx.x / kWarpgroup);
   if (warpgroup == 0) {
     cutlass::arch::warpgroup_reg_dealloc<72>();
-    if (threadIdx.x < Right::kThreads) S::Produce(p, shared, ring);
+    if (Uniform(WarpIndex()) < S::kLoadingWarps) S::Produce(p, shared, ring);
   } else {
     cutlass::arch::warpgroup_reg_alloc<216>();
     S::Consume(p, shared, ring, warpgroup - 1);

@@ -1,6 +1,7 @@
 #pragma once
 
-// How a stage's share of the left operand reaches shared memory. One thread calls Load.
+// How a stage's share of the left operand reaches shared memory. One thread calls Load, unless the
+// loader gathers.
 
 #include <cute/arch/copy_sm90_tma.hpp>
 
@@ -19,8 +20,12 @@ __device__ __forceinline__ uint64_t LeftHint(const Tile& tile) {
   return static_cast<uint64_t>(tile.left_is_read_once ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL);
 }
 
+struct ByTma {
+  static constexpr bool kGathers = false;
+};
+
 // Weights [experts, columns, depth].
-struct WeightRows {
+struct WeightRows : ByTma {
   static constexpr auto kMajor = gmma::Major::K;
 
   static cudaError_t Encode(Product& p, const Tensor& weights) {
@@ -38,7 +43,7 @@ struct WeightRows {
 
 // The same, taking eight gate rows, then their eight up rows, and so on, straight from the weights
 // as they are stored. A thread's two rows of sums are then the gate and the up of one unit.
-struct GateAndUpRows {
+struct GateAndUpRows : ByTma {
   static constexpr auto kMajor = gmma::Major::K;
 
   static cudaError_t Encode(Product& p, const Tensor& weights) {
@@ -60,7 +65,7 @@ struct GateAndUpRows {
 };
 
 // Weights [experts, depth, columns].
-struct WeightColumns {
+struct WeightColumns : ByTma {
   static constexpr auto kMajor = gmma::Major::MN;
 
   static cudaError_t Encode(Product& p, const Tensor& weights) {
@@ -79,7 +84,7 @@ struct WeightColumns {
 };
 
 // Rows [all experts' rows, columns], with zeros for those past the expert's last.
-struct RowColumns {
+struct RowColumns : ByTma {
   static constexpr auto kMajor = gmma::Major::MN;
 
   static cudaError_t Encode(Product& p, const Tensor& rows) {
@@ -96,6 +101,54 @@ struct RowColumns {
                                    at.wrap);
     }
   }
+};
+
+// The same, fetched from their tokens by a whole warpgroup, which calls Begin once a tile. Each
+// warp copies 16 rows of a stage, four at a time.
+class GatheredColumns {
+ public:
+  static constexpr auto kMajor = gmma::Major::MN;
+  static constexpr bool kGathers = true;
+
+  static cudaError_t Encode(Product& p, const Tensor& x) {
+    p.x = x.as<bf16>();
+    p.columns = x.dims[1];
+    return cudaSuccess;
+  }
+
+  __device__ void Begin(const Product& p, const Tile& tile) { next_tokens_ = Token(p, tile, 0); }
+
+  __device__ void Load(const Product& p, const Tile& tile, int k, char* target) {
+    const int odd_step = k / kDepthStep % 2;
+    if (odd_step == 0) {
+      tokens_ = next_tokens_;
+      next_tokens_ = Token(p, tile, k + 2 * kDepthStep);
+    }
+    const int vector = LaneIndex() % StageTile::kVectors;
+    const StageTile block = StageTile{SharedAddress(target)}.From(16 * WarpIndex());
+    const int column = tile.first_column + vector * kVector;
+    const char* start = reinterpret_cast<const char*>(p.x + column);
+    const uint32_t row_bytes = p.columns * sizeof(bf16);
+#pragma unroll
+    for (int pass = 0; pass < 4; ++pass) {
+      const int row = 4 * pass + LaneIndex() / StageTile::kVectors;
+      const int token = __shfl_sync(kAllLanes, tokens_, 16 * odd_step + row);
+      const char* source = start + uint64_t{static_cast<uint32_t>(max(token, 0))} * row_bytes;
+      CopyAsync(block.At(row, vector), source, token >= 0 && column < p.columns);
+      CopyAsync(block.At(row, vector) + kBlockBytes, source + StageTile::kRowBytes,
+                token >= 0 && column + kBlockColumns < p.columns);
+    }
+  }
+
+ private:
+  // Over its lanes, a warp's tokens for two steps from `k` on, or -1 past the expert's last row.
+  static __device__ int Token(const Product& p, const Tile& tile, int k) {
+    const int row = k + LaneIndex() / 16 * kDepthStep + 16 * WarpIndex() + LaneIndex() % 16;
+    return row < tile.depth.count ? p.sources[tile.depth.first + row] : -1;
+  }
+
+  int tokens_ = 0;
+  int next_tokens_ = 0;  // Asked for early, so that no copy waits for its address.
 };
 
 }  // namespace moe::cuda::hopper

@@ -16,6 +16,16 @@ inline constexpr int kTileColumns = 128;
 inline constexpr int kDepthStep = 64;
 using StageTile = SharedTile<kDepthStep>;
 
+// What routed_swiglu_grad takes and gives beside the product, whose columns are the units.
+struct SwigluGradient {
+  const bf16* x;
+  const float* row_weights;
+  bf16* dx;
+  bf16* weighted;
+  float* dot_parts;  // [a part for each 64 units, rows]
+  uint32_t rows;
+};
+
 struct Product {
   CUtensorMap left;
   CUtensorMap right;
@@ -28,7 +38,10 @@ struct Product {
   // For gathered rows.
   const bf16* x;
   const int32_t* sources;
+  // For the epilogues that do without TMA.
   float* f32_results;
+  const float* carry;
+  SwigluGradient swiglu;
 };
 
 struct alignas(16) Tile {
@@ -39,5 +52,16 @@ struct alignas(16) Tile {
   int first_result_row;
   bool left_is_read_once;
 };
+
+// TMA takes its arguments from uniform registers. Where the compiler cannot see that all lanes
+// agree, it wraps each copy in a slow loop over the lanes.
+__device__ __forceinline__ Tile UniformTile(const Tile& tile) {
+  return {Uniform(tile.expert),
+          Uniform(tile.first_column),
+          {Uniform(tile.rows.first), Uniform(tile.rows.count)},
+          {Uniform(tile.depth.first), Uniform(tile.depth.count)},
+          Uniform(tile.first_result_row),
+          Uniform(int{tile.left_is_read_once}) != 0};
+}
 
 }  // namespace moe::cuda::hopper

@@ -1,8 +1,9 @@
 #pragma once
 
-// How a stage's share of the right operand reaches shared memory. Begin is called once a tile and
-// Load once a stage, by all of the loader's kThreads threads. The blocks of a cluster work on the
-// same rows: each fetches a share and sends it to all, which cuts the traffic from L2 by a third.
+// How a stage's share of the right operand reaches shared memory. Begin is called once a tile. Load
+// is called once a stage: by one thread, or by a whole warpgroup if it gathers. The blocks of a
+// cluster work on the same rows: each fetches a share and sends it to all, which cuts the traffic
+// from L2 by a third.
 
 #include <cute/arch/cluster_sm90.hpp>
 
@@ -15,12 +16,10 @@ inline constexpr auto kNormalHint = static_cast<uint64_t>(cute::TMA::CacheHintSm
 
 // Rows that already lie in the experts' order, by TMA.
 template <int kClusterSize>
-class OrderedRows {
+class OrderedRows : public ByTma {
  public:
   static constexpr auto kMajor = gmma::Major::K;
   static constexpr int kCluster = kClusterSize;
-  static constexpr int kThreads = kWarp;
-  static constexpr int kArrivals = 0;  // Beside the bytes that it announces.
 
   static cudaError_t Encode(Product& p, const Tensor& x) {
     p.depth = x.dims[1];
@@ -34,7 +33,6 @@ class OrderedRows {
 
   __device__ void Load(const Product& p, const Tile& tile, int k, char* target,
                        uint64_t* barrier) const {
-    if (LaneIndex() != 0) return;
     for (int row = blockIdx.x % kCluster * kBoxRows; row < tile.rows.count;
          row += kCluster * kBoxRows) {
       char* box = target + row * StageTile::kRowBytes;
@@ -52,12 +50,10 @@ class OrderedRows {
 };
 
 // The columns of such rows, with zeros for the rows past the expert's last.
-class OrderedColumns {
+class OrderedColumns : public ByTma {
  public:
   static constexpr auto kMajor = gmma::Major::MN;
   static constexpr int kCluster = 2;
-  static constexpr int kThreads = kWarp;
-  static constexpr int kArrivals = 0;
 
   static cudaError_t Encode(Product& p, const Tensor& rows) {
     p.rows = rows.dims[1];
@@ -72,7 +68,6 @@ class OrderedColumns {
 
   __device__ void Load(const Product& p, const Tile& tile, int k, char* target,
                        uint64_t* barrier) const {
-    if (LaneIndex() != 0) return;
     const RaggedPlace at(tile.depth.first, tile.depth.count, k);
     for (int block = blockIdx.x % kCluster; block < kMaxN / kBlockColumns; block += kCluster) {
       cute::SM90_TMA_LOAD_MULTICAST_4D::copy(
@@ -87,8 +82,7 @@ class GatheredRows {
  public:
   static constexpr auto kMajor = gmma::Major::K;
   static constexpr int kCluster = 1;
-  static constexpr int kThreads = kWarpgroup;
-  static constexpr int kArrivals = kThreads;
+  static constexpr bool kGathers = true;
 
   static cudaError_t Encode(Product& p, const Tensor& x) {
     p.x = x.as<bf16>();
@@ -107,8 +101,7 @@ class GatheredRows {
   static __device__ int AnnouncedBytes(const Tile& /*tile*/) { return 0; }
 
   // Rows past the tile's last keep what they held: they only reach sums that are never stored.
-  __device__ void Load(const Product& p, const Tile& /*tile*/, int k, char* target,
-                       uint64_t* barrier) const {
+  __device__ void Load(const Product& p, const Tile& /*tile*/, int k, char* target) const {
     const int vector = threadIdx.x % StageTile::kVectors;
     const uint32_t address = StageTile{SharedAddress(target)}.At(FirstRow(), vector);
     const int column = k + vector * kVector;
@@ -121,11 +114,10 @@ class GatheredRows {
                   start + uint64_t{tokens_[pass]} * row_bytes, column < p.depth);
       }
     }
-    cutlass::arch::cpasync_barrier_arrive_noinc(barrier);
   }
 
  private:
-  static constexpr int kRowsAPass = kThreads / StageTile::kVectors;
+  static constexpr int kRowsAPass = kWarpgroup / StageTile::kVectors;
   static constexpr int kPasses = kMaxN / kRowsAPass;
 
   static __device__ int FirstRow() { return threadIdx.x / StageTile::kVectors; }

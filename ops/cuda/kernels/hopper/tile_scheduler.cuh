@@ -72,6 +72,9 @@ class RaggedRows {
 };
 
 // For a product that sums along each expert's rows. One without rows still takes a step, on zeros.
+//
+// A tile takes as long as its expert has rows, and a block gets only a few. To even the blocks out,
+// each 32 experts go busiest first, and every other round of turns is dealt backwards.
 template <int kCluster>
 class RaggedDepth {
  public:
@@ -86,18 +89,43 @@ class RaggedDepth {
   __device__ Tile Next() {
     const int row_tiles = CeilDiv(p_.rows, kMaxN);
     const int each = row_tiles * turns_.across;
-    Tile tile{.expert = turns_.next / each};
-    if (tile.expert >= p_.experts) return {};
-    const int first = turns_.Take(turns_.next - tile.expert * each, row_tiles, tile) * kMaxN;
+    const int clusters = gridDim.x / kCluster;
+    const int turn = turns_.next + (backwards_ ? clusters - 1 - 2 * (blockIdx.x / kCluster) : 0);
+    backwards_ = !backwards_;
+    const int place = turn / each;
+    if (place >= p_.experts) return {};
+    if (place >= window_ + kWarp) Rank(place / kWarp * kWarp);
+
+    const int lane = __ffs(__ballot_sync(kAllLanes, window_ + rank_ == place)) - 1;
+    Tile tile{.expert = window_ + lane,
+              .depth = {__shfl_sync(kAllLanes, rows_.first, lane),
+                        __shfl_sync(kAllLanes, rows_.count, lane)}};
+    const int first = turns_.Take(turn - place * each, row_tiles, tile) * kMaxN;
     tile.rows = {first, min(kMaxN, p_.rows - first)};
-    tile.depth = ExpertRows{p_.offsets}(tile.expert);
     tile.first_result_row = tile.expert * p_.rows + first;
     return tile;
   }
 
  private:
+  // Gives each lane one of the experts from `window` on. Lanes past the last expert rank last.
+  __device__ void Rank(int window) {
+    window_ = window;
+    const int expert = window + LaneIndex();
+    rows_ = expert < p_.experts ? ExpertRows{p_.offsets}(expert) : RowSpan{};
+    rank_ = 0;
+#pragma unroll
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const int count = __shfl_sync(kAllLanes, rows_.count, lane);
+      rank_ += count > rows_.count || (count == rows_.count && lane < LaneIndex()) ? 1 : 0;
+    }
+  }
+
   const Product& p_;
   Turns<kCluster> turns_;
+  bool backwards_ = false;
+  int window_ = -kWarp;  // The expert of lane 0.
+  RowSpan rows_{};
+  int rank_ = 0;
 };
 
 }  // namespace moe::cuda::hopper
