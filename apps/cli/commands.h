@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/train/settings.h"
 #include "engine/engine.h"
 #include "engine/experimental/tools.h"
 
@@ -19,7 +20,8 @@ struct ModelOptions {
 
 // Of a command that can run on several ranks.
 struct RankedOptions : ModelOptions {
-  int ranks = 0;  // 0 is as many as a launcher started, or else 1.
+  int ranks = 0;  // 0 is as many as a launcher started, or else the default.
+  int default_ranks = 1;
   GroupOptions group;
 };
 
@@ -38,8 +40,11 @@ struct GenerateOptions : TextOptions {
   bool raw = false;
   bool expert_load = false;
   bool json = false;
+  std::string heading;  // If any, it comes before the text, and the prompt is printed too.
 };
 void Generate(const GenerateOptions& options);
+void GenerateFrom(const GenerateOptions& options, Checkpoint (*open)(const std::string&));
+void Demo(const GenerateOptions& options);
 
 struct ChatOptions : TextOptions {
   int64_t context = 0;  // 0 takes the default.
@@ -60,6 +65,27 @@ struct ImportOptions {
   std::string output;
 };
 void Import(const ImportOptions& options);
+
+struct ExportOptions {
+  std::string model;
+  std::string output;
+  std::optional<Precision> dtype;
+};
+void Export(const ExportOptions& options);
+
+struct TrainOptions : RankedOptions {
+  std::string data;
+  std::string output;
+  int64_t steps = 0;  // In all, with those before a resume.
+  TrainSettings settings;
+  std::optional<std::string> log;
+  std::optional<std::string> eval_data;
+  int64_t eval_every = 0;
+  bool resume = false;
+  bool overwrite = false;
+  bool weights_only = false;
+};
+void Train(const TrainOptions& options);
 
 struct TokenizeOptions {
   std::string model;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,22 +21,6 @@ namespace moe::cli {
 namespace {
 
 std::atomic<bool> verbose = false;
-
-// Returns errno, or 0.
-int WriteAll(int descriptor, std::string_view text) noexcept {
-  while (!text.empty()) {
-    const ssize_t written = write(descriptor, text.data(), text.size());
-    if (written >= 0) {
-      text.remove_prefix(written);
-    } else if (errno == EAGAIN) {
-      pollfd writable = {descriptor, POLLOUT, 0};
-      poll(&writable, 1, -1);
-    } else if (errno != EINTR) {
-      return errno;
-    }
-  }
-  return 0;
-}
 
 void ShowLog(void* /*user*/, moe_severity severity, const char* message, size_t length) {
   const std::string_view text(message, length);
@@ -60,6 +45,21 @@ void SetUpConsole() {
 
 void BeVerbose() { verbose = true; }
 
+int WriteAll(int descriptor, std::string_view text) noexcept {
+  while (!text.empty()) {
+    const ssize_t written = write(descriptor, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd writable = {descriptor, POLLOUT, 0};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
 void WriteToOutput(std::string_view text) {
   const int error = WriteAll(STDOUT_FILENO, text);
   if (error == EPIPE) throw QuietFailure();  // As after `| head`, where the reader has enough.
@@ -72,6 +72,13 @@ bool OutputHasRoom() {
 }
 
 void WriteToError(std::string_view text) noexcept { WriteAll(STDERR_FILENO, text); }
+
+void RedrawLine(std::string_view text) {
+  // A line that wraps could not be erased.
+  winsize size = {};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+  WriteToError(Cat("\r\033[K", text.substr(0, known ? size.ws_col - 1 : 79)));
+}
 
 void WriteComplaint(std::string_view message) noexcept {
   constexpr std::string_view kPrefix = "engine: ";

@@ -25,11 +25,15 @@ class QuietFailure : public std::exception {};
 void SetUpConsole();
 void BeVerbose();
 
+// Returns errno, or 0.
+int WriteAll(int descriptor, std::string_view text) noexcept;
 // Throws when the text cannot be written.
 void WriteToOutput(std::string_view text);
 // False while a write would wait for the reader.
 bool OutputHasRoom();
 void WriteToError(std::string_view text) noexcept;
+// Replaces the last line of the terminal that standard error is.
+void RedrawLine(std::string_view text);
 // "engine: " and the message, kept to one line.
 void WriteComplaint(std::string_view message) noexcept;
 

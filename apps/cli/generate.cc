@@ -101,7 +101,7 @@ void Report(const GenerateOptions& options, const Rank& rank, const Model& model
   }
   Print("\n");
   if (options.expert_load) PrintLoad(load);
-  Note(answer.Speed(), " on ", rank.Place(model),
+  Note(answer.Speed(), " on ", rank.Place(model.device_name()),
        options.sampling.temperature > 0 ? Cat("; seed ", options.sampling.seed) : "",
        answer.finish == Finish::kLength ? "; cut short by --max-tokens" : "",
        answer.finish == Finish::kContext ? "; cut short by the model's context length" : "");
@@ -133,6 +133,10 @@ void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
   Answer answer;
   if (question) {
     NoteIdleSettings(options, checkpoint);
+    if (!options.heading.empty() && !options.json) {
+      Note(options.heading, "\n");
+      Print(options.prompt);
+    }
     interruptible.emplace();
     answer =
         generator.Generate(question->tokenizer, question->request, [&](std::string_view piece) {
@@ -151,8 +155,10 @@ void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
 
 }  // namespace
 
-void Generate(const GenerateOptions& options) {
-  OnEachRank(options, OpenModel, std::bind_front(GenerateOnRank, std::cref(options)));
+void Generate(const GenerateOptions& options) { GenerateFrom(options, OpenModel); }
+
+void GenerateFrom(const GenerateOptions& options, Checkpoint (*open)(const std::string&)) {
+  OnEachRank(options, open, std::bind_front(GenerateOnRank, std::cref(options)));
 }
 
 }  // namespace moe::cli

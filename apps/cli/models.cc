@@ -37,8 +37,14 @@ fs::path Locate(const std::string& model) {
 Checkpoint OpenModel(const std::string& model) { return Checkpoint::Open(Locate(model)).value(); }
 
 Checkpoint OpenModelOrConfig(const std::string& model) {
-  if (!model.ends_with(".json")) return OpenModel(model);
+  if (!IsConfig(model)) return OpenModel(model);
   return experimental::RandomCheckpoint(Locate(model)).value();
+}
+
+bool IsConfig(const std::string& model) { return model.ends_with(".json"); }
+
+Checkpoint OpenModelOrNew(const std::string& model, uint64_t seed) {
+  return IsConfig(model) ? Checkpoint::FromConfig(Locate(model), seed).value() : OpenModel(model);
 }
 
 std::vector<fs::path> FilesOf(const std::string& model) {

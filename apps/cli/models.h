@@ -18,6 +18,10 @@ Checkpoint OpenModel(const std::string& model);
 // Likewise, or gives random weights to a bare config.json.
 Checkpoint OpenModelOrConfig(const std::string& model);
 
+bool IsConfig(const std::string& model);
+// OpenModel, or for a bare config.json a model to be trained from the start.
+Checkpoint OpenModelOrNew(const std::string& model, uint64_t seed);
+
 // The files that a model which has been opened is read from, or would be if they were there.
 std::vector<std::filesystem::path> FilesOf(const std::string& model);
 

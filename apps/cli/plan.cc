@@ -50,8 +50,7 @@ std::string TokensOf(const Json& plan) {
 
 void PrintScope(const Json& plan) {
   if (!plan["train"]) return;
-  Print("a training step, which saves ", Bytes(plan.value("saved_bytes", int64_t{0})),
-        " for its backward pass\n");
+  Print("a training step, which saves ", Bytes(plan["saved_bytes"]), " for its backward pass\n");
 }
 
 void PrintSchedule(const Json& plan) {

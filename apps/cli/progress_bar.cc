@@ -1,6 +1,5 @@
 #include "cli/progress_bar.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <utility>
@@ -14,13 +13,6 @@ namespace {
 constexpr double kRedrawSeconds = 0.1;
 constexpr double kFirstLineSeconds = 0.5;
 constexpr size_t kBarColumns = 24;
-constexpr std::string_view kEraseLine = "\r\033[K";
-
-// A line that wraps could not be erased.
-size_t UsableColumns() {
-  winsize size = {};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
-}
 
 }  // namespace
 
@@ -28,7 +20,7 @@ ProgressBar::ProgressBar(std::string label, Unit unit)
     : label_(std::move(label)), unit_(unit), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 ProgressBar::~ProgressBar() {
-  if (drawn_at_ > 0) WriteToError(kEraseLine);
+  if (drawn_at_ > 0) RedrawLine("");
 }
 
 bool ProgressBar::Update(int64_t done, int64_t total) {
@@ -43,8 +35,7 @@ bool ProgressBar::Update(int64_t done, int64_t total) {
   if (terminal_ && now - drawn_at_ >= kRedrawSeconds) {
     std::string bar(static_cast<size_t>(share * kBarColumns), '#');
     bar.resize(kBarColumns, '.');
-    WriteToError(
-        Cat(kEraseLine, Cat(label_, " [", bar, "] ", figures()).substr(0, UsableColumns())));
+    RedrawLine(Cat(label_, " [", bar, "] ", figures()));
     drawn_at_ = now;
   } else if (!terminal_ && now >= kFirstLineSeconds && quarters > quarters_shown_) {
     Note(label_, ": ", figures());

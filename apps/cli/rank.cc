@@ -68,8 +68,9 @@ Fault Attempt(const Group& group, const std::function<void()>& work) {
   }
 }
 
-void OnThreads(const RankedOptions& options, const Checkpoint& checkpoint, const Body& body) {
-  const std::vector<Group> groups = Group::CreateThreads(options.ranks, options.group).value();
+void OnThreads(const RankedOptions& options, int ranks, const Checkpoint& checkpoint,
+               const Body& body) {
+  const std::vector<Group> groups = Group::CreateThreads(ranks, options.group).value();
   std::vector<Fault> faults(groups.size());
   const auto run = [&](size_t rank) { body(Rank(options, &groups[rank]), checkpoint); };
   {
@@ -132,9 +133,8 @@ Model Rank::Load(const Checkpoint& checkpoint) const {
   return Model::Load(checkpoint, target_, leads() ? bar.AsCallback() : Progress()).value();
 }
 
-std::string Rank::Place(const Model& model) const {
-  return Cat(model.device_name(),
-             size() > 1 ? Cat(", ", size(), " ranks (", transport(), ")") : "");
+std::string Rank::Place(std::string_view device_name) const {
+  return Cat(device_name, size() > 1 ? Cat(", ", size(), " ranks (", transport(), ")") : "");
 }
 
 int64_t Rank::Decide(const std::function<int64_t()>& decide) const {
@@ -181,8 +181,8 @@ std::vector<int64_t> Rank::Sum(const std::string& what, std::span<const int64_t>
   return sums;
 }
 
-void OnEachRank(const RankedOptions& options, Checkpoint (*open)(const std::string&),
-                const Body& body) {
+void OnEachRank(const RankedOptions& options,
+                const std::function<Checkpoint(const std::string&)>& open, const Body& body) {
   if (const std::optional<Group> group = launch::JoinLaunchedGroup(options.group).value()) {
     OnLaunchedRank(*group, [&] {
       // An abort would otherwise reach ranks that are still joining, and each would report it.
@@ -193,8 +193,9 @@ void OnEachRank(const RankedOptions& options, Checkpoint (*open)(const std::stri
       }
       body(Rank(options, &*group), open(options.model));
     });
-  } else if (options.ranks > 1) {
-    OnThreads(options, open(options.model), body);
+  } else if (const int ranks = options.ranks > 0 ? options.ranks : options.default_ranks;
+             ranks > 1) {
+    OnThreads(options, ranks, open(options.model), body);
   } else {
     body(Rank(options, nullptr), open(options.model));
   }

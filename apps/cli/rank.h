@@ -31,7 +31,7 @@ class Rank {
   // Collective, with a progress bar on rank 0.
   Model Load(const Checkpoint& checkpoint) const;
   // "NVIDIA H100, 4 ranks (nccl)"
-  std::string Place(const Model& model) const;
+  std::string Place(std::string_view device_name) const;
 
   // Collective. Rank 0 alone calls `decide`, and all get its answer. However long that takes, as
   // when it waits for a user, the others do not run into the deadline.
@@ -52,7 +52,8 @@ class Rank {
 
 // Opens the model once in each process, and runs `body` on every rank. A rank that throws aborts
 // the group, and the first cause is thrown from here.
-void OnEachRank(const RankedOptions& options, Checkpoint (*open)(const std::string&),
+void OnEachRank(const RankedOptions& options,
+                const std::function<Checkpoint(const std::string&)>& open,
                 const std::function<void(const Rank&, const Checkpoint&)>& body);
 
 }  // namespace moe::cli

@@ -91,7 +91,8 @@ void RunOnRank(const RunOptions& options, const Rank& rank, const Checkpoint& ch
   if (!rank.leads()) return;
   const InterruptScope whole_file;
   experimental::WriteSafetensors(options.output, results.views()).value();
-  Note("ran in ", Fixed(seconds, 2), " s on ", rank.Place(model), ", and wrote ", options.output);
+  Note("ran in ", Fixed(seconds, 2), " s on ", rank.Place(model.device_name()), ", and wrote ",
+       options.output);
   WarnIfNotFinite(results);
 }
 

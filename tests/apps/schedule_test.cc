@@ -63,9 +63,18 @@ TEST_F(Schedule, APlanIsForTheBucketThatAContextWouldUse) {
 TEST_F(Schedule, TrainingAddsTheExchangesOfGradients) {
   EXPECT_THAT(OpsOn(PlanOf({"--ranks=4", "--train"}), "collective"),
               ElementsAre("all_reduce", "ep_combine", "ep_combine_grad", "ep_dispatch",
-                          "ep_dispatch_grad", "ep_prepare"));
-  EXPECT_THAT(Output({"plan", model_, "--train"}), HasSubstr("one MoE layer"));
-  ExpectFailure(Engine({"plan", Fixture("models/llama"), "--train"}), "no MoE layer");
+                          "ep_dispatch_grad", "ep_prepare", "reduce_scatter"));
+  EXPECT_THAT(Output({"plan", Fixture("models/llama"), "--train"}), HasSubstr("a training step"));
+  // At least the input of each of two layers: 256 rows of 48 in bf16.
+  EXPECT_GT(PlanOf({"--train"}).at("saved_bytes"), 2 * 256 * 48 * 2);
+}
+
+TEST_F(Schedule, BenchOverlapSendsGradientsTooWhenItTrains) {
+  const Words command = {"bench",          "overlap",      "--hidden=64", "--width=32",
+                         "--experts=8",    "--top-k=2",    "--ranks=4",   "--tokens=64",
+                         "--link-speed=1", "--device=cpu", "--json"};
+  const double forward = JsonOutput(command)["results"][0]["sent_bytes"];
+  EXPECT_GT(JsonOutput(command + Words{"--train"})["results"][0]["sent_bytes"], 1.5 * forward);
 }
 
 TEST_F(Schedule, TheChosenPlanIsPredictedToBeNoSlowerThanTheSerial) {

@@ -23,13 +23,17 @@ void ReportUsage(const CLI::App& app, const CLI::ParseError& error) {
 }  // namespace
 
 int RunCommandLine(int argc, char** argv) {
-  CLI::App app("Runs Mixture-of-Experts models.", "engine");
+  CLI::App app("Runs and trains Mixture-of-Experts models.", "engine");
   app.set_version_flag("--version", Cat("engine ", Version()), "Print the version and exit");
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  AddDemo(app);
   AddGenerate(app);
   AddChat(app);
+  AddServe(app);
   AddRun(app);
+  AddTrain(app);
   AddImport(app);
+  AddExport(app);
   AddTokenize(app);
   AddInspect(app);
   AddPlan(app);

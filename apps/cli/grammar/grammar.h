@@ -6,14 +6,19 @@
 
 namespace moe::cli {
 
+void AddDemo(CLI::App& app);
 void AddGenerate(CLI::App& app);
 void AddChat(CLI::App& app);
 void AddTokenize(CLI::App& app);
+void AddServe(CLI::App& app);
 
 void AddRun(CLI::App& app);
 void AddImport(CLI::App& app);
 void AddInspect(CLI::App& app);
 void AddPlan(CLI::App& app);
+
+void AddTrain(CLI::App& app);
+void AddExport(CLI::App& app);
 
 void AddBench(CLI::App& app);
 

@@ -7,19 +7,20 @@
 namespace moe::cli {
 namespace {
 
-void AddText(CLI::App& command, TextOptions& options) {
+void AddSampling(CLI::App& command, TextOptions& options) {
   Sampling& sampling = options.sampling;
   sampling.seed = std::random_device()();
-  AddOptional(command, "--system", options.system, "A system message");
   AddCount(command, "--max-tokens", options.max_tokens,
            Cat("The longest answer, clipped to the context. Default ", options.max_tokens));
   command
-      .add_option("--temperature", sampling.temperature, "Default 0: always the likeliest token")
+      .add_option("--temperature", sampling.temperature,
+                  Cat("0 always takes the likeliest token. Default ", sampling.temperature))
       ->type_name("X")
       ->check(Within(0.0F, std::numeric_limits<float>::max(), "0 or more"));
   AddCount(command, "--top-k", sampling.top_k, "Sample from the N likeliest. Default 0: all", 0);
   command
-      .add_option("--top-p", sampling.top_p, "Sample from the likeliest that sum to X. Default 1")
+      .add_option("--top-p", sampling.top_p,
+                  Cat("Sample from the likeliest that sum to X. Default ", sampling.top_p))
       ->type_name("X")
       ->check(Within(std::numeric_limits<float>::min(), 1.0F, "more than 0 and at most 1"));
   command.add_option("--seed", sampling.seed, "Of the sampler. Default: a random one")
@@ -31,7 +32,29 @@ void AddText(CLI::App& command, TextOptions& options) {
   }
 }
 
+void AddText(CLI::App& command, TextOptions& options) {
+  AddOptional(command, "--system", options.system, "A system message");
+  AddSampling(command, options);
+}
+
 }  // namespace
+
+void AddDemo(CLI::App& app) {
+  auto [command, options] =
+      AddCommand(app, "demo", "Continue a text with a tiny built-in model, on two ranks", Demo);
+  options.heading = "A tiny MoE model that `engine train` made from Jane Austen's novels writes:";
+  options.prompt = "It was a fine morning, and Elizabeth";
+  options.raw = true;
+  options.expert_load = true;
+  options.default_ranks = 2;
+  options.max_tokens = 120;
+  options.sampling.temperature = 0.7F;
+  options.sampling.top_p = 0.9F;
+  command.add_option("-p,--prompt", options.prompt, "The text to continue");
+  AddSampling(command, options);
+  command.add_flag("--json", options.json, "Print ids, text, load and speeds at the end");
+  AddRanks(command, options);
+}
 
 void AddGenerate(CLI::App& app) {
   auto [command, options] = AddCommand(app, "generate", "Answer one prompt", Generate);
