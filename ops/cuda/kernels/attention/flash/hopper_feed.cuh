@@ -58,10 +58,10 @@ class Turns {
   }
 
   __device__ void Await() const {
-    if (kT.turns) asm volatile("bar.sync %0, %1;" ::"r"(mine_), "n"(2 * kBandThreads) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"r"(mine_), "n"(2 * kBandThreads) : "memory");
   }
   __device__ void Pass() const {
-    if (kT.turns) asm volatile("bar.arrive %0, %1;" ::"r"(next_), "n"(2 * kBandThreads) : "memory");
+    asm volatile("bar.arrive %0, %1;" ::"r"(next_), "n"(2 * kBandThreads) : "memory");
   }
 
  private:

@@ -31,7 +31,6 @@ struct Tiling {
   int stages;          // Steps in shared memory.
   int own_stages = 1;  // Tiles of the block's own rows there.
   bool own_in_registers = false;
-  bool turns = true;
 
   constexpr __host__ __device__ int tile_rows() const { return bands * kBandRows; }
 };
