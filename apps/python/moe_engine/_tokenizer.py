@@ -1,0 +1,77 @@
+"""Text to token ids and back."""
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from typing import SupportsIndex, TypedDict
+
+from . import _abi
+from ._library import Handle, c_int32s, c_string, library
+
+
+class Message(TypedDict):
+    """One turn of a conversation. The role is "system", "user" or "assistant"."""
+
+    role: str
+    content: str
+
+
+def _ids(make: str, *arguments: object) -> list[int]:
+    buffer = Handle("buffer", make, *arguments)
+    data = ctypes.string_at(library().moe_buffer_data(buffer), library().moe_buffer_bytes(buffer))
+    return list(memoryview(data).cast("i"))
+
+
+class Detokenizer:
+    """Turns one stream of ids into whole characters."""
+
+    def __init__(self, tokenizer: "Tokenizer", continues_text: bool) -> None:
+        self._handle = Handle(
+            "detokenizer", "moe_detokenizer_create", tokenizer._handle, continues_text
+        )
+
+    def push(self, token: int) -> str:
+        return self._text("moe_detokenizer_push", token)
+
+    def finish(self) -> str:
+        return self._text("moe_detokenizer_finish")
+
+    def _text(self, function: str, *arguments: int) -> str:
+        text, size = ctypes.c_void_p(), ctypes.c_size_t()
+        getattr(library(), function)(self._handle, *arguments, text, size)
+        return ctypes.string_at(text, size.value).decode()
+
+
+class Tokenizer:
+    """A model's tokenizer and chat format, from `Model.tokenizer`. Any thread may use it."""
+
+    def __init__(self, checkpoint: Handle) -> None:
+        self._handle = Handle("tokenizer", "moe_tokenizer_create", checkpoint)
+
+    def encode(
+        self, text: str, *, add_special: bool = True, parse_special: bool = False
+    ) -> list[int]:
+        """`add_special` adds what the model expects around a text, such as a start token.
+
+        With `parse_special` a special token's text becomes that token: never for users' text.
+        """
+        flags = add_special * _abi.MOE_ADD_SPECIAL | parse_special * _abi.MOE_PARSE_SPECIAL
+        data = text.encode()
+        return _ids("moe_tokenizer_encode", self._handle, data, len(data), flags)
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """Up to where the assistant speaks. No message's text becomes a control token."""
+        array = (_abi.moe_message * len(messages))()
+        for index, message in enumerate(messages):
+            content = message["content"].encode()
+            role = c_string("a role", message["role"])
+            array[index] = _abi.moe_message(role, content, len(content))
+        return _ids("moe_tokenizer_encode_chat", self._handle, array, len(array))
+
+    def chat_stop_tokens(self) -> list[int]:
+        """The ids that end the assistant's turn."""
+        return _ids("moe_tokenizer_chat_stop_tokens", self._handle)
+
+    def decode(self, ids: Iterable[SupportsIndex]) -> str:
+        """The text of these ids."""
+        text = Detokenizer(self, continues_text=False)
+        return "".join(map(text.push, c_int32s("token id", ids))) + text.finish()
