@@ -10,11 +10,14 @@ moe_library(runtime
     layer.cc
     model.cc
     page_book.cc
+    ragged_step_checks.cc
+    row_counter.cc
     run_graph.cc
     run_language_model.cc
     serving_program.cc
     step_checks.cc
     step_runner.cc
+    stepper.cc
     target.cc
   DEPS moe_cpu moe_scheduler moe_serialization absl::inlined_vector)
 if(TARGET moe_cuda)

@@ -82,6 +82,7 @@ Context::Round Context::TakeParts(std::span<const Extension> extensions, Cursor&
   parts_.clear();
   int64_t rows = 0;
   int64_t outputs_left = program_.options.chunk_logits;
+  int64_t entries = 0;
   while (cursor.extension < extensions.size() && rows < program_.options.chunk_tokens &&
          outputs_left > 0) {
     const Extension& extension = extensions[cursor.extension];
@@ -93,6 +94,8 @@ Context::Round Context::TakeParts(std::span<const Extension> extensions, Cursor&
     } else if (extension.logits == Logits::kLast && part.rows == left) {
       part.outputs = 1;
     }
+    entries += CeilDiv(book_->length(extension.sequence) + part.rows, kPageTokens);
+    if (entries > program_.MaxTableEntries()) break;
     parts_.push_back(part);
     rows += part.rows;
     outputs_left -= part.outputs;
@@ -159,6 +162,12 @@ Sizes Context::StageParts(std::span<const Extension> extensions, const StepRunne
 Status Context::RunParts(std::span<const Extension> extensions, const StepBuffers& buffers,
                          const Round& round, Cursor& done) {
   const StepRunner::Bucket& bucket = runner_->BucketFor(round.rows, /*decode=*/round.prompts == 0);
+  for (const Part& part : parts_) {
+    const int sequence = extensions[part.extension].sequence;
+    if (const int32_t shared = book_->Unshare(sequence); shared >= 0) {
+      MOE_RETURN_IF_ERROR(runner_->CopyPage(book_->pages(sequence).back(), shared));
+    }
+  }
   const Sizes sizes = StageParts(extensions, bucket);
   const int64_t rows = sizes[Symbol::kTokens];
   const int64_t outputs = sizes[Symbol::kOutputs];
@@ -220,6 +229,15 @@ Status Context::Truncate(int sequence, int64_t length) {
   MOE_REQUIRE(length >= 0 && length <= held, "sequence ", sequence, " has ", held,
               " tokens and cannot be cut to ", length);
   book_->Resize(sequence, length);
+  return OkStatus();
+}
+
+Status Context::Share(int sequence, int source, int64_t length) {
+  MOE_RETURN_IF_ERROR(CheckSequence(program_, sequence));
+  MOE_ASSIGN_OR_RETURN(const int64_t held, Length(source));
+  MOE_REQUIRE(length >= 0 && length <= held, "sequence ", source, " has ", held,
+              " tokens and cannot share ", length);
+  book_->Share(sequence, source, length);
   return OkStatus();
 }
 

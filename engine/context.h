@@ -64,6 +64,9 @@ class Context {
   // Forgets the tokens from `length` on, and frees their pages.
   Status Truncate(int sequence, int64_t length);
 
+  // Makes `sequence` begin with the first `length` tokens of `source`, whose pages it shares.
+  Status Share(int sequence, int source, int64_t length);
+
   const ServingProgram& program() const { return program_; }
   int64_t device_bytes() const { return runner_->device_bytes(); }
   int64_t free_tokens() const;

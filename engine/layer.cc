@@ -1,5 +1,6 @@
 #include "engine/layer.h"
 
+#include "engine/agreement.h"
 #include "graph/passes/differentiate.h"
 #include "graph/passes/halves.h"
 #include "graph/passes/precision.h"
@@ -17,38 +18,64 @@ Status UseComputeType(Graph& graph, DType dtype) {
   return SetPrecision(graph, dtype, [&](const Value&) { return dtype; });
 }
 
+// Makes inputs of what the layer's router would give.
+void LeaveRoutingToTheCaller(Graph& graph) {
+  const auto route =
+      std::ranges::find_if(graph.nodes, [](const Node& node) { return node.Is("route"); });
+  for (size_t index = 0; const char* name : {"expert_ids", "expert_weights"}) {
+    Value& value = graph.values[route->outputs[index++]];
+    value.name = name;
+    value.role = Role::kInput;
+  }
+  graph.nodes.erase(graph.nodes.begin(), route + 1);
+  graph.values[graph.Find("router")] = {.type = {DType::kF32, {1}}};
+}
+
+// A call has the operands of one way of routing, and those of the other are left out.
+constexpr std::array<std::string_view, 7> kForwardOperands = {
+    "x", "router", "expert_ids", "expert_weights", "w_in", "w_out", "y"};
+constexpr std::array<std::string_view, 12> kBackwardOperands = {
+    "x",      "router", "expert_ids",  "expert_weights",      "w_in",      "w_out",
+    "grad.y", "grad.x", "grad.router", "grad.expert_weights", "grad.w_in", "grad.w_out"};
+
 }  // namespace
 
 StatusOr<std::unique_ptr<Layer>> Layer::Create(Target target, int64_t hidden,
-                                               const MoeConfig& config, int64_t max_tokens,
-                                               bool trains) {
+                                               const MoeConfig& config,
+                                               const LayerOptions& options) {
+  auto layer = std::make_unique<Layer>();
+  layer->target_ = std::move(target);
+  const Status planned = layer->MakeCalls(hidden, config, options);
+  MOE_RETURN_IF_ERROR(Agree(layer->target_.ranks.get(), "creating a layer", planned,
+                            {{"the layer's options", layer->forward_.CollectiveHashes()}}));
+  return layer;
+}
+
+Status Layer::MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOptions& options) {
   MOE_REQUIRE(config.width >= 1 && config.width <= kMaxExtent, "the experts' width is ",
               config.width, ", expected 1 to ", kMaxExtent);
-  MOE_ASSIGN_OR_RETURN(const Graph logical, BuildMoeLayer(hidden, config));
-  auto layer = std::make_unique<Layer>();
-  const auto forward = [&](const Graph& graph, std::vector<ValueId> saved) {
-    return DirectCall::Create(target, graph, {"x", "router", "w_in", "w_out", "y"},
-                              std::move(saved), max_tokens);
-  };
+  if (options.trains && target_.ranks)
+    return Unsupported("a layer with a group cannot train; a trainer can");
+  MOE_ASSIGN_OR_RETURN(Graph logical, BuildMoeLayer(hidden, config));
+  if (options.caller_routes) LeaveRoutingToTheCaller(logical);
   Graph graph = logical;
-  MOE_RETURN_IF_ERROR(UseComputeType(graph, target.dtype));
-  MOE_ASSIGN_OR_RETURN(layer->forward_, forward(graph, {}));
+  MOE_RETURN_IF_ERROR(UseComputeType(graph, target_.dtype));
+  MOE_ASSIGN_OR_RETURN(
+      forward_, DirectCall::Create(target_, graph, kForwardOperands, {}, options.max_tokens));
+  if (!options.trains) return OkStatus();
 
-  if (trains) {
-    graph = logical;
-    MOE_RETURN_IF_ERROR(Differentiate(graph));
-    MOE_RETURN_IF_ERROR(UseComputeType(graph, target.dtype));
-    const Halves halves = SplitInHalves(graph, logical.nodes.size());
-    Training& training = layer->training_.emplace();
-    MOE_ASSIGN_OR_RETURN(training.forward, forward(halves.forward, halves.saved));
-    MOE_ASSIGN_OR_RETURN(training.backward,
-                         DirectCall::Create(target, halves.backward,
-                                            {"x", "router", "w_in", "w_out", "grad.y", "grad.x",
-                                             "grad.router", "grad.w_in", "grad.w_out"},
-                                            halves.saved, max_tokens));
-  }
-  layer->target_ = std::move(target);
-  return layer;
+  graph = logical;
+  MOE_RETURN_IF_ERROR(Differentiate(graph));
+  MOE_RETURN_IF_ERROR(UseComputeType(graph, target_.dtype));
+  const Halves halves = SplitInHalves(graph, logical.nodes.size());
+  Training& training = training_.emplace();
+  MOE_ASSIGN_OR_RETURN(training.forward,
+                       DirectCall::Create(target_, halves.forward, kForwardOperands, halves.saved,
+                                          options.max_tokens));
+  MOE_ASSIGN_OR_RETURN(training.backward,
+                       DirectCall::Create(target_, halves.backward, kBackwardOperands, halves.saved,
+                                          options.max_tokens));
+  return OkStatus();
 }
 
 Status Layer::RequireTraining() const {
@@ -68,19 +95,20 @@ StatusOr<int64_t> Layer::SavedBytes(int64_t tokens) const {
 }
 
 Status Layer::Forward(const LayerTensors& t, std::span<std::byte> workspace, Stream& stream,
-                      std::span<std::byte> saved) const {
+                      std::span<std::byte> saved, int64_t most_tokens) const {
   if (!saved.empty()) MOE_RETURN_IF_ERROR(RequireTraining());
-  const std::array operands = {&t.x, &t.router, &t.w_in, &t.w_out, &t.y};
-  return (saved.empty() ? forward_ : training_->forward).Run(operands, {workspace, saved}, stream);
+  const std::array operands = {&t.x,    &t.router, &t.expert_ids, &t.expert_weights,
+                               &t.w_in, &t.w_out,  &t.y};
+  return (saved.empty() ? forward_ : training_->forward)
+      .Run(operands, {workspace, saved}, stream, most_tokens);
 }
 
-Status Layer::Backward(const LayerTensors& t, const LayerTensors& gradients,
-                       std::span<std::byte> workspace, Stream& stream,
-                       std::span<std::byte> saved) const {
+Status Layer::Backward(const LayerTensors& t, const LayerTensors& d, std::span<std::byte> workspace,
+                       Stream& stream, std::span<std::byte> saved) const {
   MOE_RETURN_IF_ERROR(RequireTraining());
-  const std::array operands = {
-      &t.x,         &t.router,         &t.w_in,         &t.w_out,        &gradients.y,
-      &gradients.x, &gradients.router, &gradients.w_in, &gradients.w_out};
+  const std::array operands = {&t.x,      &t.router,         &t.expert_ids, &t.expert_weights,
+                               &t.w_in,   &t.w_out,          &d.y,          &d.x,
+                               &d.router, &d.expert_weights, &d.w_in,       &d.w_out};
   return training_->backward.Run(operands, {workspace, saved}, stream);
 }
 

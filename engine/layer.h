@@ -15,17 +15,26 @@ struct LayerTensors {
   Tensor w_in;    // [experts, 2 * width, hidden]
   Tensor w_out;   // [experts, hidden, width]
   Tensor y;       // [tokens, hidden]
+  // In place of the router, each [tokens, top_k].
+  Tensor expert_ids;      // i32
+  Tensor expert_weights;  // f32
+};
+
+struct LayerOptions {
+  int64_t max_tokens = 0;
+  bool trains = false;
+  bool caller_routes = false;
 };
 
 // One MoE layer on the caller's tensors, with no memory of its own. Immutable, so any number of
-// threads may call it at once. A call allocates nothing and waits for nothing, so it can be
-// captured.
+// threads may call it at once, on one rank. A call allocates nothing and waits for nothing, so it
+// can be captured.
 class Layer {
  public:
   // `config` has no shared expert.
   static StatusOr<std::unique_ptr<Layer>> Create(Target target, int64_t hidden,
-                                                 const MoeConfig& config, int64_t max_tokens,
-                                                 bool trains = false);
+                                                 const MoeConfig& config,
+                                                 const LayerOptions& options);
 
   const Target& target() const { return target_; }
   StatusOr<const Plan*> PlanFor(int64_t tokens) const { return forward_.PlanFor(tokens); }
@@ -34,13 +43,17 @@ class Layer {
   StatusOr<int64_t> TrainingWorkspaceBytes(int64_t tokens) const;
   StatusOr<int64_t> SavedBytes(int64_t tokens) const;
 
-  // With `saved`, it leaves there the routing and the product before SwiGLU, for Backward.
+  // With `saved`, it leaves there the routing and the product before SwiGLU, for Backward. On
+  // several ranks none has more than `most_tokens`.
   Status Forward(const LayerTensors& tensors, std::span<std::byte> workspace, Stream& stream,
-                 std::span<std::byte> saved = {}) const;
+                 std::span<std::byte> saved = {}, int64_t most_tokens = 0) const;
   // Reads gradients.y and writes the others. `tensors`, whose y it ignores, and `saved` are as
   // Forward had and left them.
   Status Backward(const LayerTensors& tensors, const LayerTensors& gradients,
                   std::span<std::byte> workspace, Stream& stream, std::span<std::byte> saved) const;
+
+  // Under the ranks' deadline.
+  Status Await(Stream& stream) const { return forward_.Await(stream); }
 
  private:
   struct Training {
@@ -48,9 +61,11 @@ class Layer {
     DirectCall backward;
   };
 
+  Status MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOptions& options);
   Status RequireTraining() const;
 
   Target target_;
+
   DirectCall forward_;
   std::optional<Training> training_;
 };

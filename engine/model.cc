@@ -104,7 +104,7 @@ Status CheckExpertRanks(const Graph& graph, const PlanOptions& planning) {
 StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
   MOE_RETURN_IF_ERROR(CheckExpertRanks(checkpoint.graph, target.planning));
   Graph graph = checkpoint.graph;
-  const bool widens = target.device->info().widens_weights;
+  const bool widens = target.device->info().widens_weights && !target.writable_weights;
   MOE_RETURN_IF_ERROR(SetPrecision(graph, target.dtype, [&](const Value& weight) {
     const bool stored_as_bf16 = checkpoint.tensors.at(weight.name).dtype() == DType::kBF16;
     return widens && stored_as_bf16 ? DType::kBF16 : target.dtype;
@@ -154,11 +154,36 @@ StatusOr<Model::Weights> Model::ChooseWeights() {
   for (const ValueId id : ExpertWeights(graph_)) {
     if (!weights.contains(id))
       return Unsupported("experts' weights must be parameters to run on several ranks");
-    const Dims& dims = graph_.values[id].type.dims;
-    weights[id] =
-        ShareOf(weights[id], dims.Count(1), placements_.at(dims[0]).ExpertsOf(planning.rank));
+    weights[id] = OwnShareOf(id, std::move(weights[id]));
   }
   return weights;
+}
+
+StoredTensor Model::OwnShareOf(ValueId id, StoredTensor whole) const {
+  const Dims& dims = graph_.values[id].type.dims;
+  if (placements_.empty() || dims.rank() != 3) return whole;
+  return ShareOf(whole, dims.Count(1), placements_.at(dims[0]).ExpertsOf(target_.planning.rank));
+}
+
+Status Model::UpdateWeight(std::string_view name, const Tensor& whole, bool on_device,
+                           Stream& stream) const {
+  MOE_REQUIRE(target_.writable_weights, "the model was loaded without writable_weights");
+  if (!checkpoint_->tensors.contains(name))
+    return NotFound("the model has no parameter ", Quoted(name));
+  const ValueId id = graph_.Find(name);
+  const TensorType& type = graph_.values[id].type;
+  MOE_REQUIRE(whole.dims == type.dims && (on_device ? whole.dtype == type.dtype
+                                                    : IsFloat(whole.dtype) == IsFloat(type.dtype)),
+              name, " is ", whole.dtype, whole.dims, ", expected ", type);
+  const StoredTensor share = OwnShareOf(
+      id, {{{whole.dtype, {whole.as<std::byte>(), static_cast<size_t>(whole.bytes())}}}});
+  auto* next = static_cast<std::byte*>(addresses_[id]);
+  // Bytes of the right type are handed on unread, so they may be the device's.
+  return share.Read(type.dtype, [&](std::span<const std::byte> chunk) {
+    MOE_RETURN_IF_ERROR(
+        stream.Copy(std::exchange(next, next + chunk.size()), chunk.data(), chunk.size()));
+    return on_device ? OkStatus() : stream.Synchronize();
+  });
 }
 
 Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
@@ -170,8 +195,9 @@ Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
   std::vector<std::span<const std::byte>> mapped;  // Of the weights that are read in place.
   for (const auto& [id, stored] : weights) {
     const DType dtype = graph_.values[id].type.dtype;
-    addresses_[id] =
-        const_cast<std::byte*>(InPlace(stored, dtype, device));  // Plans never write a parameter.
+    // Plans never write a parameter.
+    if (!target_.writable_weights)
+      addresses_[id] = const_cast<std::byte*>(InPlace(stored, dtype, device));
     if (addresses_[id] != nullptr) {
       if (stored.pieces.front().mapped) mapped.push_back(stored.pieces.front().bytes);
       continue;

@@ -15,8 +15,8 @@ namespace moe {
 // The graph of `checkpoint` with the types that it takes on `target`.
 StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target);
 
-// A checkpoint's weights on a device. Immutable, so any number of threads may share it. On several
-// ranks, loading is collective and each rank takes only its own experts.
+// A checkpoint's weights on a device. Steps never change it, so any number of threads may share it.
+// On several ranks, loading is collective and each rank takes only its own experts.
 class Model {
  public:
   // The parameters that are `left_out` get no address: the caller has them.
@@ -30,6 +30,11 @@ class Model {
   // Of the weights that could not be read where they lie.
   int64_t copied_bytes() const { return copied_bytes_; }
 
+  // Overwrites a parameter on `stream`, from the whole tensor. One `on_device` has the type that
+  // the model holds it in. One on the host has any, and the stream is waited for.
+  Status UpdateWeight(std::string_view name, const Tensor& whole, bool on_device,
+                      Stream& stream) const;
+
   // A table for Bindings::values of `derived`, a graph made from graph(), with the parameters set.
   std::vector<void*> Addresses(const Graph& derived) const;
 
@@ -37,6 +42,7 @@ class Model {
   using Weights = std::map<ValueId, StoredTensor>;
 
   StatusOr<Weights> ChooseWeights();
+  StoredTensor OwnShareOf(ValueId id, StoredTensor whole) const;
   Status PlaceWeights(const Weights& weights, const Progress& progress);
 
   std::shared_ptr<const Checkpoint> checkpoint_;

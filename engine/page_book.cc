@@ -8,7 +8,7 @@
 namespace moe {
 
 PageBook::PageBook(int64_t pages, int64_t sequences, int64_t max_length)
-    : sequences_(sequences), free_(pages) {
+    : sequences_(sequences), holders_(pages), free_(pages) {
   std::iota(free_.rbegin(), free_.rend(), 0);
   for (Sequence& sequence : sequences_) {
     sequence.pages.reserve(std::min(pages, CeilDiv(max_length, kPageTokens)));
@@ -16,19 +16,49 @@ PageBook::PageBook(int64_t pages, int64_t sequences, int64_t max_length)
 }
 
 int64_t PageBook::PagesWanted(int sequence, int64_t tokens) const {
-  return CeilDiv(length(sequence) + tokens, kPageTokens) - std::ssize(pages(sequence));
+  return CeilDiv(length(sequence) + tokens, kPageTokens) - std::ssize(pages(sequence)) +
+         (EndsInSharedPage(sequence) ? 1 : 0);
 }
 
 void PageBook::Resize(int sequence, int64_t length) {
   std::vector<int32_t>& held = sequences_[sequence].pages;
   const int64_t wanted = CeilDiv(length, kPageTokens);
-  const auto move_page = [](std::vector<int32_t>& from, std::vector<int32_t>& to) {
-    to.push_back(from.back());
-    from.pop_back();
-  };
-  while (std::ssize(held) < wanted) move_page(free_, held);
-  while (std::ssize(held) > wanted) move_page(held, free_);
+  while (std::ssize(held) < wanted) TakePage(held);
+  while (std::ssize(held) > wanted) ReturnPage(held);
   sequences_[sequence].length = length;
+}
+
+void PageBook::Share(int sequence, int source, int64_t length) {
+  if (sequence == source) return Resize(sequence, length);
+  Resize(sequence, 0);
+  for (const int32_t page : pages(source).first(CeilDiv(length, kPageTokens))) {
+    sequences_[sequence].pages.push_back(page);
+    ++holders_[page];
+  }
+  sequences_[sequence].length = length;
+}
+
+int32_t PageBook::Unshare(int sequence) {
+  if (!EndsInSharedPage(sequence)) return -1;
+  std::vector<int32_t>& held = sequences_[sequence].pages;
+  const int32_t shared = held.back();
+  ReturnPage(held);
+  TakePage(held);
+  return shared;
+}
+
+bool PageBook::EndsInSharedPage(int sequence) const {
+  return length(sequence) % kPageTokens != 0 && holders_[pages(sequence).back()] > 1;
+}
+
+void PageBook::TakePage(std::vector<int32_t>& held) {
+  holders_[held.emplace_back(free_.back())] = 1;
+  free_.pop_back();
+}
+
+void PageBook::ReturnPage(std::vector<int32_t>& held) {
+  if (--holders_[held.back()] == 0) free_.push_back(held.back());
+  held.pop_back();
 }
 
 }  // namespace moe

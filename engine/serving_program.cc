@@ -12,6 +12,8 @@ namespace {
 
 constexpr int64_t kMaxCacheTokens = int64_t{1} << 28;
 
+constexpr int64_t kRoomyTableEntries = int64_t{1} << 22;
+
 // Replaces 0 by `fallback`, after checking the range.
 Status Settle(std::string_view name, int64_t& option, int64_t fallback, int64_t limit) {
   MOE_REQUIRE(option >= 0 && option <= limit, name, " is ", option, ", expected at most ", limit,
@@ -85,7 +87,7 @@ Sizes ServingProgram::Bucket(int64_t tokens) const {
   sizes[Symbol::kSequences] = std::min(tokens, options.max_sequences);
   sizes[Symbol::kOutputs] = std::min(tokens, options.chunk_logits);
   sizes[Symbol::kPages] = pages;
-  sizes[Symbol::kTableEntries] = pages;
+  sizes[Symbol::kTableEntries] = MaxTableEntries();
   return sizes;
 }
 
@@ -93,6 +95,11 @@ StatusOr<Plan> ServingProgram::MakePlan(const Target& target, int64_t tokens, bo
   Graph step = graph;
   if (decode) SpecialiseForDecode(step);
   return target.MakePlan(step, Bucket(tokens));
+}
+
+int64_t ServingProgram::MaxTableEntries() const {
+  const int64_t longest = std::min(pages, CeilDiv(options.max_length, kPageTokens));
+  return std::min(options.max_sequences * longest, std::max(pages, kRoomyTableEntries));
 }
 
 int64_t ServingProgram::CacheBytes() const {

@@ -45,6 +45,8 @@ struct ServingProgram {
   Sizes Bucket(int64_t tokens) const;
   StatusOr<Plan> MakePlan(const Target& target, int64_t tokens, bool decode) const;
   int64_t CacheBytes() const;
+  // Of one run. Sequences that share pages can list more than there are.
+  int64_t MaxTableEntries() const;
 
   LanguageInfo info;
   ContextOptions options;  // With the defaults filled in.

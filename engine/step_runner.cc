@@ -131,6 +131,15 @@ Status StepRunner::Run(const Bucket& bucket, const Sizes& live, int64_t most_tok
   return executor_.Run(plan, {bucket.addresses, arena_, bounds, live_counts}, *stream_, observer_);
 }
 
+Status StepRunner::CopyPage(int32_t target, int32_t source) {
+  for (const ValueId id : program_.values.caches) {
+    auto* cache = static_cast<std::byte*>(buckets_.front().addresses[id]);
+    const int64_t bytes = program_.graph.values[id].type.Bytes();
+    MOE_RETURN_IF_ERROR(stream_->Copy(cache + target * bytes, cache + source * bytes, bytes));
+  }
+  return OkStatus();
+}
+
 Status StepRunner::Fetch(void* host, ValueId value, int64_t bytes) {
   return stream_->Copy(host, buckets_.front().addresses[value], bytes);
 }

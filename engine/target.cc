@@ -64,7 +64,9 @@ Status OpenAlone(const TargetOptions& options, Target& target) {
 
 StatusOr<Target> Target::Open(const TargetOptions& options) {
   Target target{.dtype = options.dtype,
-                .planning = {.expert_ranks = options.expert_ranks, .overlap = options.overlap}};
+                .planning = {.expert_ranks = options.expert_ranks, .overlap = options.overlap},
+                .allocator = options.allocator,
+                .writable_weights = options.writable_weights};
   const Status opened = OpenAlone(options, target);
   if (options.ranks == nullptr || options.ranks->size() == 1) {
     MOE_RETURN_IF_ERROR(opened);
@@ -96,6 +98,11 @@ StatusOr<Plan> Target::MakePlan(const Graph& graph, const Sizes& bucket) const {
 }
 
 StatusOr<Buffer> Target::Allocate(int64_t bytes, std::string_view purpose) const {
+  if (allocator) {
+    StatusOr<Buffer> memory = allocator(device->info(), std::max(bytes, kBufferAlignment));
+    if (memory.ok()) return memory;
+    return Within(Cat("allocating ", ByteCount(bytes), " for ", purpose), memory.status());
+  }
   MOE_ASSIGN_OR_RETURN(const int64_t free, device->FreeBytes());
   if (bytes > free) {
     return OutOfMemory("not enough memory on the ", device->info().kind,

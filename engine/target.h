@@ -10,6 +10,9 @@
 
 namespace moe {
 
+// Gives memory of a device, aligned to kBufferAlignment.
+using Allocator = std::function<StatusOr<Buffer>(const DeviceInfo&, int64_t bytes)>;
+
 struct TargetOptions {
   std::string device = "auto";   // auto, cpu, cuda or cuda:N
   DType dtype = DType::kBF16;    // bf16 or f32
@@ -21,6 +24,8 @@ struct TargetOptions {
   Overlap overlap;
   // The rank of each expert, for every layer with that many. Empty deals them out in even runs.
   std::vector<int32_t> expert_ranks;
+  Allocator allocator;  // Empty takes the device's own.
+  bool writable_weights = false;
 };
 
 // Where and how graphs are to run. Copies share the device.
@@ -38,6 +43,8 @@ struct Target {
   DType dtype;
   PlanOptions planning;
   std::shared_ptr<Communicator> ranks;
+  Allocator allocator;
+  bool writable_weights = false;
 };
 
 }  // namespace moe

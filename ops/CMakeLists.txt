@@ -41,6 +41,7 @@ moe_library(defs
     defs/linear_bias_grad.cc
     defs/linear_input_grad.cc
     defs/linear_weight_grad.cc
+    defs/live_counts.cc
     defs/op_def.cc
     defs/ops.cc
     defs/optimisers.cc
@@ -77,7 +78,6 @@ moe_library(defs
 moe_library(select SOURCES select/kernel_table.cc DEPS moe_defs)
 
 add_subdirectory(cpu)
-target_sources(moe_cpu PRIVATE cpu/chunked_head.cc cpu/reference/split_heads.cc)
 if(ENGINE_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -33,6 +33,15 @@ double KernelSeconds(const Schedule& schedule) {
   return seconds;
 }
 
+// Splitting parts the first layer's cache_write from its attention, which keeps that layer from
+// being fused as it is without chunks. Fused, it rounds less often.
+void RejoinCacheWrites(Graph& graph) {
+  for (size_t index = 1; index < graph.nodes.size(); ++index) {
+    if (graph.nodes[index].Is("clip_sequences") && graph.nodes[index - 1].Is("cache_write"))
+      std::swap(graph.nodes[index - 1], graph.nodes[index]);
+  }
+}
+
 class Candidates {
  public:
   Candidates(const Sizes& bucket, const KernelTable& kernels, const PlanOptions& options)
@@ -76,6 +85,7 @@ class Candidates {
     }
     if (strategy.chunks > 1) {
       MOE_RETURN_IF_ERROR((trains ? SplitExperts : SplitTokens)(graph, strategy.chunks));
+      if (options_.policy.invariant_only) RejoinCacheWrites(graph);
     }
     for (const Value& value : graph.values) {
       MOE_REQUIRE(value.type.symbol != Symbol::kCapacity ||
@@ -113,7 +123,12 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Kernel
   MOE_REQUIRE(options.link.bytes_per_second > 0, "the link's speed must be more than 0");
   if (!overlap.enabled) return candidates.Make(std::move(graph), {.serial = true});
 
+  // Keeping its own tokens apart makes the order of a token's sum depend on which rank holds it.
+  const bool may_keep_own = !options.policy.invariant_only;
   if (overlap.chunks > 0) {
+    MOE_REQUIRE(may_keep_own || !overlap.keep_own,
+                "keep_own makes a token's bits depend on its rank, so it cannot go with the "
+                "invariant kernels");
     int chunks = overlap.chunks;
     while (!candidates.Divides(chunks)) --chunks;
     StatusOr<Schedule> asked = candidates.Make(graph, {chunks, overlap.keep_own});
@@ -137,7 +152,7 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Kernel
     return total;
   };
   double previous = consider({});
-  consider({.keep_own = true});
+  if (may_keep_own) consider({.keep_own = true});
   // Smaller chunks hide more, but each reads all the weights again.
   for (int chunks = 2; chunks <= kMaxChunks && candidates.Divides(chunks); chunks *= 2) {
     const double total = consider({chunks});

@@ -1,6 +1,5 @@
 moe_library(json SOURCES file_kind.cc json.cc DEPS moe_base nlohmann_json::nlohmann_json)
 
-find_program(ENGINE_FLATC flatc REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated/serialization)
 add_custom_command(
   OUTPUT ${generated}/moe_generated.h
@@ -44,7 +43,7 @@ moe_library(serialization
     payload.cc
     safetensors.cc
     storable.cc
-  DEPS moe_graph moe_json PkgConfig::xxhash)
+  DEPS moe_graph moe_json PkgConfig::moe_xxhash)
 
 # A fused multiply-add would round the frequencies otherwise than transformers does, and new weights
 # otherwise than another machine does.

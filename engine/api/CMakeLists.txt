@@ -11,6 +11,7 @@ moe_library(api
     layer.cc
     model.cc
     ranks.cc
+    stepper.cc
     text.cc
     trace.cc
     train.cc
@@ -30,5 +31,6 @@ target_link_libraries(engine PRIVATE
   moe_ranks moe_runtime moe_text moe_tools moe_train $<TARGET_NAME_IF_EXISTS:moe_nccl>)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(engine PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+target_link_options(engine PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined
+  ${bolt_link_options})
 set_target_properties(engine PROPERTIES SOVERSION 1 LINK_DEPENDS ${exports} LINKER_LANGUAGE CXX)

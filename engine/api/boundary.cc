@@ -85,9 +85,9 @@ moe_error* AbortOn(moe_error* error, Communicator* ranks) noexcept {
   return error;
 }
 
-Status CheckStructSize(std::string_view name, size_t given, size_t known) {
-  MOE_REQUIRE(given >= known && given <= kMaxStructBytes && given % alignof(size_t) == 0, name,
-              " has a struct_size of ", given, ", expected its sizeof (", known, ")");
+Status CheckStructSize(std::string_view name, size_t given, size_t first) {
+  MOE_REQUIRE(given >= first && given <= kMaxStructBytes && given % alignof(size_t) == 0, name,
+              " has a struct_size of ", given, ", expected its sizeof (at least ", first, ")");
   return OkStatus();
 }
 

@@ -7,12 +7,17 @@
 #include <cstring>
 #include <string_view>
 
+#include "engine/api/first_sizes.h"
 #include "engine/c_api.h"
 #include "ops/base/status.h"
 
 #define MOE_REQUIRE_POINTER(pointer) MOE_REQUIRE((pointer) != nullptr, #pointer " is NULL")
 #define MOE_REQUIRE_ARRAY(pointer, count) \
   MOE_REQUIRE((pointer) != nullptr || (count) == 0, #pointer " is NULL but " #count " is ", count)
+// Turns a pointer to a caller's struct into one to ReadStruct's copy, which lasts for the scope.
+#define MOE_READ_STRUCT(name, pointer)                                         \
+  MOE_ASSIGN_OR_RETURN(const auto whole_##pointer, ReadStruct(name, pointer)); \
+  (pointer) = &whole_##pointer
 
 namespace moe {
 class Communicator;
@@ -64,36 +69,42 @@ moe_error* ProduceTogether(Handle** result, Communicator* ranks, const Convert& 
   return peers_know ? error : AbortOn(error, ranks);
 }
 
-// `known` is the size of the struct in ABI version 1. A caller's may be longer.
-Status CheckStructSize(std::string_view name, size_t given, size_t known);
+// A caller's struct may have any size from `first` on, since its headers may be older or newer.
+Status CheckStructSize(std::string_view name, size_t given, size_t first);
 // Refuses a longer struct that sets a field of which this library does not know.
 Status CheckStructTail(std::string_view name, const void* data, size_t given, size_t known);
 Status CheckFlags(uint64_t flags, uint64_t known);
 
-// Checks a size-prefixed struct that the caller has filled.
+// A copy of a size-prefixed struct that the caller has filled, with zeros for fields that it lacks.
 template <typename Struct>
-Status CheckStruct(std::string_view name, const Struct* given) {
+StatusOr<Struct> ReadStruct(std::string_view name, const Struct* given) {
   MOE_REQUIRE(given != nullptr, name, " is NULL");
-  MOE_RETURN_IF_ERROR(CheckStructSize(name, given->struct_size, sizeof(Struct)));
-  return CheckStructTail(name, given, given->struct_size, sizeof(Struct));
+  const size_t size = given->struct_size;
+  MOE_RETURN_IF_ERROR(CheckStructSize(name, size, kFirstSize<Struct>));
+  if (size > sizeof(Struct)) {
+    MOE_RETURN_IF_ERROR(CheckStructTail(name, given, size, sizeof(Struct)));
+  }
+  Struct whole{};
+  std::memcpy(&whole, given, std::min(size, sizeof whole));
+  whole.struct_size = sizeof whole;
+  return whole;
 }
 
-// A copy of a struct that the caller may leave out, for all of its defaults.
+// ReadStruct, for a struct that the caller may leave out, for all of its defaults.
 template <typename Struct>
 StatusOr<Struct> OrDefaults(std::string_view name, const Struct* given) {
   if (given == nullptr) return Struct{};
-  MOE_RETURN_IF_ERROR(CheckStruct(name, given));
-  return *given;
+  return ReadStruct(name, given);
 }
 
-// Fills a size-prefixed struct of the caller's, with zeros for fields of later versions.
+// Fills as much of a size-prefixed struct as the caller has, with zeros for fields newer than ours.
 template <typename Struct>
 Status FillStruct(std::string_view name, Struct* target, Struct value) {
   MOE_REQUIRE(target != nullptr, name, " is NULL");
   value.struct_size = target->struct_size;
-  MOE_RETURN_IF_ERROR(CheckStructSize(name, value.struct_size, sizeof(Struct)));
+  MOE_RETURN_IF_ERROR(CheckStructSize(name, value.struct_size, kFirstSize<Struct>));
   std::memset(target, 0, value.struct_size);
-  *target = value;
+  std::memcpy(target, &value, std::min(value.struct_size, sizeof value));
   return OkStatus();
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/api/boundary.h"
 #include "engine/api/handles.h"
+#include "ops/defs/paging.h"
 
 namespace moe::api {
 namespace {
@@ -24,9 +25,9 @@ StatusOr<ContextOptions> ToContextOptions(const moe_context_options* options) {
                         .count_load = (given.flags & MOE_COUNT_LOAD) != 0};
 }
 
-StatusOr<Extension> ToExtension(const moe_extension& given) {
+StatusOr<Extension> ToExtension(const moe_extension& theirs) {
   constexpr std::array kLogits = {Logits::kLast, Logits::kAll, Logits::kNone};  // By moe_logits.
-  MOE_RETURN_IF_ERROR(CheckStruct("moe_extension", &given));
+  MOE_ASSIGN_OR_RETURN(const auto given, ReadStruct("moe_extension", &theirs));
   const auto& [size, tokens, token_count, seed, sequence, logits, temperature, top_p, top_k] =
       given;
   MOE_REQUIRE_ARRAY(tokens, token_count);
@@ -44,7 +45,7 @@ StatusOr<Extension> ToExtension(const moe_extension& given) {
                                 .seed = seed}};
 }
 
-// The caller's array is laid out by its own struct_size, which may be more than ours.
+// The caller's array is laid out by its own struct_size, which may differ from ours.
 Status ToExtensions(const moe_extension* given, std::span<Extension> extensions) {
   const auto* next = reinterpret_cast<const std::byte*>(given);
   for (Extension& extension : extensions) {
@@ -127,6 +128,14 @@ MOE_API moe_error* moe_context_truncate(moe_context* context, int32_t sequence, 
   });
 }
 
+MOE_API moe_error* moe_context_share(moe_context* context, int32_t sequence, int32_t source,
+                                     int64_t length) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(context);
+    return context->context->Share(sequence, source, length);
+  });
+}
+
 MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats* stats) {
   return Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(context);
@@ -134,7 +143,8 @@ MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats
     return FillStruct("moe_context_stats", stats,
                       {.device_bytes = context->context->device_bytes(),
                        .free_tokens = context->context->free_tokens(),
-                       .non_finite_rows = non_finite_rows});
+                       .non_finite_rows = non_finite_rows,
+                       .page_tokens = kPageTokens});
   });
 }
 

@@ -59,6 +59,25 @@ StatusOr<Dims> DenseDims(const DLTensor& tensor, DType dtype) {
   return dims;
 }
 
+StatusOr<Allocator> ToAllocator(const moe_allocator* given) {
+  if (given == nullptr) return Allocator();
+  MOE_READ_STRUCT("moe_allocator", given);
+  MOE_REQUIRE(given->allocate != nullptr && given->free != nullptr,
+              "an allocator needs both allocate and free");
+  return [hooks = *given](const DeviceInfo& info, int64_t bytes) -> StatusOr<Buffer> {
+    const DLDevice device = ToDlpack(info);
+    // Made first, since making it may throw.
+    Buffer memory(nullptr, [=](std::byte* start) { hooks.free(hooks.user, device, start, bytes); });
+    memory.reset(
+        static_cast<std::byte*>(hooks.allocate(hooks.user, device, bytes, kBufferAlignment)));
+    if (memory == nullptr) return OutOfMemory("the caller's allocator has no memory");
+    MOE_REQUIRE(reinterpret_cast<uintptr_t>(memory.get()) % kBufferAlignment == 0,
+                "the caller's allocator gave memory that is not aligned to ", kBufferAlignment,
+                " bytes");
+    return memory;
+  };
+}
+
 StatusOr<Tensor> ToTensor(const DLTensor* given, DLDevice device) {
   MOE_REQUIRE(given != nullptr, "is NULL");
   MOE_RETURN_IF_ERROR(CheckDevice(given->device, device));
@@ -96,6 +115,8 @@ StatusOr<TargetOptions> ToTargetOptions(const moe_target* target) {
   if (given.group != nullptr) options.ranks = given.group->communicator;
   if (given.device != nullptr) options.device = given.device;
   if (given.kernels != nullptr) options.kernels = given.kernels;
+  MOE_ASSIGN_OR_RETURN(options.allocator, ToAllocator(given.allocator));
+  options.writable_weights = given.writable_weights != 0;
   return options;
 }
 
@@ -107,7 +128,7 @@ StatusOr<Target> OpenLoneTarget(const moe_target* target, std::string_view user)
 
 Communicator* RanksOf(const moe_target* target) {
   const bool whole =
-      target != nullptr && CheckStructSize("", target->struct_size, sizeof *target).ok();
+      target != nullptr && CheckStructSize("", target->struct_size, kFirstSize<moe_target>).ok();
   return whole && target->group != nullptr ? target->group->communicator.get() : nullptr;
 }
 
@@ -117,7 +138,7 @@ Progress ToProgress(moe_progress_callback callback, void* user) {
 }
 
 StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options) {
-  MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_options", options));
+  MOE_READ_STRUCT("moe_layer_options", options);
   MOE_REQUIRE(options->score == MOE_SOFTMAX || options->score == MOE_SIGMOID, "score is ",
               options->score, ", expected MOE_SOFTMAX or MOE_SIGMOID");
   return MoeConfig{.experts = options->experts,
@@ -132,6 +153,11 @@ StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDev
   StatusOr<Tensor> result = ToTensor(tensor, device);
   if (result.ok()) return result;
   return InvalidArgument("tensor ", Quoted(name), " ", result.status().message());
+}
+
+StatusOr<Tensor> OptionalFromDlpack(std::string_view name, const DLTensor* tensor,
+                                    DLDevice device) {
+  return tensor == nullptr ? Tensor{} : FromDlpack(name, tensor, device);
 }
 
 StatusOr<NamedViews> ToHostViews(const moe_named_tensor* tensors, size_t count) {

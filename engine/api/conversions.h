@@ -22,6 +22,8 @@ StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options);
 
 // A dense tensor in the memory of `device`. It allocates nothing.
 StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device);
+// Null gives a tensor that is not present.
+StatusOr<Tensor> OptionalFromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device);
 StatusOr<NamedViews> ToHostViews(const moe_named_tensor* tensors, size_t count);
 
 DLDataType ToDlpack(DType dtype);

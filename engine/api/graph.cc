@@ -100,7 +100,7 @@ moe_value Extend(moe_graph* graph, std::string_view kind, const char* name,
 }
 
 StatusOr<moe_graph::Start> ToStart(const moe_initialiser* given, const TensorType& type) {
-  MOE_RETURN_IF_ERROR(CheckStruct("moe_initialiser", given));
+  MOE_READ_STRUCT("moe_initialiser", given);
   MOE_REQUIRE_ARRAY(given->values, given->value_count);
   MOE_REQUIRE(FitsAFloat(given->mean), "mean is ", given->mean, ", expected a finite number");
   MOE_REQUIRE(FitsAFloat(given->deviation) && given->deviation >= 0, "deviation is ",
@@ -136,7 +136,7 @@ StatusOr<AttentionConfig> ToAttentionConfig(const moe_graph_attention_options& g
 }
 
 StatusOr<MoeConfig> ToExpertsConfig(const moe_graph_moe_options* given) {
-  MOE_RETURN_IF_ERROR(CheckStruct("moe_graph_moe_options", given));
+  MOE_READ_STRUCT("moe_graph_moe_options", given);
   MOE_RETURN_IF_ERROR(CheckExtent("experts", given->experts));
   MOE_RETURN_IF_ERROR(CheckExtent("width", given->width));
   MOE_RETURN_IF_ERROR(CheckExtent("shared_width", given->shared_width, 0));
@@ -325,7 +325,7 @@ MOE_API moe_value moe_graph_attention(moe_graph* graph, const char* name, moe_va
   return Extend(graph, "attention", name, [&](GraphBuilder& b) -> StatusOr<ValueId> {
     MOE_ASSIGN_OR_RETURN(const ValueId rows, MatrixOf(*graph, x));
     MOE_ASSIGN_OR_RETURN(const ValueId places, IdOf(*graph, "positions", positions));
-    MOE_RETURN_IF_ERROR(CheckStruct("moe_graph_attention_options", options));
+    MOE_READ_STRUCT("moe_graph_attention_options", options);
     MOE_ASSIGN_OR_RETURN(const auto config, ToAttentionConfig(*options, b.Columns(rows)));
     const ValueId frequencies = b.Parameter(Cat(name, ".rope_frequencies"), {config.head_size / 2});
     const double theta = options->rope_theta != 0 ? options->rope_theta : kUsualRopeTheta;

@@ -1,6 +1,7 @@
 #include "engine/layer.h"
 
 #include <functional>
+#include <type_traits>
 
 #include "engine/api/boundary.h"
 #include "engine/api/conversions.h"
@@ -19,7 +20,13 @@ template <typename Call>
 StatusOr<LayerTensors> ToTensors(const Call& call, DLDevice device, bool with_y = true) {
   LayerTensors tensors;
   MOE_ASSIGN_OR_RETURN(tensors.x, FromDlpack("x", call.x, device));
-  MOE_ASSIGN_OR_RETURN(tensors.router, FromDlpack("router", call.router, device));
+  MOE_ASSIGN_OR_RETURN(tensors.router, OptionalFromDlpack("router", call.router, device));
+  MOE_ASSIGN_OR_RETURN(tensors.expert_weights,
+                       OptionalFromDlpack("expert_weights", call.expert_weights, device));
+  if constexpr (std::is_same_v<Call, moe_layer_call>) {
+    MOE_ASSIGN_OR_RETURN(tensors.expert_ids,
+                         OptionalFromDlpack("expert_ids", call.expert_ids, device));
+  }
   MOE_ASSIGN_OR_RETURN(tensors.w_in, FromDlpack("w_in", call.w_in, device));
   MOE_ASSIGN_OR_RETURN(tensors.w_out, FromDlpack("w_out", call.w_out, device));
   if (!with_y) return tensors;
@@ -46,14 +53,25 @@ extern "C" {
 
 MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_target* target,
                                     moe_layer** layer) {
-  return Produce(layer, [&]() -> StatusOr<moe_layer*> {
-    MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
-    MOE_ASSIGN_OR_RETURN(Target opened, OpenLoneTarget(target, "moe_layer"));
-    const int64_t max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens;
-    MOE_ASSIGN_OR_RETURN(auto created, Layer::Create(std::move(opened), options->hidden, config,
-                                                     max_tokens, options->trains != 0));
+  using Arguments = std::pair<TargetOptions, MoeConfig>;
+  const auto convert = [&]() -> StatusOr<Arguments> {
+    Arguments arguments;
+    MOE_ASSIGN_OR_RETURN(arguments.second, ToMoeConfig(options));
+    MOE_ASSIGN_OR_RETURN(arguments.first, ToTargetOptions(target));
+    return arguments;
+  };
+  const auto create = [&](const Arguments& arguments) -> StatusOr<moe_layer*> {
+    MOE_READ_STRUCT("moe_layer_options", options);
+    MOE_ASSIGN_OR_RETURN(Target opened, Target::Open(arguments.first));
+    const LayerOptions uses{
+        .max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens,
+        .trains = options->trains != 0,
+        .caller_routes = options->caller_routes != 0};
+    MOE_ASSIGN_OR_RETURN(auto created,
+                         Layer::Create(std::move(opened), options->hidden, arguments.second, uses));
     return new moe_layer{std::move(created)};
-  });
+  };
+  return ProduceTogether(layer, RanksOf(target), convert, create);
 }
 
 MOE_API moe_error* moe_layer_workspace_bytes(const moe_layer* layer, int64_t tokens,
@@ -67,15 +85,16 @@ MOE_API moe_error* moe_layer_workspace_bytes(const moe_layer* layer, int64_t tok
 }
 
 MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_call* call) {
-  return Guard([&]() -> Status {
+  moe_error* error = Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(layer);
-    MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_call", call));
+    MOE_READ_STRUCT("moe_layer_call", call);
     const DLDevice device = ToDlpack(layer->layer->target().device->info());
     MOE_ASSIGN_OR_RETURN(const LayerTensors tensors, ToTensors(*call, device));
     return OnStream(*layer->layer, *call, [&](Stream& stream, auto workspace, auto saved) {
-      return layer->layer->Forward(tensors, workspace, stream, saved);
+      return layer->layer->Forward(tensors, workspace, stream, saved, call->most_tokens);
     });
   });
+  return AbortOn(error, layer != nullptr ? layer->layer->target().ranks.get() : nullptr);
 }
 
 MOE_API moe_error* moe_layer_training_bytes(const moe_layer* layer, int64_t tokens,
@@ -94,8 +113,8 @@ MOE_API moe_error* moe_layer_backward(const moe_layer* layer, const moe_layer_ca
                                       const moe_layer_gradients* gradients) {
   return Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(layer);
-    MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_call", call));
-    MOE_RETURN_IF_ERROR(CheckStruct("moe_layer_gradients", gradients));
+    MOE_READ_STRUCT("moe_layer_call", call);
+    MOE_READ_STRUCT("moe_layer_gradients", gradients);
     const DLDevice device = ToDlpack(layer->layer->target().device->info());
     MOE_ASSIGN_OR_RETURN(const LayerTensors tensors, ToTensors(*call, device, /*with_y=*/false));
     const StatusOr<LayerTensors> of_tensors = ToTensors(*gradients, device);
@@ -103,6 +122,14 @@ MOE_API moe_error* moe_layer_backward(const moe_layer* layer, const moe_layer_ca
     return OnStream(*layer->layer, *call, [&](Stream& stream, auto workspace, auto saved) {
       return layer->layer->Backward(tensors, *of_tensors, workspace, stream, saved);
     });
+  });
+}
+
+MOE_API moe_error* moe_layer_wait(const moe_layer* layer, void* stream) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(layer);
+    return layer->layer->target().device->WithNativeStream(
+        stream, [&](Stream& native) { return layer->layer->Await(native); });
   });
 }
 

@@ -66,6 +66,26 @@ MOE_API const char* moe_model_device_name(const moe_model* model) {
   return model != nullptr ? model->model->target().device->info().name.c_str() : "";
 }
 
+MOE_API moe_error* moe_model_update_weight(moe_model* model, const char* name,
+                                           const DLTensor* weight, void* stream) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(model);
+    MOE_REQUIRE_POINTER(name);
+    Device& device = *model->model->target().device;
+    StatusOr<Tensor> tensor = FromDlpack(name, weight, {kDLCPU, 0});
+    const bool on_device = !tensor.ok();
+    if (on_device && !device.info().shares_host_memory) {
+      StatusOr<Tensor> there = FromDlpack(name, weight, ToDlpack(device.info()));
+      if (there.ok() || weight == nullptr || weight->device.device_type != kDLCPU)
+        tensor = std::move(there);
+    }
+    MOE_RETURN_IF_ERROR(tensor.status());
+    return device.WithNativeStream(stream, [&](Stream& native) {
+      return model->model->UpdateWeight(name, *tensor, on_device, native);
+    });
+  });
+}
+
 MOE_API void moe_model_free(moe_model* model) { delete model; }
 
 MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,

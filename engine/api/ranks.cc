@@ -111,7 +111,7 @@ MOE_API moe_error* moe_group_create_threads(int32_t size, const moe_group_option
 MOE_API moe_error* moe_group_create(const moe_host_link* link, const moe_group_options* options,
                                     moe_group** group) {
   return Produce(group, [&]() -> StatusOr<moe_group*> {
-    MOE_RETURN_IF_ERROR(CheckStruct("moe_host_link", link));
+    MOE_READ_STRUCT("moe_host_link", link);
     MOE_REQUIRE_POINTER(link->exchange);
     MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_group_options", options));
     MOE_ASSIGN_OR_RETURN(ProcessOptions checked, ToOptions(given));

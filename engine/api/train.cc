@@ -33,7 +33,7 @@ To WithSettingsOf(const From& from, To to) {
 }
 
 StatusOr<OptimiserConfig> ToOptimiser(const moe_optimiser* given) {
-  MOE_RETURN_IF_ERROR(CheckStruct("optimiser", given));
+  MOE_READ_STRUCT("optimiser", given);
   MOE_REQUIRE(given->algorithm == MOE_ADAMW || given->algorithm == MOE_SGD, "the algorithm is ",
               given->algorithm, ", expected MOE_ADAMW or MOE_SGD");
   return WithSettingsOf(*given, OptimiserConfig{.sgd = given->algorithm == MOE_SGD,
@@ -102,7 +102,7 @@ StatusOr<bool> ToAspect(const char* name, int32_t aspect, const float* elements,
 template <typename Struct>
 Status CheckOptionalResult(std::string_view name, const Struct* target) {
   return target == nullptr ? OkStatus()
-                           : CheckStructSize(name, target->struct_size, sizeof(Struct));
+                           : CheckStructSize(name, target->struct_size, kFirstSize<Struct>);
 }
 
 }  // namespace

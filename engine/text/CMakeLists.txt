@@ -7,4 +7,4 @@ moe_library(text
     jinja/expression.cc jinja/operations.cc jinja/tags.cc jinja/template.cc
   DEPS
     moe_base moe_json absl::function_ref absl::hash
-    nlohmann_json::nlohmann_json PkgConfig::pcre2 PkgConfig::utf8proc)
+    nlohmann_json::nlohmann_json PkgConfig::moe_pcre2 PkgConfig::moe_utf8proc)

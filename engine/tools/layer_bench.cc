@@ -28,7 +28,7 @@ StatusOr<Graph> BuildRouter(int64_t hidden, const MoeConfig& config) {
 StatusOr<std::unique_ptr<LayerBench>> LayerBench::Create(const Target& target, int64_t hidden,
                                                          const MoeConfig& config) {
   // A layer checks the sizes, before any memory is taken for them.
-  MOE_RETURN_IF_ERROR(Layer::Create(target, hidden, config, 1).status());
+  MOE_RETURN_IF_ERROR(Layer::Create(target, hidden, config, {.max_tokens = 1}).status());
   auto bench = std::make_unique<LayerBench>();
   bench->hidden_ = hidden;
   bench->config_ = config;
@@ -46,7 +46,8 @@ StatusOr<std::unique_ptr<LayerBench>> LayerBench::Create(const Target& target, i
 
 StatusOr<LayerTiming> LayerBench::Run(int64_t tokens, bool each_launch) const {
   const Target& target = storage_->target();
-  MOE_ASSIGN_OR_RETURN(const auto layer, Layer::Create(target, hidden_, config_, tokens));
+  MOE_ASSIGN_OR_RETURN(const auto layer,
+                       Layer::Create(target, hidden_, config_, {.max_tokens = tokens}));
   MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(target, /*seed=*/tokens));
   std::vector<LayerTensors> calls(InputsFor(tokens, target.device->info()), weights_);
   for (LayerTensors& call : calls) {

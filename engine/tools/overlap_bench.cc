@@ -40,7 +40,6 @@ StatusOr<std::unique_ptr<OverlapBench>> OverlapBench::Create(const Target& targe
   MOE_ASSIGN_OR_RETURN(graph, BuildMoeLayer(hidden, config));
 
   MOE_ASSIGN_OR_RETURN(const Placement placement, Placement::Make(config.experts, ranks, {}));
-  const ValueId homes = HomesParameter(graph, config.experts);
 
   MOE_ASSIGN_OR_RETURN(bench->storage_, Workbench::Create(target, /*seed=*/0));
   Workbench& storage = *bench->storage_;
@@ -57,7 +56,8 @@ StatusOr<std::unique_ptr<OverlapBench>> OverlapBench::Create(const Target& targe
   MOE_RETURN_IF_ERROR(
       storage.stream().Copy(table.data(), placement.homes.data(), std::ssize(table)));
   MOE_RETURN_IF_ERROR(storage.stream().Synchronize());
-  bench->addresses_[homes] = table.data();
+  bench->experts_ = config.experts;
+  bench->homes_ = table.data();
   return bench;
 }
 
@@ -72,6 +72,7 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
   if (train) MOE_RETURN_IF_ERROR(Differentiate(graph));
   MOE_RETURN_IF_ERROR(
       SetPrecision(graph, target.dtype, [&](const Value&) { return target.dtype; }));
+  const ValueId homes = HomesParameter(graph, experts_);
   Sizes bucket;
   bucket[Symbol::kTokens] = tokens;
   MOE_ASSIGN_OR_RETURN(const Plan overlapped, target.MakePlan(graph, bucket));
@@ -83,6 +84,7 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
   MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(storage_->target(), /*seed=*/tokens));
   std::vector<void*> addresses = addresses_;
   addresses.resize(graph.values.size());
+  addresses[homes] = homes_;
   for (const ValueId id : graph.WithRole(Role::kInput)) {
     MOE_ASSIGN_OR_RETURN(const Tensor input, bench->Normal(graph.values[id].type.Resolve(bucket)));
     addresses[id] = input.data;

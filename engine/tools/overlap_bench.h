@@ -41,8 +41,10 @@ class OverlapBench {
 
  private:
   std::unique_ptr<Workbench> storage_;
-  Graph graph_;  // Logical, with its table of the experts' homes.
+  Graph graph_;  // Logical.
   int ranks_ = 0;
+  int64_t experts_ = 0;
+  void* homes_ = nullptr;
   std::vector<void*> addresses_;
 };
 

@@ -63,6 +63,7 @@ void AddContents(const Checkpoint& checkpoint, Json& json) {
     state_bytes += moment.elements() * SizeOf(moment.dtype());
   }
   json["state"] = {{"tensors", checkpoint.state.size()}, {"bytes", state_bytes}};
+  json["metadata"] = AttributesOf(checkpoint.metadata);
   json["files"] = Json::object();
   for (const auto& [name, blob] : checkpoint.blobs) json["files"][name] = blob.bytes.size();
 }
@@ -126,6 +127,7 @@ std::string ToJson(const Target& target, double link_bytes_per_second, const Ove
   json["hidden_share"] = timing.hidden();
   json["chunks"] = timing.chunks;
   json["keeps_own"] = timing.keeps_own;
+  json["resends"] = timing.resends;
   if (!trace.empty()) json["trace"] = trace;
   return Dump(json);
 }

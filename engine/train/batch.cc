@@ -143,6 +143,10 @@ StatusOr<Batch> Batch::Make(const TrainingProgram& program, NamedViews inputs) {
   }
   if (program.has_loss)
     batch.tensors["targets"] = HostTensor::Of(ViewOf(sequences.targets), DType::kI32);
+  if (program.padding_token >= 0) {
+    std::ranges::replace(sequences.ids, program.padding_token, int64_t{-1});
+    batch.tensors[kLearningIds] = HostTensor::Of(ViewOf(sequences.ids), DType::kI32);
+  }
   batch.tokens = batch.rows - std::ranges::count(sequences.mask, 0);
   batch.targets =
       std::ssize(sequences.targets) - std::ranges::count(sequences.targets, kIgnoredTarget);

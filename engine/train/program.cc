@@ -70,6 +70,14 @@ Graph WithRouting(Graph graph, const TrainingOptions& options) {
   return graph;
 }
 
+void SparePaddingToken(Graph& graph) {
+  const ValueId ids = graph.Find("input_ids");
+  const ValueId learning = graph.Add({kLearningIds, Role::kInput, graph.values[ids].type});
+  for (Node& node : graph.nodes) {
+    if (node.Is("embedding_grad")) std::ranges::replace(node.inputs, ids, learning);
+  }
+}
+
 // Trained matrices take the compute type, and the others that in which a Model holds them.
 Status SetTrainingPrecision(TrainingProgram& program, const Graph& served,
                             std::span<const ValueId> trained) {
@@ -119,6 +127,10 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
   }));
   const std::vector<ValueId> trained = TrainedParameters(graph);
   MOE_REQUIRE(!trained.empty(), "there is nothing to train: every parameter is frozen");
+  if (program.language && checkpoint.metadata.contains("padding_token")) {
+    program.padding_token = checkpoint.metadata.Int("padding_token");
+    SparePaddingToken(graph);
+  }
   if (options.recompute) RecomputeStages(graph);
   program.differentiated = std::move(graph);
 

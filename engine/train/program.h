@@ -24,6 +24,8 @@ struct TrainingOptions {
   bool replay_routing = false;
 };
 
+inline constexpr char kLearningIds[] = "train:learning_ids";
+
 // A model's graph turned into those of training. It holds no memory of the device. A name means the
 // same memory in all of them.
 struct TrainingProgram {
@@ -39,6 +41,9 @@ struct TrainingProgram {
   int ranks = 1;
   Graph interface;  // What the caller feeds and reads: the logical graph, with its routing.
   RouterLosses routers;
+  // As in PyTorch, looking up this token teaches its embedding nothing. It is -1, or else the
+  // table's gradient follows the input kLearningIds, which has -1 in its place.
+  int64_t padding_token = -1;
   Graph evaluation;
   Graph differentiated;
   ParameterLayout layout;

@@ -58,14 +58,15 @@ void Rewrite(Graph& graph, std::string_view last_op, const Pattern& pattern,
     if (!graph.nodes[index].Is(last_op)) continue;
     Match match(graph, uses, index);
     std::optional<Node> fused = pattern(match);
-    if (!fused || std::ranges::any_of(match.nodes(), [&](int node) { return taken[node]; }) ||
+    if (!fused) continue;
+    fused->occupancy = match.last().occupancy;
+    fused->chunk = match.last().chunk;
+    fused->stage = match.last().stage;
+    if (std::ranges::any_of(match.nodes(), [&](int node) { return taken[node]; }) ||
         !CanReplace(match, uses, *fused) || !filter(*fused)) {
       continue;
     }
     for (const int node : match.nodes()) taken[node] = true;
-    fused->occupancy = match.last().occupancy;
-    fused->chunk = match.last().chunk;
-    fused->stage = match.last().stage;
     replacements.emplace(index, *std::move(fused));
   }
   if (replacements.empty()) return;

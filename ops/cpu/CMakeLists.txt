@@ -1,5 +1,6 @@
 moe_library(cpu
   SOURCES
+    chunked_head.cc
     counter.cc
     cpu_device.cc
     cpu_stream.cc
@@ -25,13 +26,15 @@ moe_library(cpu
     reference/experts.cc
     reference/gradients.cc
     reference/kept_rows.cc
+    reference/live_counts.cc
     reference/matrix.cc
     reference/ranks.cc
     reference/router_losses.cc
     reference/row_gradients.cc
     reference/rows.cc
     reference/sample.cc
+    reference/split_heads.cc
     reference/updates.cc
     reference/variants.cc
     thread_pool.cc
-  DEPS moe_select absl::function_ref PkgConfig::highway Threads::Threads)
+  DEPS moe_select absl::function_ref PkgConfig::moe_highway Threads::Threads)

@@ -42,6 +42,8 @@ std::span<const OpDef> AllOps() {
       defs::LinearBiasGrad(),
       defs::LinearInputGrad(),
       defs::LinearWeightGrad(),
+      defs::LiveCounts(),
+      defs::LocateRows(),
       defs::OwnExperts(),
       defs::PagedAttention(),
       defs::PickRanks(),

@@ -26,6 +26,8 @@ OpDef Swiglu();
 // Made for serving.
 OpDef CacheWrite();
 OpDef CountLoad();
+OpDef LiveCounts();
+OpDef LocateRows();
 OpDef PagedAttention();
 OpDef Sample();
 OpDef TakeRows();

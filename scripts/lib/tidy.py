@@ -12,6 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,9 +33,10 @@ CUDA_FLAGS = (
 # A name that a file declares outside any class or function. Formatted code has it in column 0.
 DECLARATION = re.compile(
     r"^(?!namespace \S+ \{|TEST|INSTANTIATE|static_assert|extern)(?:template <.*?> )?"
-    r"\w.*?(?<![:\w])(?!__launch_bounds__)(\w+)(?:[({;[]| [={:]| final)",
+    r"\w.*?(?<![:\w])(?!__launch_bounds__|const |noexcept )(\w+)(?:[({;[]| [={:]| final)",
     re.MULTILINE,
 )
+ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
 # A macro between files also ends the reach of readability-duplicate-include.
 SEPARATOR = "#define MOE_NEXT_FILE\n#undef MOE_NEXT_FILE\n"
 
@@ -56,9 +58,11 @@ def clang_flags(source: Path, command: str, scratch: Path) -> Flags:
         return kept
     nvcc = next(Path(word) for word in words if word.endswith("nvcc"))
     toolkit = nvcc.resolve().parents[1]
-    # Clang 19 still includes this header, which CUDA 13 no longer has. It lacks one intrinsic too.
-    intrinsic = "template <typename T> __attribute__((device)) T __ldcs(const T*);\n"
-    (scratch / "texture_fetch_functions.h").write_text(intrinsic)
+    # Clang 19 still includes this header, which CUDA 13 no longer has. It lacks some intrinsics.
+    intrinsics = ("T __ldca(const T*)", "T __ldcs(const T*)", "void __stcs(T*, T)")
+    (scratch / "texture_fetch_functions.h").write_text(
+        "".join(f"template <typename T> __attribute__((device)) {each};\n" for each in intrinsics)
+    )
     return (
         *kept,
         *CUDA_FLAGS,
@@ -91,8 +95,23 @@ def choose_sources(files: list[Path], database: dict[Path, Flags]) -> list[Path]
     return sorted(sources)
 
 
+def private_names(text: str) -> set[str]:
+    return {name for part in ANONYMOUS.findall(text) for name in DECLARATION.findall(part)}
+
+
+def joined_text(files: list[Path]) -> str:
+    """The files end to end, with a suffix on each private name that another file has too."""
+    texts = [file.read_text() for file in files]
+    declared = Counter(name for text in texts for name in set(DECLARATION.findall(text)))
+    for index, text in enumerate(texts):
+        if shared := [name for name in private_names(text) if declared[name] > 1]:
+            unqualified = rf"(?<![\w./])(?<!::)(?<!->)({'|'.join(shared)})\b"
+            texts[index] = re.sub(unqualified, rf"\1_{index}", text)
+    return SEPARATOR.join(texts)
+
+
 def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch]:
-    """Puts each file in the first batch with its flags and none of its names."""
+    """Puts each file in the first batch with its flags and none of its public names."""
     batches: list[Batch] = []
     alone: list[Batch] = []
     for source in sources:
@@ -100,7 +119,7 @@ def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch
         if "foreach_target.h" in text:  # Highway includes such a file in itself.
             alone.append(Batch(flags, [source]))
             continue
-        names = set(DECLARATION.findall(text))
+        names = set(DECLARATION.findall(text)) - private_names(text)
         for batch in batches:
             has_room = len(batch.files) < BATCH_FILES
             if has_room and batch.flags == flags and batch.names.isdisjoint(names):
@@ -124,7 +143,7 @@ def passes_as_one(batch: Batch, scratch: Path) -> bool:
     if len(batch.files) == 1:
         return False
     with tempfile.NamedTemporaryFile("w", suffix=batch.files[0].suffix, dir=scratch) as joined:
-        joined.write(SEPARATOR.join(file.read_text() for file in batch.files))
+        joined.write(joined_text(batch.files))
         joined.flush()
         return not findings(Path(joined.name), batch.flags)
 

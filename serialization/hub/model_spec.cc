@@ -79,6 +79,17 @@ void ReadStopTokens(const Config& config, ModelSpec& spec) {
   }
 }
 
+// As in Python, a negative id counts from the end. One outside the vocabulary names no row.
+void ReadPaddingToken(const Config& config, ModelSpec& spec) {
+  std::optional<int64_t> id = spec.family->defaults.pad_token_id;
+  if (config.IsNull("pad_token_id")) return;
+  if (const std::vector<int64_t> given = config.Ints("pad_token_id"); !given.empty())
+    id = given.front();
+  const int64_t vocabulary = spec.decoder.vocabulary;
+  if (id && *id >= -vocabulary && *id < vocabulary)
+    spec.padding_token = (*id + vocabulary) % vocabulary;
+}
+
 }  // namespace
 
 StatusOr<ModelSpec> ReadModelSpec(std::string_view config_json) {
@@ -105,6 +116,7 @@ StatusOr<ModelSpec> ReadModelSpec(std::string_view config_json) {
   spec.family->configure(config, model);
   CheckLayerTypes(config, model);
   ReadStopTokens(config, spec);
+  ReadPaddingToken(config, spec);
   MOE_RETURN_IF_ERROR(config.status());
   return spec;
 }
@@ -138,6 +150,7 @@ StatusOr<Checkpoint> BuildWithoutWeights(const ModelSpec& spec) {
   checkpoint.metadata = {{"family", std::string(spec.family->model_type)},
                          {"context_length", spec.rope.context_length},
                          {"stop_tokens", std::move(stops)}};
+  if (spec.padding_token >= 0) checkpoint.metadata["padding_token"] = spec.padding_token;
   return checkpoint;
 }
 

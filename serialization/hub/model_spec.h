@@ -17,6 +17,7 @@ struct ModelSpec {
   Rope rope;
   std::vector<int64_t> stop_tokens;
   bool stop_tokens_assumed = false;  // They are the family's, since the config names none.
+  int64_t padding_token = -1;
 };
 
 // A setting that is wrong, or that would change the result and is not implemented, is an error that

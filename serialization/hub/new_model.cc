@@ -23,21 +23,16 @@ void ZeroRow(StoredTensor& matrix, int64_t row, int64_t columns) {
 
 StatusOr<Checkpoint> DrawModel(const ModelSpec& spec, std::string_view config_json, uint64_t seed) {
   MOE_ASSIGN_OR_RETURN(const Config config, Config::Parse(config_json));
-  const int64_t vocabulary = spec.decoder.vocabulary;
+
+  // A checkpoint runs with any, but transformers draws no model whose padding token is not in it.
+  config.Int("pad_token_id", 0, -spec.decoder.vocabulary, spec.decoder.vocabulary - 1);
   const double deviation = config.Positive("initializer_range", kDefaultDeviation);
-  std::optional<int64_t> padding = spec.family->defaults.pad_token_id;
-  if (config.IsNull("pad_token_id")) padding.reset();
-  if (config.Has("pad_token_id")) {
-    padding = config.Int("pad_token_id", 0, -vocabulary, vocabulary - 1);
-  }
   MOE_RETURN_IF_ERROR(config.status());
 
   MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, BuildWithoutWeights(spec));
   InitialiseMissing(checkpoint, seed, deviation);
-  if (padding) {
-    // As in Python, a negative id counts from the end.
-    const int64_t row = (*padding + vocabulary) % vocabulary;
-    ZeroRow(checkpoint.tensors.at("embedding"), row, spec.decoder.hidden);
+  if (spec.padding_token >= 0) {
+    ZeroRow(checkpoint.tensors.at("embedding"), spec.padding_token, spec.decoder.hidden);
   }
   return checkpoint;
 }

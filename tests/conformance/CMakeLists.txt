@@ -20,4 +20,4 @@ moe_test(conformance
     row_cases.cc
     sample_cases.cc
     training_cases.cc
-  DEPS moe_conformance_harness moe_test_devices PkgConfig::highway)
+  DEPS moe_conformance_harness moe_test_devices PkgConfig::moe_highway)

@@ -26,8 +26,10 @@ std::string ReportOn(const std::function<void(const Call&)>& fault, bool support
       return status;
     }};
   };
-  const Variant planted{"add", "planted", false, [&](const Problem&) { return supported; },
-                        prepare};
+  const Variant planted{.op = "add",
+                        .name = "planted",
+                        .supports = [&](const Problem&) { return supported; },
+                        .prepare = prepare};
 
   std::string report;
   Harness harness(*FindOp("add"), {{device.get(), &planted}},

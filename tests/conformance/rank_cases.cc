@@ -1,5 +1,7 @@
 // The ops on either side of an exchange between ranks.
 
+#include <numeric>
+
 #include <algorithm>
 
 #include "tests/conformance/case.h"
@@ -134,6 +136,45 @@ void ClipSequences(Suite& suite) {
   }
 }
 
+Operand Sized(Symbol symbol, int64_t size) {
+  return By(symbol, Ints({size}, std::vector<int32_t>(size)));
+}
+
+void LiveCounts(Suite& suite) {
+  std::vector inputs = {Sized(Symbol::kTokens, 19), Sized(Symbol::kCapacity, 8),
+                        Sized(Symbol::kOutputs, 2), Sized(Symbol::kPages, 5),
+                        Sized(Symbol::kTableEntries, 6)};
+  suite.run({.name = "by_size",
+             .inputs = inputs,
+             .expected = {Ints({kSymbolCount}, {1, 19, 1, 2, 5, 6, 8, 8, 8, 3, 0, 0, 0, 0, 0})}});
+  inputs.push_back(Ints({2}, {9, 3}));
+  suite.run({.name = "by_totals",
+             .inputs = inputs,
+             .expected = {Ints({kSymbolCount}, {1, 9, 3, 2, 5, 6, 8, 8, 1, 0, 0, 0, 0, 0, 0})}});
+}
+
+void LocateRows(Suite& suite) {
+  const auto each = [](std::vector<int32_t> values) {
+    const Dims dims = {std::ssize(values)};
+    return By(Symbol::kSequences, Ints(dims, std::move(values)));
+  };
+  // The third claims more than its two pages hold, and the fourth more rows than are left.
+  suite.run({.name = "by_hand",
+             .inputs = {Sized(Symbol::kTokens, 6), each({3, -1, 1, 9, 4}), each({20, 7, 99, 1, 4}),
+                        Sized(Symbol::kTableEntries, 10)},
+             .expected = {Ints({6}, {17, 18, 19, 31, 0, 1}), Ints({6}, {0, 0, 0, 4, 6, 6}),
+                          Ints({5, 2}, {0, 3, 0, 0, 3, 1, 4, 2, 0, 0}), Ints({2}, {6, 4})}});
+  const Operand added = suite.random.Indices({700}, 4);
+  std::vector<int32_t> counts = added.ints;
+  counts[5] = 300;
+  const int64_t rows = std::reduce(counts.begin(), counts.end());
+  suite.run({.name = "many",
+             .inputs = {Sized(Symbol::kTokens, rows + 5), each(counts),
+                        each(suite.random.Indices({700}, 400).ints),
+                        Sized(Symbol::kTableEntries, int64_t{700} * 25)},
+             .rows_in_use = {{0, rows}, {1, rows}}});
+}
+
 void CountLoad(Suite& suite) {
   suite.run({.name = "by_hand",
              .inputs = {ByToken(Ints({3, 2}, {2, 0, 2, -1, 3, 2})), Ints({3}, {10, 20, 30})},
@@ -146,13 +187,10 @@ void CountLoad(Suite& suite) {
 }  // namespace
 
 CaseList RankCases() {
-  return {{"clip_sequences", ClipSequences},
-          {"count_load", CountLoad},
-          {"own_experts", OwnExperts},
-          {"pick_ranks", PickRanks},
-          {"scatter_rows", ScatterRows},
-          {"sum_blocks", SumBlocks},
-          {"sum_rows", SumRows}};
+  return {
+      {"clip_sequences", ClipSequences}, {"count_load", CountLoad},   {"live_counts", LiveCounts},
+      {"locate_rows", LocateRows},       {"own_experts", OwnExperts}, {"pick_ranks", PickRanks},
+      {"scatter_rows", ScatterRows},     {"sum_blocks", SumBlocks},   {"sum_rows", SumRows}};
 }
 
 }  // namespace moe::conformance

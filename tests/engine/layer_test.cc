@@ -142,7 +142,8 @@ class DirectCall {
  public:
   DirectCall(const std::string& device, const MoeConfig& config, int64_t tokens)
       : checkpoint_(Must(RandomWeights(Must(BuildMoeLayer(kHidden, config)), 2))),
-        layer(Must(Layer::Create(Must(Target::Open({device})), kHidden, config, 1000))),
+        layer(Must(
+            Layer::Create(Must(Target::Open({device})), kHidden, config, {.max_tokens = 1000}))),
         stream(Must(layer->target().device->CreateStream(Priority::kNormal))),
         formula(checkpoint_, config) {
     const auto weights = [&](const std::string& name) {

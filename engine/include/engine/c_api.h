@@ -121,13 +121,24 @@ typedef enum moe_overlap {
 
 struct moe_group;
 
+/* The caller's source of memory on the target's device. Both are called from the thread that makes
+ * or frees a handle, and never during a step. */
+typedef struct moe_allocator {
+  size_t struct_size;
+  void* user; /* Must outlive every handle that was made with it. */
+  void* (*allocate)(void* user, DLDevice device, size_t bytes, size_t alignment); /* Or NULL. */
+  void (*free)(void* user, DLDevice device, void* memory, size_t bytes);
+} moe_allocator;
+
 /* Where and how to compute. */
 typedef struct moe_target {
   size_t struct_size;
-  const char* device;  /* "auto" (default), "cpu", "cuda" or "cuda:N". */
-  const char* kernels; /* "auto" (default), "portable", or variants to leave out: "-hopper". */
-  int32_t dtype;       /* A moe_dtype. */
-  int32_t threads;     /* On the CPU. Default: one a core, shared among a machine's ranks. */
+  const char* device; /* "auto" (default), "cpu", "cuda" or "cuda:N". */
+  /* "auto" (default), "portable", variants to leave out ("-hopper"), or "invariant": then a token's
+   * bits do not depend on its batch, or on how its sequence was cut into steps. */
+  const char* kernels;
+  int32_t dtype;   /* A moe_dtype. */
+  int32_t threads; /* On the CPU. Default: one a core, shared among a machine's ranks. */
 
   /* This rank's end of a group; NULL is one rank alone. A GPU that `device` does not number is
    * chosen by the local rank. `dtype` and the fields below are the same on all ranks. */
@@ -136,6 +147,11 @@ typedef struct moe_target {
   size_t expert_count;
   int32_t overlap; /* A moe_overlap. */
   int32_t chunks; /* Split a step's tokens into so many, 1 to 8. Default: the cost model chooses. */
+
+  /* Gives weights, caches and workspaces. Default: the device's own. The library still takes a
+   * little host memory itself, some of it pinned. */
+  const moe_allocator* allocator;
+  int64_t writable_weights; /* Non-zero: see moe_model_update_weight. */
 } moe_target;
 
 typedef struct moe_model moe_model;
@@ -147,6 +163,13 @@ MOE_API moe_error* moe_model_load(const moe_checkpoint* checkpoint, const moe_ta
 /* "cpu" or "cuda", and a name for people. Both live as long as the model. */
 MOE_API const char* moe_model_device_kind(const moe_model* model);
 MOE_API const char* moe_model_device_name(const moe_model* model);
+/* Overwrites a weight where it lies, so contexts and captured graphs stay valid. The target must
+ * have writable_weights. `weight` has the whole parameter's shape, of which a rank takes its own
+ * experts. One on a GPU has the type that the model holds it in (matrices the compute type, vectors
+ * f32), and is copied on `stream` with no wait. One on the host has any float type, and the call
+ * waits for `stream`. No step may run meanwhile, except earlier or later on that stream. */
+MOE_API moe_error* moe_model_update_weight(moe_model* model, const char* name,
+                                           const DLTensor* weight, void* stream);
 MOE_API void moe_model_free(moe_model* model);
 
 typedef struct moe_named_tensor {
@@ -230,6 +253,7 @@ typedef struct moe_context_stats {
   int64_t device_bytes;    /* Beside the model's weights. */
   int64_t free_tokens;     /* In the cache's unused pages. */
   int64_t non_finite_rows; /* On which a router met a NaN or an infinity, over all steps. */
+  int64_t page_tokens;     /* The cache is taken and freed in pages of so many. */
 } moe_context_stats;
 
 typedef struct moe_context moe_context;
@@ -248,6 +272,11 @@ MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequen
                                       int64_t* length);
 /* Forgets a sequence's tokens from `length` on, and frees their pages. */
 MOE_API moe_error* moe_context_truncate(moe_context* context, int32_t sequence, int64_t length);
+/* Makes `sequence` begin with the first `length` tokens of `source`, in place of what it held. They
+ * share pages, so nothing is computed or copied, and each can then change without the other. A
+ * sequence that goes on from within a shared page takes one free page for its own copy. */
+MOE_API moe_error* moe_context_share(moe_context* context, int32_t sequence, int32_t source,
+                                     int64_t length);
 MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats* stats);
 /* With MOE_COUNT_LOAD: how often this rank's tokens have chosen each expert, over all steps, as
  * [moe_layers, experts]. `count` is that many. The sum over the ranks is each expert's load. */
@@ -269,6 +298,8 @@ typedef struct moe_layer_options {
   int32_t raw_scores; /* Non-zero: do not renormalise the chosen scores. */
   double scale;       /* Of the mixing weights. Default 1. */
   int64_t trains;     /* Non-zero: also plan the backward pass. */
+  /* Non-zero: a call brings expert_ids and expert_weights, and no router. */
+  int64_t caller_routes;
 } moe_layer_options;
 
 /* Tensors are on the layer's device and in its dtype; on a GPU they are aligned to 16 bytes. */
@@ -286,6 +317,11 @@ typedef struct moe_layer_call {
    * the routing and the product before SwiGLU. It must not move between the two. */
   void* saved;
   size_t saved_bytes;
+  /* With caller_routes. An id outside the experts, such as -1, chooses none. */
+  const DLTensor* expert_ids;     /* int32 [tokens, top_k] */
+  const DLTensor* expert_weights; /* f32 [tokens, top_k] */
+  /* With a group: the same on all ranks, and at least the tokens of each. Default: this rank's. */
+  int64_t most_tokens;
 } moe_layer_call;
 
 /* Each has the shape and dtype of the tensor whose gradient it is. */
@@ -295,12 +331,16 @@ typedef struct moe_layer_gradients {
   const DLTensor* router;
   const DLTensor* w_in;
   const DLTensor* w_out;
-  const DLTensor* y; /* Read. */
+  const DLTensor* y;              /* Read. */
+  const DLTensor* expert_weights; /* With caller_routes, written in place of `router`. */
 } moe_layer_gradients;
 
 typedef struct moe_layer moe_layer;
 
-/* A target with a group is MOE_UNSUPPORTED. */
+/* With a group, this and forward are collective, and the layer belongs to the group's thread. A
+ * rank then gives the w_in and w_out of its own experts alone, in order, and may have no tokens.
+ * Ranks do not meet before a call, so one that is refused aborts the group. Such a layer cannot
+ * train. */
 MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_target* target,
                                     moe_layer** layer);
 /* Enough for any call of up to `tokens` tokens, however they are routed. */
@@ -316,6 +356,8 @@ MOE_API moe_error* moe_layer_training_bytes(const moe_layer* layer, int64_t toke
  * has a gradient of exactly 0. */
 MOE_API moe_error* moe_layer_backward(const moe_layer* layer, const moe_layer_call* call,
                                       const moe_layer_gradients* gradients);
+/* Waits for `stream`. With a group, a peer that is dead or late gives an error by the deadline. */
+MOE_API moe_error* moe_layer_wait(const moe_layer* layer, void* stream);
 MOE_API void moe_layer_free(moe_layer* layer);
 
 /* ---- Text. A tokenizer is immutable and thread-safe; a detokenizer is one thread's. ---- */

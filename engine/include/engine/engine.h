@@ -14,6 +14,7 @@
 #include "engine/cpp/model.h"
 #include "engine/cpp/ranks.h"
 #include "engine/cpp/result.h"
+#include "engine/cpp/stepper.h"
 #include "engine/cpp/tensor.h"
 #include "engine/cpp/text.h"
 #include "engine/cpp/trainer.h"

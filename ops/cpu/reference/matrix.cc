@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "ops/base/float16.h"
+
 namespace moe::cpu::reference {
 namespace {
 
@@ -18,7 +20,7 @@ struct Reader {
 template <typename Function>
 double WithReader(DType dtype, Function function) {
   if (dtype == DType::kBF16) return function(Reader<uint16_t>());
-  if (dtype == DType::kF16) return function(Reader<_Float16>());
+  if (dtype == DType::kF16) return function(Reader<Float16>());
   return function(Reader<float>());
 }
 

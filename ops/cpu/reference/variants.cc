@@ -2,6 +2,7 @@
 
 #include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
+#include "ops/cpu/reference/live_counts.h"
 #include "ops/cpu/reference/training.h"
 
 namespace moe::cpu {
@@ -41,7 +42,7 @@ constexpr Entry kEntries[] = {
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
-    {"grouped_swiglu_grad", GroupedSwigluGrad, GroupedSwigluGradWorkspace},
+    {"grouped_swiglu_grad", GroupedSwigluGrad},
     {"grouped_weight_grad", GroupedWeightGrad},
     {"head_loss", HeadLoss},
     {"head_loss_grad", HeadLossGrad},
@@ -53,6 +54,8 @@ constexpr Entry kEntries[] = {
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
     {"linear_weight_grad", LinearWeightGrad},
+    {"live_counts", LiveCounts},
+    {"locate_rows", LocateRows},
     {"own_experts", OwnExperts},
     {"paged_attention", PagedAttention},
     {"pick_ranks", PickRanks},

@@ -77,10 +77,11 @@ TEST(ParallelApi, BadArgumentsOfAnotherCollectiveCallAbortTheGroup) {
   });
 }
 
-TEST(ParallelApi, ALayerRefusesAGroup) {
+TEST(ParallelApi, ALayerWithAGroupRefusesToTrain) {
   OnTwoRanks([](int /*rank*/, const Target& target) {
-    ExpectRefused(Layer::Create({.hidden = 8, .width = 8, .experts = 2, .top_k = 1}, target),
-                  "moe_layer runs on one rank", MOE_UNSUPPORTED);
+    ExpectRefused(
+        Layer::Create({.hidden = 8, .width = 8, .experts = 2, .top_k = 1, .trains = true}, target),
+        "cannot train", MOE_UNSUPPORTED);
   });
 }
 

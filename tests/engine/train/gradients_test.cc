@@ -141,6 +141,26 @@ TEST_P(Gathering, AFrozenParameterHasNoGradientAndNoState) {
   EXPECT_ERROR(Trainer::Create(model_, Open(), options_), "nothing to train");
 }
 
+TEST_P(Gathering, ThePaddingTokensEmbeddingLearnsNothing) {
+  const TempDir folder;
+  std::filesystem::copy(Fixture("models/qwen2_moe"), folder.path());
+  std::string config = ReadFile(folder / "config.json");
+  config.replace(config.find("null", config.find("pad_token_id")), 4, Cat(ids_[0]));
+  WriteFile(folder / "config.json", config);
+  std::vector<std::vector<float>> gradients;
+  for (const Checkpoint& model : {model_, Must(OpenCheckpoint(folder.path()))}) {
+    OnRanks(1, model, options_, [&](Trainer& trainer) {
+      Must(trainer.Forward(Rows(trainer, 0)));
+      Must(trainer.Backward());
+      gradients.push_back(Read(trainer, "embedding", /*gradient=*/true));
+    });
+  }
+  ASSERT_NE(gradients.at(0), gradients.at(1));
+  const int64_t hidden = model_.tensors.at("final_norm").elements();
+  std::fill_n(&gradients[0][ids_[0] * hidden], hidden, 0);
+  EXPECT_EQ(gradients[0], gradients[1]);
+}
+
 TEST_P(Gathering, AWrittenParameterIsUsedAtOnce) {
   OnRanks(2, model_, options_, [&](Trainer& trainer) {
     Must(trainer.Forward(Rows(trainer, 0)));
@@ -162,7 +182,7 @@ TEST_P(Gathering, BadInputOnOneRankIsRefusedOnAllAndChangesNothing) {
       EXPECT_ERROR(trainer.Forward(inputs), cause);
     };
     refuse("input_ids", {1, int64_t{1} << 32}, "token id 4294967296");
-    refuse("input_ids", std::vector<int64_t>(65), "");
+    refuse("input_ids", std::vector<int64_t>(65), "at most 64");
     refuse("targets", {-1}, "target -1");
     refuse("positions", {0, 2}, "neither begins a sequence");
     refuse("mask", std::vector<int64_t>(11), "expected int32 or int64 of the shape");

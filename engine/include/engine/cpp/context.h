@@ -107,6 +107,11 @@ class Context {
     return internal::Check(moe_context_truncate(get(), sequence, length));
   }
 
+  // Makes `sequence` begin with the first `length` tokens of `source`, whose pages it shares.
+  Result<void> Share(int32_t sequence, int32_t source, int64_t length) {
+    return internal::Check(moe_context_share(get(), sequence, source, length));
+  }
+
   Result<ContextStats> Stats() {
     auto stats = internal::Sized<moe_context_stats>();
     if (moe_error* error = moe_context_get_stats(get(), &stats)) return internal::Take(error);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -21,18 +20,23 @@ struct LayerOptions {
   int64_t top_k = 0;       // At most 32.
   int64_t max_tokens = 0;  // Of one call. Default 2^20.
   Score score = Score::kSoftmax;
-  bool renormalise = true;  // The chosen scores, to a sum of 1.
-  double scale = 1;         // Of the mixing weights.
-  bool trains = false;      // Also plans the backward pass.
+  bool renormalise = true;     // The chosen scores, to a sum of 1.
+  double scale = 1;            // Of the mixing weights.
+  bool trains = false;         // Also plans the backward pass.
+  bool caller_routes = false;  // A call brings expert_ids and expert_weights, and no router.
 };
 
 // On the layer's device and in its dtype; on a GPU, aligned to 16 bytes.
 struct LayerTensors {
-  TensorView x;       // [tokens, hidden]
-  TensorView router;  // [experts, hidden]
-  TensorView w_in;    // [experts, 2 * width, hidden]: gate rows, then up rows
-  TensorView w_out;   // [experts, hidden, width]
-  TensorView y;       // [tokens, hidden], written
+  TensorView x;            // [tokens, hidden]
+  TensorView router = {};  // [experts, hidden]
+  TensorView w_in;         // [experts, 2 * width, hidden]: gate rows, then up rows
+  TensorView w_out;        // [experts, hidden, width]
+  TensorView y;            // [tokens, hidden], written
+  // With caller_routes, each [tokens, top_k]: int32, of which -1 chooses no expert, and f32.
+  TensorView expert_ids = {};
+  TensorView expert_weights = {};
+  int64_t most_tokens = 0;  // With a group: the same on all ranks, and at least the tokens of each.
 };
 
 // The sizes for a forward or backward call that has `saved`.
@@ -43,17 +47,46 @@ struct TrainingBytes {
 
 namespace internal {
 
-inline std::array<DLTensor, 5> ToC(const LayerTensors& tensors) {
-  return {tensors.x.dlpack(), tensors.router.dlpack(), tensors.w_in.dlpack(),
-          tensors.w_out.dlpack(), tensors.y.dlpack()};
-}
+// The C interface's view of tensors that outlive it.
+class LayerViews {
+ public:
+  explicit LayerViews(const LayerTensors& tensors)
+      : x_(tensors.x.dlpack()),
+        w_in_(tensors.w_in.dlpack()),
+        w_out_(tensors.w_out.dlpack()),
+        y_(tensors.y.dlpack()),
+        router_(tensors.router.dlpack()),
+        ids_(tensors.expert_ids.dlpack()),
+        weights_(tensors.expert_weights.dlpack()),
+        most_tokens_(tensors.most_tokens) {}
 
-inline moe_layer_call CallOn(const std::array<DLTensor, 5>& tensors, std::span<std::byte> workspace,
-                             void* stream, std::span<std::byte> saved) {
-  const auto& [x, router, w_in, w_out, y] = tensors;
-  return {sizeof(moe_layer_call), &x,     &router,      &w_in,       &w_out, &y, workspace.data(),
-          workspace.size(),       stream, saved.data(), saved.size()};
-}
+  moe_layer_call Call(std::span<std::byte> workspace, void* stream,
+                      std::span<std::byte> saved) const {
+    return {sizeof(moe_layer_call),
+            &x_,
+            OrNull(router_),
+            &w_in_,
+            &w_out_,
+            &y_,
+            workspace.data(),
+            workspace.size(),
+            stream,
+            saved.data(),
+            saved.size(),
+            OrNull(ids_),
+            OrNull(weights_),
+            most_tokens_};
+  }
+  moe_layer_gradients Gradients() const {
+    return {
+        sizeof(moe_layer_gradients), &x_, OrNull(router_), &w_in_, &w_out_, &y_, OrNull(weights_)};
+  }
+
+ private:
+  DLTensor x_, w_in_, w_out_, y_;
+  DLTensor router_, ids_, weights_;
+  int64_t most_tokens_;
+};
 
 inline moe_layer_options ToC(const LayerOptions& options) {
   return {sizeof(moe_layer_options),
@@ -65,12 +98,14 @@ inline moe_layer_options ToC(const LayerOptions& options) {
           static_cast<int32_t>(options.score),
           options.renormalise ? 0 : 1,
           options.scale,
-          options.trains ? 1 : 0};
+          options.trains ? 1 : 0,
+          options.caller_routes ? 1 : 0};
 }
 
 }  // namespace internal
 
-// One MoE layer on the caller's stream and tensors. It holds no weights, and is thread-safe.
+// One MoE layer on the caller's stream and tensors. It holds no weights, and is thread-safe unless
+// its target has a group.
 class Layer {
  public:
   static Result<Layer> Create(const LayerOptions& options, const Target& target = {}) {
@@ -90,8 +125,8 @@ class Layer {
   // With `saved`, of the same device, a layer that trains leaves there what Backward needs.
   Result<void> Forward(const LayerTensors& tensors, std::span<std::byte> workspace,
                        void* stream = nullptr, std::span<std::byte> saved = {}) const {
-    const auto views = internal::ToC(tensors);
-    const moe_layer_call call = internal::CallOn(views, workspace, stream, saved);
+    const internal::LayerViews views(tensors);
+    const moe_layer_call call = views.Call(workspace, stream, saved);
     return internal::Check(moe_layer_forward(get(), &call));
   }
 
@@ -108,11 +143,16 @@ class Layer {
   Result<void> Backward(const LayerTensors& tensors, const LayerTensors& gradients,
                         std::span<std::byte> workspace, void* stream,
                         std::span<std::byte> saved) const {
-    const auto views = internal::ToC(tensors);
-    const moe_layer_call call = internal::CallOn(views, workspace, stream, saved);
-    const auto [x, router, w_in, w_out, y] = internal::ToC(gradients);
-    const moe_layer_gradients of_tensors = {sizeof of_tensors, &x, &router, &w_in, &w_out, &y};
+    const internal::LayerViews views(tensors);
+    const moe_layer_call call = views.Call(workspace, stream, saved);
+    const internal::LayerViews gradient_views(gradients);
+    const moe_layer_gradients of_tensors = gradient_views.Gradients();
     return internal::Check(moe_layer_backward(get(), &call, &of_tensors));
+  }
+
+  // Waits for `stream`, under the group's deadline if there is one.
+  Result<void> Wait(void* stream = nullptr) const {
+    return internal::Check(moe_layer_wait(get(), stream));
   }
 
   const moe_layer* get() const { return handle_.get(); }

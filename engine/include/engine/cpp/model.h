@@ -29,7 +29,7 @@ enum class Overlap { kAuto = MOE_OVERLAP_AUTO, kOff = MOE_OVERLAP_OFF };
 struct Target {
   std::string device = "auto";  // auto, cpu, cuda or cuda:N
   Precision dtype = Precision::kBf16;
-  std::string kernels = "auto";  // auto, portable, or variants to leave out: "-hopper"
+  std::string kernels = "auto";  // auto, portable, invariant, or some to leave out: "-hopper"
   int threads = 0;               // On the CPU; 0 is one a core, shared among a machine's ranks.
 
   // With a group, Model::Load, Model::Run, Context::Create and Context::Step are collective.
@@ -37,6 +37,9 @@ struct Target {
   std::vector<int32_t> expert_ranks = {};  // The rank of each expert. Empty is even runs, in order.
   Overlap overlap = Overlap::kAuto;
   int chunks = 0;  // That a step's tokens are split into; 0 leaves it to the cost model.
+
+  const moe_allocator* allocator = nullptr;  // Of the device's memory.
+  bool writable_weights = false;             // See Model::UpdateWeight.
 };
 
 namespace internal {
@@ -51,7 +54,9 @@ inline moe_target ToC(const Target& target) {
           target.expert_ranks.data(),
           target.expert_ranks.size(),
           static_cast<int32_t>(target.overlap),
-          target.chunks};
+          target.chunks,
+          target.allocator,
+          target.writable_weights ? 1 : 0};
 }
 
 // A moe_progress_callback whose `user` is ToUser(progress).
@@ -155,6 +160,13 @@ class Model {
     const std::vector<moe_named_tensor> tensors = internal::ToC(inputs);
     return internal::Receive<Tensors, moe_tensors*>(moe_model_run, get(), tensors.data(),
                                                     tensors.size(), routing.flags());
+  }
+
+  // Overwrites a weight where it lies. See moe_model_update_weight.
+  Result<void> UpdateWeight(const std::string& name, const TensorView& weight,
+                            void* stream = nullptr) {
+    const DLTensor tensor = weight.dlpack();
+    return internal::Check(moe_model_update_weight(handle_.get(), name.c_str(), &tensor, stream));
   }
 
   const moe_model* get() const { return handle_.get(); }

@@ -23,6 +23,8 @@ inline constexpr DLDevice kHost = {kDLCPU, 0};
 // A dense row-major tensor in memory that someone else owns.
 class TensorView {
  public:
+  // A tensor that is left out.
+  TensorView() = default;
   TensorView(const void* data, DLDataType dtype, std::initializer_list<int64_t> shape,
              DLDevice device = kHost)
       : tensor_{const_cast<void*>(data),
@@ -63,7 +65,7 @@ class TensorView {
   }
 
  private:
-  DLTensor tensor_;
+  DLTensor tensor_{};
   std::array<int64_t, 6> extents_{};
   bool borrows_shape_ = false;
 };
@@ -95,6 +97,11 @@ class Tensors {
 };
 
 namespace internal {
+
+// Null for a tensor that was left out.
+inline const DLTensor* OrNull(const DLTensor& tensor) {
+  return tensor.dtype.bits != 0 ? &tensor : nullptr;
+}
 
 inline std::vector<moe_named_tensor> ToC(const std::vector<NamedView>& views) {
   std::vector<moe_named_tensor> tensors;
