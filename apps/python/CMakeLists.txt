@@ -15,9 +15,11 @@ if(ENGINE_CUDA)
   # The toolkit need not be on PATH.
   find_package(CUDAToolkit 13 REQUIRED)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "nvcc")
-  # The prefixes hold the folder into which pip has put the build's requirements.
+  # Only the Python that runs the build knows where pip has put the build's requirements.
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+    OUTPUT_VARIABLE python_path)
   find_path(ENGINE_CUTLASS_INCLUDE_DIR cute/arch/mma_sm90_gmma.hpp
-    PATH_SUFFIXES cutlass_library/source/include)
+    HINTS ${python_path} PATH_SUFFIXES cutlass_library/source/include)
 endif()
 
 add_subdirectory(../.. engine EXCLUDE_FROM_ALL)

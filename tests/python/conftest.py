@@ -9,6 +9,9 @@ import torch
 import moe_engine
 from support import FIXTURES
 
+# The operands are tiny, and threads that wait for each other are slow on a busy machine.
+torch.set_num_threads(1)
+
 
 @functools.cache
 def why_no_gpu():
