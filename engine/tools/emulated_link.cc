@@ -43,9 +43,15 @@ class EmulatedLink final : public Communicator {
     Call call;
     for (int i = 0; i < transfer.part_count; ++i) {
       const Blocks& blocks = transfer.parts[i];
-      if (blocks.broadcast) return Unsupported("the emulated link cannot broadcast");
+      // A broadcast block is first repeated for each rank, and then travels in place.
+      for (int rank = 0; blocks.broadcast && rank < ranks_; ++rank) {
+        MOE_RETURN_IF_ERROR(
+            stream.Copy(static_cast<std::byte*>(blocks.receive) + rank * blocks.bytes(),
+                        blocks.send, blocks.bytes()));
+      }
       const Dims halves{ranks_ * blocks.bytes() / 2};
-      call.inputs[i] = {const_cast<void*>(blocks.send), DType::kBF16, halves};
+      call.inputs[i] = {blocks.broadcast ? blocks.receive : const_cast<void*>(blocks.send),
+                        DType::kBF16, halves};
       call.outputs[i] = {blocks.receive, DType::kBF16, halves};
     }
 #ifdef MOE_CUDA
@@ -68,7 +74,7 @@ class EmulatedLink final : public Communicator {
     const auto due =
         std::chrono::steady_clock::now() + std::chrono::duration<double>(Seconds(call));
     for (int i = 0; call.inputs[i].present(); ++i)
-      std::memcpy(call.outputs[i].data, call.inputs[i].data, call.inputs[i].bytes());
+      std::memmove(call.outputs[i].data, call.inputs[i].data, call.inputs[i].bytes());
     std::this_thread::sleep_until(due);
     return OkStatus();
   }};

@@ -1,7 +1,5 @@
 #include "graph/passes/repeater.h"
 
-#include <algorithm>
-
 namespace moe {
 
 void Repeater::Run(const Policy& policy) {
@@ -9,10 +7,8 @@ void Repeater::Run(const Policy& policy) {
   graph_.nodes.clear();
   for (Node node : nodes_) {
     if (node.stage.backward) {
-      if (node.stage.index != stage_.index) copies_.clear();
       stage_ = node.stage;
       for (ValueId& id : node.inputs) id = StandIn(id);
-      if (AlreadyDone(node)) continue;
     }
     graph_.nodes.push_back(std::move(node));
   }
@@ -32,7 +28,7 @@ ValueId Repeater::Repeat(const Node& producer, ValueId value) {
   types.reserve(producer.outputs.size());
   for (const ValueId id : producer.outputs) types.push_back(graph_.values[id].type);
   const std::vector<ValueId> results = Append(std::move(copy), types);
-  copies_.push_back(graph_.nodes.size() - 1);
+
   for (size_t i = 0; i < results.size(); ++i) stand_ins_[producer.outputs[i]] = results[i];
   return stand_ins_[value];
 }
@@ -44,19 +40,6 @@ ValueId Repeater::StandIn(ValueId value) {
   if (producer.stage.backward) return value;
   const ValueId stand_in = (*policy_)(producer, value);
   return stand_ins_[value] = stand_in;
-}
-
-bool Repeater::AlreadyDone(const Node& node) {
-  const auto same = std::ranges::find_if(copies_, [&](size_t index) {
-    const Node& copy = graph_.nodes[index];
-    return copy.op == node.op && copy.inputs == node.inputs && copy.attributes == node.attributes;
-  });
-  const auto is_named = [&](ValueId id) { return graph_.values[id].role != Role::kTemporary; };
-  if (same == copies_.end() || std::ranges::any_of(node.outputs, is_named)) return false;
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    stand_ins_[node.outputs[i]] = graph_.nodes[*same].outputs[i];
-  }
-  return true;
 }
 
 }  // namespace moe

@@ -33,16 +33,12 @@ class Repeater {
   const Node& node(int index) const { return nodes_[index]; }
 
  private:
-  // Whether `node` only does what a copy has done. If so, its readers are sent there.
-  bool AlreadyDone(const Node& node);
-
   Graph& graph_;
   const Uses uses_;
   const std::vector<Node> nodes_;
   const Policy* policy_ = nullptr;
   Stage stage_;
   std::map<ValueId, ValueId> stand_ins_;
-  std::vector<size_t> copies_;  // Of this stage, as indices into the new nodes.
 };
 
 }  // namespace moe
