@@ -6,7 +6,9 @@ moe_kernels(cuda_kernels
   kernels/gradients.cu
   kernels/head_loss.cu
   kernels/kept_rows.cu
+  kernels/live_counts.cu
   kernels/mma_gemm.cu
+  kernels/mma_linear.cu
   kernels/norm.cu
   kernels/norm_grad.cu
   kernels/paced_copy.cu

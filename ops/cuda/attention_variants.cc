@@ -1,4 +1,5 @@
 #include "ops/cuda/kernels/attention/launchers.h"
+#include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/preparing.h"
 #include "ops/cuda/variants.h"
 
@@ -58,6 +59,10 @@ void AddAttentionVariants(KernelTable& table, const Chip& chip) {
     const FlashSplit split = PlanFlashSplit(chip, in[5].dims[0], in[0].dims, in[4].dims);
     return WithWorkspace(split.workspace_bytes,
                          Calling(FlashAttention, AttentionOptionsOf(problem), split.blocks));
+  });
+  const Adder add_for_invariance(table, Invariance::kSolePurpose);
+  add_for_invariance("paged_attention", "unsplit", FitsFlash, [](const Problem& problem) {
+    return Calling(UnsplitFlashAttention, AttentionOptionsOf(problem));
   });
   if (chip.capability == 90) AddTiledAttention(add, "hopper", HopperAttention, HopperAttentionGrad);
   AddTiledAttention(add, "mma", MmaAttention, MmaAttentionGrad);

@@ -66,6 +66,8 @@ bool FitsStreamingExperts(const Problem& problem) {
 
 void AddExpertVariants(KernelTable& table, const Chip& chip) {
   const Adder add(table);
+  // Their tiles follow the batch, but a row's sums do not, and gathering changes no bit.
+  const Adder add_invariant(table, Invariance::kClaimed);
   add("routed_experts", "streaming", FitsStreamingExperts, [](const Problem& problem) {
     const int64_t activations = problem.outputs[0].dims.Count() * problem.inputs[2].dims[2];
     return WithWorkspace(activations * SizeOf(DType::kBF16),
@@ -75,15 +77,16 @@ void AddExpertVariants(KernelTable& table, const Chip& chip) {
     const auto pairing_when_busy = [](auto launcher) {
       return [=](const Problem& problem) { return Calling(launcher, HasBusyExperts(problem)); };
     };
-    add("grouped_gemm", "hopper", FitsTensorCores, pairing_when_busy(HopperGroupedGemm));
-    add("grouped_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperGroupedSwiglu));
+    add_invariant("grouped_gemm", "hopper", FitsTensorCores, pairing_when_busy(HopperGroupedGemm));
+    add_invariant("grouped_swiglu", "hopper", FitsHopperSwiglu,
+                  pairing_when_busy(HopperGroupedSwiglu));
     add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperKeepingSwiglu));
     add("grouped_input_grad", "hopper", FitsHopperGradient,
         pairing_when_busy(HopperGroupedInputGrad));
     add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
     add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
   }
-  add("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
+  add_invariant("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
 
   add("ep_combine", Taking(EpCombine));
   add("ep_dispatch", Taking(EpDispatch));

@@ -50,10 +50,16 @@ inline bool HasVectorRows(const Tensor& tensor) {
 // Adds to a table: a tuned variant by its name, or the portable one.
 class Adder {
  public:
-  explicit Adder(KernelTable& table) : table_(table) {}
+  // The tuned ones have `invariance`.
+  explicit Adder(KernelTable& table, Invariance invariance = Invariance::kNone)
+      : table_(table), invariance_(invariance) {}
 
   void operator()(std::string_view op, std::string_view name, auto supports, auto prepare) const {
-    table_.Add({.op = op, .name = name, .supports = supports, .prepare = prepare});
+    table_.Add({.op = op,
+                .name = name,
+                .invariance = invariance_,
+                .supports = supports,
+                .prepare = prepare});
   }
   void operator()(std::string_view op, auto prepare) const {
     table_.Add({.op = op, .name = "portable", .portable = true, .prepare = prepare});
@@ -61,6 +67,7 @@ class Adder {
 
  private:
   KernelTable& table_;
+  Invariance invariance_;
 };
 
 }  // namespace moe::cuda

@@ -4,6 +4,8 @@
 
 #include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/gradient_launchers.h"
+#include "ops/cuda/kernels/invariant_launchers.h"
+#include "ops/cuda/kernels/live_counts.h"
 #include "ops/cuda/preparing.h"
 #include "ops/defs/paging.h"
 
@@ -12,6 +14,26 @@ namespace {
 
 bool FitsStreamingLinear(const Problem& problem) {
   return HasVectorRows(problem.inputs[1]) && problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
+}
+
+bool FitsMmaLinear(const Problem& problem) { return HasVectorRows(problem.inputs[1]); }
+
+bool FitsHopperLinear(const Problem& problem) {
+  return HasVectorRows(problem.inputs[1]) && HasVectorRows(problem.outputs[0]) &&
+         !problem.inputs[2].present() && Float(problem, "scale") == 1;
+}
+
+// A grouped product with one expert, whose offsets are in the workspace.
+cudaError_t HopperLinear(const Queue& queue, const Call& call) {
+  constexpr int64_t kRowsWorthPairing = 128;
+  const Tensor& x = call.inputs[0];
+  const Dims& weights = call.inputs[1].dims;
+  Call grouped = call;
+  grouped.inputs[1].dims = {1, weights[0], weights[1]};
+  grouped.inputs[2] = {call.workspace, DType::kI32, {2}};
+  if (const cudaError_t error = OffsetsOfOneGroup(queue, x.rows(), grouped.inputs[2].as<int32_t>()))
+    return error;
+  return HopperGroupedGemm(queue, grouped, x.dims[0] >= kRowsWorthPairing);
 }
 
 bool FitsHeadLanes(uint64_t head_size, const Tensor& qkv) {
@@ -47,11 +69,21 @@ void AddTuned(KernelTable& table, const Chip& chip) {
   if (cublaslt) AddDenseVariants(table, cublaslt);
   AddHeadVariants(table, cublaslt);
 
-  add("attention_inputs", "fused", FitsAttentionInputs,
-      [](const Problem& problem) { return Calling(AttentionInputs, HeadOptionsOf(problem)); });
-  add("add_rms_norm", "fused", nullptr, Taking(AddRmsNorm, "scale", "epsilon"));
-  add("split_heads", "fused", FitsSplitHeads,
-      [](const Problem& problem) { return Calling(SplitHeads, HeadOptionsOf(problem)); });
+  const Adder add_for_invariance(table, Invariance::kSolePurpose);
+  if (chip.capability == 90) {
+    add_for_invariance("linear", "hopper", FitsHopperLinear, [](const Problem&) {
+      return WithWorkspace(2 * sizeof(int32_t), Calling(HopperLinear));
+    });
+  }
+  add_for_invariance("linear", "mma", FitsMmaLinear, Taking(MmaLinear, "scale"));
+
+  const Adder add_invariant(table, Invariance::kClaimed);
+  add_invariant("attention_inputs", "fused", FitsAttentionInputs, [](const Problem& problem) {
+    return Calling(AttentionInputs, HeadOptionsOf(problem));
+  });
+  add_invariant("add_rms_norm", "fused", nullptr, Taking(AddRmsNorm, "scale", "epsilon"));
+  add_invariant("split_heads", "fused", FitsSplitHeads,
+                [](const Problem& problem) { return Calling(SplitHeads, HeadOptionsOf(problem)); });
   add("split_heads_grad", "fused", FitsSplitHeadsGrad, [chip](const Problem& problem) {
     const bool normed = problem.inputs[6].present();
     return WithWorkspace(normed ? SplitHeadsGradWorkspace(chip, problem.outputs[0].dims) : 0,
@@ -73,6 +105,8 @@ void AddPortable(KernelTable& table) {
   add("count_load", Taking(CountLoad));
   add("embedding", Taking(Embedding, "scale"));
   add("linear", Taking(PortableLinear, "scale"));
+  add("live_counts", Taking(LiveCounts));
+  add("locate_rows", Taking(LocateRows));
   add("own_experts", TakingInts(OwnExperts, "rank", "per_rank"));
   add("pick_ranks", TakingInts(PickRanks, "per_rank", "skipped_rank"));
   add("rms_norm", Taking(RmsNorm, "epsilon"));

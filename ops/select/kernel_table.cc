@@ -12,9 +12,14 @@ StatusOr<KernelPolicy> KernelPolicy::Parse(std::string_view text) {
   if (text.empty() || text == "auto") return KernelPolicy{};
   if (text == "portable") return KernelPolicy{.portable_only = true};
   KernelPolicy policy{.excluded = absl::StrSplit(std::string(text), ',')};
+  if (policy.excluded.front() == "invariant") {
+    policy.invariant_only = true;
+    policy.excluded.erase(policy.excluded.begin());
+  }
   for (std::string& name : policy.excluded) {
     MOE_REQUIRE(name.starts_with('-'), "kernels is ", Quoted(text),
-                ", expected auto, portable, or variants to leave out as in -hopper,-streaming");
+                ", expected auto, portable, invariant, or variants to leave out as in "
+                "-hopper,-streaming");
     name.erase(0, 1);
   }
   return policy;
@@ -22,6 +27,8 @@ StatusOr<KernelPolicy> KernelPolicy::Parse(std::string_view text) {
 
 bool KernelPolicy::Allows(const Variant& variant) const {
   if (variant.portable) return true;
+  if (variant.invariance == (invariant_only ? Invariance::kNone : Invariance::kSolePurpose))
+    return false;
   return !portable_only && std::ranges::find(excluded, variant.name) == excluded.end();
 }
 

@@ -12,12 +12,23 @@
 
 namespace moe {
 
+// Whether a row's result has the same bits whatever other rows the call has, and however many.
+// A variant that claims so must not let the number of rows decide which problems it supports,
+// unless what takes its place gives the same bits.
+enum class Invariance {
+  kNone,
+  kClaimed,
+  kSolePurpose,  // Claimed, and the variant is chosen only where that is asked for.
+};
+
 // One way to compute an op on a device.
 struct Variant {
   std::string_view op;
   std::string_view name;
-  // A portable variant takes every problem and stands last. Fusion is done only for tuned ones.
+  // A portable variant takes every problem, is invariant, and stands last. Fusion is done only for
+  // tuned ones.
   bool portable = false;
+  Invariance invariance = Invariance::kNone;
   // Null takes every problem.
   std::function<bool(const Problem&)> supports;
   std::function<StatusOr<Kernel>(const Problem&)> prepare;
@@ -28,9 +39,10 @@ struct Variant {
 // Which variants may be chosen.
 struct KernelPolicy {
   bool portable_only = false;
+  bool invariant_only = false;
   std::vector<std::string> excluded;
 
-  // "auto", "portable", or names to leave out: "-hopper,-streaming".
+  // "auto", "portable", "invariant", or names to leave out: "-hopper,-streaming".
   static StatusOr<KernelPolicy> Parse(std::string_view text);
   bool Allows(const Variant& variant) const;
 };

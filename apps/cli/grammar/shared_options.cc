@@ -12,12 +12,14 @@ constexpr int kMaxThreads = 1024;
 
 // Which names there are depends on the device, so the library judges those.
 std::string CheckKernels(const std::string& list) {
-  if (list.empty() || list == "auto" || list == "portable") return "";
+  if (list.empty() || list == "auto" || list == "portable" || list == "invariant") return "";
   const auto starts_badly = [](char a, char b) { return a == ',' && b != '-'; };
-  const std::string items = "," + list;
+  const std::string items =
+      list.starts_with("invariant,") ? list.substr(list.find(',')) : "," + list;
   if (!list.ends_with(',') && std::ranges::adjacent_find(items, starts_badly) == items.end())
     return "";
-  return Cat("got '", list, "', expected auto, portable, or variants to leave out: -NAME,-NAME");
+  return Cat("got '", list,
+             "', expected auto, portable, invariant, or variants to leave out: -NAME,-NAME");
 }
 
 // An output is written whole and then given its name, which a stream cannot be.
@@ -81,7 +83,8 @@ void AddTarget(CLI::App& command, Target& target) {
                    kMaxThreads),
           "N");
   grouped(command.add_option("--kernels", target.kernels,
-                             "auto (default), portable, or variants to leave out: -NAME,-NAME"),
+                             "auto (default), portable, invariant (a token's bits do not depend on "
+                             "its batch), or variants to leave out: -NAME,-NAME"),
           "LIST")
       ->check(CheckKernels);
   command.add_flag_callback("-v,--verbose", BeVerbose, "Show the library's notes")->group("Device");

@@ -64,9 +64,10 @@ class Attender {
     Reset(padded, size * stride);
 
     const int64_t end = int64_t{1} + *std::max_element(last_visible, last_visible + queries);
-    for (int64_t key = *std::min_element(first_visible, first_visible + queries); key < end;
-         key += kBlockKeys) {
-      const int64_t keys = std::min(kBlockKeys, end - key);
+    for (int64_t key = *std::min_element(first_visible, first_visible + queries), keys = 0;
+         key < end; key += keys) {
+      // Blocks that end at fixed positions are the same for a query in any tile.
+      keys = std::min(kBlockKeys - (op_.invariant ? key % kBlockKeys : 0), end - key);
       simd_.matrix_product({.rows = keys,
                             .columns = queries,
                             .depth = size,
@@ -233,7 +234,7 @@ int64_t AttentionShape::ScratchFloats() const { return Layout(*this).end; }
 void Attend(const Launch& op, const AttentionShape& shape, const AttentionTile& tile,
             float* scratch) {
   const Attender attender(op, shape, tile, scratch);
-  if (tile.rows == 1 && shape.group < op.simd.lanes) return attender.FewQueries();
+  if (!op.invariant && tile.rows == 1 && shape.group < op.simd.lanes) return attender.FewQueries();
   attender.ManyQueries();
 }
 

@@ -72,7 +72,8 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
                           .first_weight = rows.group * (product.parts * columns) + first,
                           .columns = std::min(width, columns - first),
                           .parts = product.parts,
-                          .part_stride = columns};
+                          .part_stride = columns,
+                          .invariant = op.invariant};
     Multiply(op.simd, block, op.scratch(lane), [&](int64_t row, float* sums) {
       finish(sums, row, first, block.columns);
       op.Store(sums, op.out(), row * columns + first, block.columns);

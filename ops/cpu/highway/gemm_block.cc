@@ -144,7 +144,14 @@ int64_t GemmScratchFloats(int64_t depth) {
 
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue) {
   if (block.rows <= kMaxStreamedRows) return MultiplyStreamed(simd, block, scratch, epilogue);
-  MultiplyTiled(simd, block, *reinterpret_cast<Buffers*>(scratch), epilogue);
+  if (!block.invariant)
+    return MultiplyTiled(simd, block, *reinterpret_cast<Buffers*>(scratch), epilogue);
+  GemmBlock few = block;
+  for (int64_t done = 0; done < block.rows; done += kMaxStreamedRows) {
+    few.first_row = block.first_row + done;
+    few.rows = std::min(kMaxStreamedRows, block.rows - done);
+    MultiplyStreamed(simd, few, scratch, epilogue);
+  }
 }
 
 }  // namespace moe::cpu::highway

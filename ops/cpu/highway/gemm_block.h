@@ -25,6 +25,8 @@ struct GemmBlock {
   int64_t first_weight, columns;
   int parts;
   int64_t part_stride;
+
+  bool invariant = false;  // Many rows are summed as few are.
 };
 
 // Takes the sums of one row, part after part, and may overwrite them.
@@ -32,7 +34,8 @@ using Epilogue = absl::FunctionRef<void(int64_t row, float* sums)>;
 
 int64_t GemmScratchFloats(int64_t depth);
 
-// A row's sums depend on whether the block has few rows or many, and on nothing else about it.
+// Unless the block is `invariant`, a row's sums depend on whether it has few rows or many. They
+// depend on nothing else about it.
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue);
 
 }  // namespace moe::cpu::highway

@@ -29,6 +29,7 @@ struct Launch {
   ThreadPool& pool;
   const Call& call;
   int64_t lane_floats;
+  bool invariant;  // A row's bits must not depend on the other rows, or on their number.
 
   const Tensor& in(int index) const { return call.inputs[index]; }
   const Tensor& out(int index = 0) const { return call.outputs[index]; }

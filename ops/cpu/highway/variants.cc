@@ -66,6 +66,16 @@ constexpr Entry kEntries[] = {
     {"take_rows", TakeRows},
 };
 
+// These take each row by itself.
+constexpr std::string_view kInvariantOps[] = {
+    "add",          "add_rms_norm", "attention_inputs", "cache_write", "clamp", "embedding",
+    "ep_combine",   "ep_dispatch",  "ep_prepare",       "rms_norm",    "rope",  "sample",
+    "sigmoid_gate", "slice",        "swiglu",           "take_rows"};
+
+// These choose a form by the number of rows, unless Launch::invariant is set.
+constexpr std::string_view kOpsWithInvariantForm[] = {"grouped_gemm", "grouped_swiglu", "linear",
+                                                      "paged_attention"};
+
 bool Takes(const Entry& entry, const Problem& problem) {
   return std::ranges::none_of(problem.inputs | std::views::drop(entry.operands),
                               &Tensor::present) &&
@@ -73,13 +83,13 @@ bool Takes(const Entry& entry, const Problem& problem) {
          std::ranges::count(problem.outputs, DType::kF16, &Tensor::dtype) == 0;
 }
 
-Kernel Bind(Recipe recipe, const Simd& simd, ThreadPool& pool) {
+Kernel Bind(Recipe recipe, const Simd& simd, ThreadPool& pool, bool invariant) {
   // No two lanes share a cache line.
   const int64_t lane_floats =
       RoundUp(recipe.lane_floats, kBufferAlignment / int64_t{sizeof(float)});
-  auto launch = [&simd, &pool, lane_floats, compute = std::move(recipe.compute)](Stream&,
-                                                                                 const Call& call) {
-    compute({simd, pool, call, lane_floats});
+  auto launch = [&simd, &pool, lane_floats, invariant, compute = std::move(recipe.compute)](
+                    Stream&, const Call& call) {
+    compute({simd, pool, call, lane_floats, invariant});
     return OkStatus();
   };
   return {std::move(launch),
@@ -92,14 +102,21 @@ Kernel Bind(Recipe recipe, const Simd& simd, ThreadPool& pool) {
 void AddHighwayVariants(KernelTable& table, ThreadPool& pool) {
   const highway::Simd& simd = highway::BestSimd();
   for (const highway::Entry& entry : highway::kEntries) {
-    table.Add(
-        {.op = entry.op,
-         .name = "highway",
-         .supports = [&entry](const Problem& problem) { return highway::Takes(entry, problem); },
-         .prepare =
-             [&entry, &simd, &pool](const Problem& problem) {
-               return highway::Bind(entry.recipe(problem), simd, pool);
-             }});
+    const auto add = [&](std::string_view name, Invariance invariance) {
+      table.Add(
+          {.op = entry.op,
+           .name = name,
+           .invariance = invariance,
+           .supports = [&entry](const Problem& problem) { return highway::Takes(entry, problem); },
+           .prepare =
+               [&entry, &simd, &pool, invariance](const Problem& problem) {
+                 return highway::Bind(entry.recipe(problem), simd, pool,
+                                      invariance != Invariance::kNone);
+               }});
+    };
+    const auto among = [&](const auto& ops) { return std::ranges::count(ops, entry.op) > 0; };
+    add("highway", among(highway::kInvariantOps) ? Invariance::kClaimed : Invariance::kNone);
+    if (among(highway::kOpsWithInvariantForm)) add("invariant", Invariance::kSolePurpose);
   }
 }
 

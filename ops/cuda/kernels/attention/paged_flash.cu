@@ -1,11 +1,13 @@
 // Paged attention on tensor cores. A sequence with several rows goes to the prompt kernel, in tiles
 // of queries. One with a single row goes to the decode kernel, which instead shares its keys among
-// many warps, and treats the query heads of one key head as the tile.
+// many warps, and treats the query heads of one key head as the tile. Sharing changes the order of
+// the sums, so where a row's bits must not depend on its step, the unsplit kernel takes its place.
 
 #include <algorithm>
 
 #include "ops/cuda/kernels/attention/launchers.h"
 #include "ops/cuda/kernels/groups.cuh"
+#include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/launch.cuh"
 #include "ops/cuda/kernels/online_softmax.cuh"
 #include "ops/cuda/kernels/paged.cuh"
@@ -30,7 +32,7 @@ struct Arguments {
   PagedLayout layout;
   Rows sequence_count;
   int heads;
-  int splits;
+  int splits;  // 0 for the unsplit kernel.
   AttentionOptions options;
 };
 
@@ -214,6 +216,76 @@ __global__ void MergeKernel(Arguments a) {
   a.out[(int64_t{rows.first} * a.heads + blockIdx.x) * blockDim.x + threadIdx.x] = sum;
 }
 
+// A third stage for heads of 128 would pass the 99 KB that some GPUs give a block.
+template <int kHeadSize>
+constexpr int kUnsplitStages = kHeadSize == 64 ? 4 : 2;
+
+// A single row with the prompt kernel's arithmetic: one warp takes the keys in order, in tiles that
+// begin at multiples of kKeys. All warps fetch them.
+template <int kHeadSize>
+__global__ void __launch_bounds__(kThreads) UnsplitDecodeKernel(Arguments a) {
+  using Tile = SharedTile<kHeadSize>;
+  constexpr int kStages = kUnsplitStages<kHeadSize>;
+  extern __shared__ __align__(128) char shared[];
+  const Tile queries{SharedAddress(shared)};
+  const int sequence = blockIdx.y;
+  AwaitPreviousKernel();
+  if (sequence >= a.sequence_count.Live() || a.sequences[sequence].count != 1) return;
+
+  const int64_t row = a.sequences[sequence].first;
+  const int position = a.layout.positions[row];
+  const int table_start = a.layout.table_starts[row];
+  const int first_visible = FirstVisible(position, a.options.window);
+  const int group = a.heads / a.layout.heads;
+  const int64_t start = (row * a.heads + blockIdx.x * group) * kHeadSize;
+  // A stage holds a tile of keys, and then their values.
+  const auto stage = [&](int tile) {
+    return queries.From(kMaxFlashGroup + tile % kStages * 2 * kKeys);
+  };
+  const auto fetch = [&](int tile) {
+    if (tile * kKeys <= position) {
+#pragma unroll
+      for (int page = 0; page < kKeys; page += kPageTokens) {
+        const int key = tile * kKeys + page;
+        const int keys = key + kPageTokens > first_visible ? position + 1 - key : 0;
+        const bf16* source =
+            a.cache + (keys > 0 ? a.layout.KeyAt(table_start, key, blockIdx.x) : 0);
+#pragma unroll
+        for (int part = 0; part < 2; ++part) {
+          stage(tile)
+              .From(part * kKeys + page)
+              .template Fill<kPageTokens, kThreads>(
+                  threadIdx.x, source + part * a.layout.ValueStride(), kHeadSize, keys);
+        }
+      }
+    }
+    CommitCopies();
+  };
+
+  OnlineSoftmax<1, kKeys, kHeadSize> softmax(a.options.scale);
+  int tile = first_visible / kKeys;
+  queries.template Fill<kMaxFlashGroup, kThreads>(threadIdx.x, a.q + start, kHeadSize, group);
+  for (int ahead = 0; ahead < kStages - 1; ++ahead) fetch(tile + ahead);
+  for (; tile * kKeys <= position; ++tile) {
+    AwaitCopies<kStages - 2>();
+    __syncthreads();
+    fetch(tile + kStages - 1);
+    if (WarpIndex() != 0) continue;
+    softmax.Score(queries, stage(tile));
+    softmax.Mask([&](int, int i) {
+      return tile * kKeys + i >= first_visible && tile * kKeys + i <= position;
+    });
+    softmax.Weigh();
+    softmax.Mix(stage(tile).From(kKeys));
+  }
+  if (WarpIndex() != 0) return;
+  softmax.Finish([&](int query, int column, float2 result, float) {
+    if (query >= group) return;
+    *reinterpret_cast<uint32_t*>(a.out + start + query * kHeadSize + column) =
+        PackBf16(result.x, result.y);
+  });
+}
+
 template <int kHeadSize>
 cudaError_t LaunchAll(const Queue& queue, const Arguments& a, int64_t rows) {
   constexpr int kRowBytes = SharedTile<kHeadSize>::kRowBytes;
@@ -222,6 +294,11 @@ cudaError_t LaunchAll(const Queue& queue, const Arguments& a, int64_t rows) {
     const Shape shape{dim3(MostTiles(rows, sequences, kQueries) * a.heads), kThreads,
                       (kQueries + 2 * kKeys) * kRowBytes};
     if (const cudaError_t error = Launch(PromptKernel<kHeadSize>, queue, shape, a)) return error;
+  }
+  if (a.splits == 0) {
+    const Shape shape{dim3(a.layout.heads, sequences), kThreads,
+                      (kMaxFlashGroup + kUnsplitStages<kHeadSize> * 2 * kKeys) * kRowBytes};
+    return Launch(UnsplitDecodeKernel<kHeadSize>, queue, shape, a);
   }
   const Shape shape{dim3(a.splits / kWarps, a.layout.heads, sequences), kThreads,
                     (kMaxFlashGroup + kWarps * kDecodeWarpRows) * kRowBytes};
@@ -259,6 +336,11 @@ cudaError_t FlashAttention(const Queue& queue, const Call& call, const Attention
       .options = options};
   return layout.head_size == 64 ? LaunchAll<64>(queue, arguments, q.dims[0])
                                 : LaunchAll<128>(queue, arguments, q.dims[0]);
+}
+
+cudaError_t UnsplitFlashAttention(const Queue& queue, const Call& call,
+                                  const AttentionOptions& options) {
+  return FlashAttention(queue, call, options, /*blocks=*/0);
 }
 
 }  // namespace moe::cuda
