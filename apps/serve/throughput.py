@@ -18,7 +18,7 @@ async def stream(port: int, request: dict[str, object]) -> tuple[list[float], in
     writer.write(b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % len(body) + body)
     if b" 200 " not in (status := await reader.readline()):
         raise RuntimeError(status + await reader.read(4096))
-    times = []
+    times: list[float] = []
     while line := await reader.readline():
         if b'"choices":[]' in line:
             writer.close()

@@ -31,6 +31,7 @@ TEST(FillLogprobs, NormalisesAndRanks) {
   FillLogprobs(logits, 20, event);
   EXPECT_NEAR(event.logprob, std::log(0.25), 1e-4);
   std::vector<int32_t> tokens;
+  tokens.reserve(event.likeliest.size());
   for (const Candidate& candidate : event.likeliest) tokens.push_back(candidate.token);
   ASSERT_THAT(tokens, testing::ElementsAre(2, 0, 3, 4));
   EXPECT_NEAR(event.likeliest[0].logprob, std::log(0.5), 1e-4);
