@@ -114,7 +114,7 @@ TEST_F(Server, AStreamEndsWithUsageAndDone) {
   for (size_t i = 0; i + 2 < events.size(); ++i) {
     text += Json::parse(events[i])["choices"][0]["text"];
   }
-  EXPECT_EQ(text, whole["choices"][0]["text"]);
+  EXPECT_EQ(whole["choices"][0]["text"], text);
   EXPECT_EQ(Json::parse(events[events.size() - 2])["usage"], Json::parse(R"({"prompt_tokens": 40,
       "completion_tokens": 16, "total_tokens": 56, "prompt_tokens_details": {"cached_tokens": 32}})"));
 }
