@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(engine VERSION 0.1.0 LANGUAGES C CXX)
+project(engine VERSION 0.1.0 DESCRIPTION "Runs and trains mixture-of-experts models" LANGUAGES C CXX)
 
 option(ENGINE_CUDA "Build the CUDA back end" OFF)
-option(ENGINE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ENGINE_APPS "Build the command line, and install and package it all" ${PROJECT_IS_TOP_LEVEL})
+include(CMakeDependentOption)
+cmake_dependent_option(ENGINE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} ENGINE_APPS OFF)
 option(ENGINE_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -15,20 +17,28 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/dependencies.cmake)
-include(cmake/targets.cmake)
 if(ENGINE_CUDA)
   include(cmake/cuda.cmake)
 endif()
+include(cmake/bolt_flags.cmake)
+include(cmake/targets.cmake)
 
 add_subdirectory(ops)
 add_subdirectory(graph)
 add_subdirectory(scheduler)
 add_subdirectory(serialization)
 add_subdirectory(engine)
-add_subdirectory(apps)
-# A test builds the examples against the installed package. Here they are only known to the linter.
-add_subdirectory(apps/examples EXCLUDE_FROM_ALL)
-include(cmake/install.cmake)
+
+if(ENGINE_APPS)
+  add_subdirectory(apps)
+  include(cmake/install.cmake)
+  include(cmake/bolt_target.cmake)
+endif()
+if(ENGINE_APPS AND PROJECT_IS_TOP_LEVEL)
+  # A test builds the examples against the installed package. Here they are only known to the linter.
+  add_subdirectory(apps/examples EXCLUDE_FROM_ALL)
+  include(cmake/packages.cmake)
+endif()
 
 if(ENGINE_TESTS)
   enable_testing()

@@ -2,8 +2,9 @@
 # build still runs on a machine that has neither.
 
 # sm_80 code also serves sm_86 and sm_89; later GPUs compile the PTX.
-set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPUs for the kernels that are not Hopper's own")
+set(ENGINE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPUs for the kernels that are not Hopper's own")
 enable_language(CUDA)
+set(CMAKE_CUDA_ARCHITECTURES ${ENGINE_CUDA_ARCHITECTURES})
 find_package(CUDAToolkit 13 REQUIRED)
 set(CMAKE_CUDA_STANDARD 20)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know nvcc's flag for it.

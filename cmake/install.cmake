@@ -25,3 +25,8 @@ install(EXPORT engine NAMESPACE engine:: FILE engineConfig.cmake DESTINATION ${p
 set(version_file ${PROJECT_BINARY_DIR}/generated/engineConfigVersion.cmake)
 write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
 install(FILES ${version_file} DESTINATION ${package})
+
+file(RELATIVE_PATH pc_to_include
+  ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/engine.pc.in generated/engine.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/generated/engine.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -2,6 +2,7 @@
 
 add_library(moe_options INTERFACE)
 target_include_directories(moe_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(moe_options SYSTEM INTERFACE ${ENGINE_FLATBUFFERS_INCLUDE_DIR})
 # Option structs are written with designated initialisers that leave fields at their defaults.
 target_compile_options(moe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-sign-compare>"

@@ -16,14 +16,9 @@ add_subdirectory(serialization)
 add_subdirectory(simulation)
 add_subdirectory(engine)
 add_subdirectory(apps)
-
-add_test(NAME Install.TheExampleTrainsAndItsModelRuns
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
-    -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/installed -DGENERATOR=${CMAKE_GENERATOR}
-    -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=${CMAKE_CXX_FLAGS}"
-    -DMPI_MODULE=$<$<TARGET_EXISTS:engine_mpi>:libengine_mpi.so>
-    -P ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.cmake)
-set_tests_properties(Install.TheExampleTrainsAndItsModelRuns PROPERTIES TIMEOUT 300)
+add_subdirectory(python)
+add_subdirectory(abi)
+add_subdirectory(install)
 
 add_test(NAME Layering
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.cmake)

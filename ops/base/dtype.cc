@@ -6,6 +6,8 @@
 #include <limits>
 #include <ostream>
 
+#include "ops/base/float16.h"
+
 namespace moe {
 namespace {
 
@@ -28,8 +30,8 @@ void ConvertFloats(const void* source, DType to, void* target, int64_t count, Wi
   } else if (to == DType::kBF16) {
     Map<From, uint16_t>(source, target, count, [&](From x) { return FloatToBf16(widen(x)); });
   } else {
-    Map<From, _Float16>(source, target, count,
-                        [&](From x) { return static_cast<_Float16>(widen(x)); });
+    Map<From, Float16>(source, target, count,
+                       [&](From x) { return static_cast<Float16>(widen(x)); });
   }
 }
 
@@ -59,8 +61,8 @@ void Convert(DType from, const void* source, DType to, void* target, int64_t cou
       return ConvertFloats<uint16_t>(source, to, target, count,
                                      [](uint16_t x) { return Bf16ToFloat(x); });
     case DType::kF16:
-      return ConvertFloats<_Float16>(source, to, target, count,
-                                     [](_Float16 x) { return static_cast<float>(x); });
+      return ConvertFloats<Float16>(source, to, target, count,
+                                    [](Float16 x) { return static_cast<float>(x); });
     case DType::kI32:
       return Map<int32_t, int64_t>(source, target, count, [](int32_t x) { return x; });
     case DType::kI64:

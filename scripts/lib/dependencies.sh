@@ -75,12 +75,17 @@ need_build_packages() {
   need_apt build-essential cmake ninja-build ccache pkg-config \
     libabsl-dev libgoogle-glog-dev libunwind-dev libflatbuffers-dev flatbuffers-compiler \
     libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libdlpack-dev libutf8proc-dev \
-    libpcre2-dev libgtest-dev libgmock-dev
+    libpcre2-dev libcpp-httplib-dev libgtest-dev libgmock-dev
   [[ -z ${OMPI_COMM_WORLD_SIZE:-} ]] || need_mpi
 }
 
 # Only the tests and mpirun need MPI; a build without it leaves out the adapter.
 need_mpi() { need_apt libopenmpi-dev openmpi-bin; }
+
+need_package_tools() { need_apt dpkg-dev file git patchelf; }
+
+# The second has the code that BOLT adds when it instruments.
+need_bolt() { need_apt bolt-19 libbolt-19-dev; }
 
 # CuTe's headers, where cmake/cuda.cmake looks for them.
 need_cutlass() {

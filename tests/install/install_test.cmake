@@ -1,40 +1,22 @@
-# Installs the build, moves the prefix, and uses it as a stranger would: builds the example against
-# it, trains, and runs the result. tests/CMakeLists.txt gives the variables.
+# Installs the build, moves the prefix, and uses it as a stranger would: builds a C99 program and the
+# example against it, trains, and runs the result.
 cmake_minimum_required(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
 
-# Sets `output` to what the command printed.
-function(run)
-  execute_process(COMMAND ${ARGN} WORKING_DIRECTORY ${SCRATCH}
-    RESULT_VARIABLE result OUTPUT_VARIABLE output ERROR_VARIABLE errors)
-  if(NOT result EQUAL 0)
-    message(FATAL_ERROR "${ARGN}\nended with ${result}:\n${output}${errors}")
-  endif()
-  set(output "${output}" PARENT_SCOPE)
-endfunction()
-
-function(expect_output pattern)
-  if(NOT output MATCHES "${pattern}")
-    message(FATAL_ERROR "expected ${pattern} in:\n${output}")
-  endif()
-endfunction()
-
-file(REMOVE_RECURSE ${SCRATCH})
-file(MAKE_DIRECTORY ${SCRATCH})
-unset(ENV{DESTDIR})
-run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${SCRATCH}/elsewhere)
 set(prefix ${SCRATCH}/prefix)
-file(RENAME ${SCRATCH}/elsewhere ${prefix})
-foreach(name moe.fbs dlpack.h ${MPI_MODULE})
-  file(GLOB_RECURSE found ${prefix}/${name})
-  if(NOT found)
-    message(FATAL_ERROR "${name} is not installed")
-  endif()
-endforeach()
+install_at(${prefix})
+expect_files(${prefix} moe.fbs dlpack.h ${MPI_MODULE})
+run_c99_against(${prefix})
 
-run(${CMAKE_COMMAND} -S ${ROOT}/apps/examples -B example -G ${GENERATOR}
-  -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${COMPILER}
-  "-DCMAKE_CXX_FLAGS=${FLAGS} -Wall -Wextra -Werror")
-run(${CMAKE_COMMAND} --build example)
+# Eager binding finds every import at load, so none may come from a library that is opened on demand.
+file(GLOB_RECURSE library ${prefix}/libengine.so.1)
+run(readelf --wide --dynamic --dyn-syms ${library})
+if(output MATCHES "\\[lib(nccl|cu|mpi)[^\n]*|UND (nccl|cu[A-Zbd])[^\n]*")
+  message(FATAL_ERROR "the library imports ${CMAKE_MATCH_0}")
+endif()
+run(${CMAKE_COMMAND} -E env LD_BIND_NOW=1 ./c99 ${granite})
+
+build_against(${prefix} ${ROOT}/apps/examples example)
 run(example/train_tiny_moe tiny.moe)
 # An even guess among 256 bytes costs ln 256 = 5.545.
 expect_output("step 0: loss 5\\.[4-6].*step 100: loss 0\\.0")
