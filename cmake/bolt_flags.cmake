@@ -30,7 +30,11 @@ foreach(flag ${compile_flags})
   endif()
   # nvcc's host compiler may be another.
   if(ENGINE_CUDA)
-    check_compiler_flag(CUDA -Xcompiler=${flag} ENGINE_CUDA_TAKES${name})
+    block()
+      # Our targets name the CUDA runtime themselves, but the trial program does not.
+      set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+      check_compiler_flag(CUDA -Xcompiler=${flag} ENGINE_CUDA_TAKES${name})
+    endblock()
     if(ENGINE_CUDA_TAKES${name})
       add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${flag}>)
     endif()
