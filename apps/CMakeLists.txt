@@ -33,8 +33,10 @@ set(training
   cli/data/rows.cc
   cli/data/source.cc
   cli/data/text_source.cc
+  cli/train/disk_room.cc
   cli/train/files.cc
   cli/train/log.cc
+  cli/train/notes.cc
   cli/train/progress_line.cc
   cli/train/saved_run.cc
   cli/train/setup.cc

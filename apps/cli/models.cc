@@ -1,6 +1,7 @@
 #include "cli/models.h"
 
 #include <filesystem>
+#include <utility>
 
 #include "cli/console.h"
 #include "cli/hub.h"
@@ -39,6 +40,18 @@ Checkpoint OpenModel(const std::string& model) { return Checkpoint::Open(Locate(
 Checkpoint OpenModelOrConfig(const std::string& model) {
   if (!IsConfig(model)) return OpenModel(model);
   return experimental::RandomCheckpoint(Locate(model)).value();
+}
+
+std::optional<Checkpoint> OpenModelAtHand(const std::string& model) {
+  std::error_code ignored;
+  const std::optional<HubName> name =
+      fs::exists(model, ignored) ? std::nullopt : HubName::Parse(model);
+  const std::optional<fs::path> place = name ? FindInHubCache(*name) : fs::path(model);
+  if (!place) return std::nullopt;
+  Result<Checkpoint> opened =
+      IsConfig(model) ? experimental::RandomCheckpoint(*place) : Checkpoint::Open(*place);
+  if (!opened) return std::nullopt;
+  return std::move(opened).value();
 }
 
 bool IsConfig(const std::string& model) { return model.ends_with(".json"); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ Checkpoint OpenModel(const std::string& model);
 
 // Likewise, or gives random weights to a bare config.json.
 Checkpoint OpenModelOrConfig(const std::string& model);
+
+// Likewise, but it fetches nothing, and gives none for a model that cannot be opened.
+std::optional<Checkpoint> OpenModelAtHand(const std::string& model);
 
 bool IsConfig(const std::string& model);
 // OpenModel, or for a bare config.json a model to be trained from the start.

@@ -24,12 +24,18 @@ ProgressBar::~ProgressBar() {
 }
 
 bool ProgressBar::Update(int64_t done, int64_t total) {
-  const double now = stopwatch_.seconds();
   const double share = total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 1;
+  if (!stopwatch_) {
+    stopwatch_.emplace();
+    first_share_ = share;
+  }
+  const double now = stopwatch_->seconds();
   const auto figures = [&] {
-    return Cat(static_cast<int>(100 * share), "% of ",
-               unit_ == Unit::kBytes ? Bytes(total) : Count(total, "token"),
-               share > 0 && share < 1 ? Cat(", ", Fixed(now / share - now, 0), " s left") : "");
+    const bool paced = share > first_share_ && share < 1;
+    return Cat(
+        static_cast<int>(100 * share), "% of ",
+        unit_ == Unit::kBytes ? Bytes(total) : Count(total, "token"),
+        paced ? Cat(", ", Fixed(now * (1 - share) / (share - first_share_), 0), " s left") : "");
   };
   const auto quarters = static_cast<int>(4 * share);
   if (terminal_ && now - drawn_at_ >= kRedrawSeconds) {

@@ -76,6 +76,16 @@ MOE_API moe_error* moe_experimental_ignored_settings(const moe_checkpoint* check
   });
 }
 
+MOE_API moe_error* moe_experimental_ignored_training_settings(const moe_checkpoint* checkpoint,
+                                                              moe_buffer** text) {
+  return Produce(text, [&]() -> StatusOr<moe_buffer*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_ASSIGN_OR_RETURN(const auto settings,
+                         hub::IgnoredTrainingSettings(*checkpoint->checkpoint));
+    return new moe_buffer(absl::StrJoin(settings, ", "));
+  });
+}
+
 MOE_API moe_error* moe_experimental_print_graph(const moe_checkpoint* checkpoint, uint32_t flags,
                                                 moe_buffer** text) {
   return Produce(text, [&]() -> StatusOr<moe_buffer*> {
@@ -92,13 +102,14 @@ MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(checkpoint);
     MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_experimental_plan_options", options));
-    MOE_RETURN_IF_ERROR(CheckFlags(given.flags, MOE_EXPERIMENTAL_DECODE | MOE_EXPERIMENTAL_TRAIN |
-                                                    MOE_EXPERIMENTAL_AS_H100 |
-                                                    MOE_EXPERIMENTAL_SUMMARY));
+    MOE_RETURN_IF_ERROR(CheckFlags(
+        given.flags, MOE_EXPERIMENTAL_DECODE | MOE_EXPERIMENTAL_TRAIN | MOE_EXPERIMENTAL_RECOMPUTE |
+                         MOE_EXPERIMENTAL_AS_H100 | MOE_EXPERIMENTAL_SUMMARY));
     const tools::PlanRequest request{
         .tokens = given.tokens == 0 ? 1 : given.tokens,
         .decode = (given.flags & MOE_EXPERIMENTAL_DECODE) != 0,
         .train = (given.flags & MOE_EXPERIMENTAL_TRAIN) != 0,
+        .recompute = (given.flags & MOE_EXPERIMENTAL_RECOMPUTE) != 0,
         .ranks = given.ranks == 0 ? 1 : given.ranks,
         .link = {given.link_bytes_per_second, given.link_latency_seconds},
         .as_h100 = (given.flags & MOE_EXPERIMENTAL_AS_H100) != 0,

@@ -55,8 +55,9 @@ StatusOr<Planned> PlanModel(const Checkpoint& checkpoint, const Target& target,
                             const PlanRequest& request) {
   const int64_t tokens = request.tokens;
   if (request.train) {
+    const TrainingOptions options{.max_tokens = tokens, .recompute = request.recompute};
     MOE_ASSIGN_OR_RETURN(const TrainingProgram program,
-                         TrainingProgram::Make(checkpoint, target, {.max_tokens = tokens}));
+                         TrainingProgram::Make(checkpoint, target, options));
     MOE_ASSIGN_OR_RETURN(Graph step, program.StepGraph(/*add=*/false));
     return PlanGraph(std::move(step), target, program.bucket[Symbol::kTokens]);
   }
@@ -162,6 +163,7 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
   MOE_REQUIRE(request.tokens >= 1 && request.tokens <= kMaxTokens, "tokens is ", request.tokens,
               ", expected 1 to ", kMaxTokens);
   MOE_REQUIRE(!request.train || !request.decode, "a plan cannot both train and decode");
+  MOE_REQUIRE(request.train || !request.recompute, "only a plan that trains can recompute");
   MOE_ASSIGN_OR_RETURN(Target imagined, Imagine(target, request));
   MOE_ASSIGN_OR_RETURN(const Planned planned, PlanModel(checkpoint, imagined, request));
   imagined.planning.overlap = {.enabled = false};
@@ -172,6 +174,7 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
   json["bucket_tokens"] = planned.plan.bucket[Symbol::kTokens];
   json["decode"] = planned.decode;
   json["train"] = request.train;
+  json["recompute"] = request.recompute;
   json["ranks"] = request.ranks;
   json["link_bytes_per_second"] = imagined.planning.link.bytes_per_second;
   json["link_latency_seconds"] = imagined.planning.link.latency_seconds;

@@ -9,9 +9,10 @@
 namespace moe::tools {
 
 struct PlanRequest {
-  int64_t tokens = 1;   // Of each rank.
-  bool decode = false;  // Each row is a sequence, and not part of a prompt.
-  bool train = false;   // Forward and backward, as a trainer runs them.
+  int64_t tokens = 1;      // Of each rank.
+  bool decode = false;     // Each row is a sequence, and not part of a prompt.
+  bool train = false;      // Forward and backward, as a trainer runs them.
+  bool recompute = false;  // Of training.
   int ranks = 1;
   Link link;             // A figure of 0 takes the usual one.
   bool as_h100 = false;  // Predict for an H100, whatever the target's device.

@@ -28,6 +28,10 @@ bool HasEffect(std::string_view key, const json& value) {
   return value != (std::ranges::count(kNeutralAtOne, key) > 0 ? 1 : 0);
 }
 
+bool AddsRandomness(std::string_view key) {
+  return key.ends_with("dropout") || key.ends_with("pdrop") || key.ends_with("_noise");
+}
+
 StatusOr<json> ReadObject(const Checkpoint& checkpoint, std::string_view name) {
   const auto blob = checkpoint.blobs.find(name);
   if (blob == checkpoint.blobs.end()) return json::object();
@@ -64,6 +68,18 @@ StatusOr<std::vector<std::string>> IgnoredGenerationSettings(const Checkpoint& c
     if (HasEffect(key, value)) keys.push_back(key);
   }
   return keys;
+}
+
+StatusOr<std::vector<std::string>> IgnoredTrainingSettings(const Checkpoint& checkpoint) {
+  MOE_ASSIGN_OR_RETURN(const json config, ReadObject(checkpoint, kConfigFile));
+  const auto logits = config.find("output_router_logits");
+  const bool router_losses = logits != config.end() && *logits == true;
+  std::vector<std::string> settings;
+  for (const auto& [key, value] : config.items()) {
+    const bool acts = AddsRandomness(key) || (router_losses && key.ends_with("_loss_coef"));
+    if (acts && value.is_number() && value != 0) settings.push_back(Cat(key, " ", value.dump()));
+  }
+  return settings;
 }
 
 }  // namespace moe::hub

@@ -33,5 +33,8 @@ Status CheckTokenizerFiles(const Checkpoint& checkpoint);
 // The keys of generation_config.json that would change what transformers generates, in
 // alphabetical order. The engine takes only the stop tokens from that file.
 StatusOr<std::vector<std::string>> IgnoredGenerationSettings(const Checkpoint& checkpoint);
+// The settings of config.json that would change how transformers trains, each as "key value":
+// dropout, noise and the routers' losses.
+StatusOr<std::vector<std::string>> IgnoredTrainingSettings(const Checkpoint& checkpoint);
 
 }  // namespace moe::hub

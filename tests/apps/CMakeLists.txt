@@ -12,6 +12,7 @@ moe_test(cli
     text_commands_test.cc
     tool_commands_test.cc
     train_data_test.cc
+    train_guards_test.cc
     train_test.cc
     training.cc
   DEPS engine moe_test_devices nlohmann_json::nlohmann_json)

@@ -30,10 +30,10 @@ constexpr IdType MakeIdType(std::string_view name) {
           }};
 }
 
-constexpr std::array kIdTypes = {MakeIdType<int64_t>("I64"),  MakeIdType<int32_t>("I32"),
-                                 MakeIdType<uint32_t>("U32"), MakeIdType<int16_t>("I16"),
-                                 MakeIdType<uint16_t>("U16"), MakeIdType<uint8_t>("U8"),
-                                 MakeIdType<uint8_t>("BOOL")};
+constexpr std::array kIdTypes = {
+    MakeIdType<int64_t>("I64"),  MakeIdType<uint64_t>("U64"), MakeIdType<int32_t>("I32"),
+    MakeIdType<uint32_t>("U32"), MakeIdType<int16_t>("I16"),  MakeIdType<uint16_t>("U16"),
+    MakeIdType<int8_t>("I8"),    MakeIdType<uint8_t>("U8"),   MakeIdType<uint8_t>("BOOL")};
 
 // A tensor of integers in the file.
 struct Column {
@@ -67,7 +67,7 @@ class TensorHeader {
       const auto type = std::ranges::find(kIdTypes, dtype, &IdType::name);
       if (type == kIdTypes.end()) {
         throw Failure(file_.path(), ": `", name, "` is of type ", dtype.substr(0, 16),
-                      ", expected I32 or I64");
+                      ", expected integers of 8 to 64 bits");
       }
       const std::vector<int64_t> shape = entry.at("shape");
       const int64_t begin = entry.at("data_offsets").at(0);

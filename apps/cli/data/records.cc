@@ -117,6 +117,11 @@ std::string FieldNamesOf(const Record& record) {
 RecordReader::RecordReader(const Checkpoint& checkpoint)
     : tokenizer_(Tokenizer::Create(checkpoint)), info_(checkpoint.info()) {}
 
+const Tokenizer& RecordReader::tokenizer() const {
+  RequireTokenizer(tokenizer_, info_.vocabulary);
+  return *tokenizer_;
+}
+
 Document RecordReader::Read(std::string_view line) const {
   const Record record = ParseRecord(line);
   if (!record.is_object())
@@ -159,14 +164,14 @@ Document RecordReader::FromIds(const Record& record) const {
 
 Document RecordReader::FromText(const std::string& text) const {
   if (text.empty()) return {};
-  Tokens ids = tokenizer_->Encode(text, {.add_special = true}).value();
+  Tokens ids = tokenizer().Encode(text, {.add_special = true}).value();
   AddEnd(ids);
   return {ids, ids};
 }
 
 Document RecordReader::FromPair(const Record& record, const std::string& prompt,
                                 const std::string& reply) const {
-  const Result<Tokens> chat = tokenizer_->ChatStopTokens();
+  const Result<Tokens> chat = tokenizer().ChatStopTokens();
   if (chat || chat.error().code() != MOE_NOT_FOUND) {
     std::vector<Message> messages = OpeningOf(record);
     messages.push_back({"user", prompt});
@@ -175,7 +180,7 @@ Document RecordReader::FromPair(const Record& record, const std::string& prompt,
   }
   // A model without a chat format learns to continue the prompt.
   Document document = FromText(prompt + reply);
-  const Tokens given = tokenizer_->Encode(prompt, {.add_special = true}).value();
+  const Tokens given = tokenizer().Encode(prompt, {.add_special = true}).value();
   std::fill(document.labels.begin(), std::ranges::mismatch(document.labels, given).in1, kIgnore);
   document.whole = true;
   return document;
@@ -210,7 +215,7 @@ Document RecordReader::FromMessages(const Record& record,
 // `learnt` has an entry for each reply.
 Document RecordReader::FromDialogue(const std::vector<Message>& messages,
                                     const std::vector<bool>& learnt) const {
-  const auto [ids, spoken] = tokenizer_->EncodeDialogue(messages).value();
+  const auto [ids, spoken] = tokenizer().EncodeDialogue(messages).value();
   Document document = {ids, ids, /*whole=*/true};
   for (size_t i = 0, replies = 0; i < ids.size(); ++i) {
     if (spoken[i] != 0 && (i == 0 || spoken[i - 1] == 0)) ++replies;

@@ -20,6 +20,7 @@ class RecordReader {
   Document Read(std::string_view line) const;
 
  private:
+  const Tokenizer& tokenizer() const;
   Document FromIds(const nlohmann::json& record) const;
   Document FromText(const std::string& text) const;
   Document FromPair(const nlohmann::json& record, const std::string& prompt,

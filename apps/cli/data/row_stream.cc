@@ -28,6 +28,11 @@ uint64_t RowStream::Fingerprint() const {
   return hash;
 }
 
+int64_t RowStream::BytesTaken() const {
+  const double rows = std::max<double>(1, std::ssize(rows_));
+  return static_cast<int64_t>((place_.window + place_.row / rows) / windows_ * file_.size());
+}
+
 void RowStream::Seek(DataPlace place) {
   if (next_.valid()) next_.wait();
   place_ = place.window < windows_ ? place : DataPlace{.epoch = place.epoch + 1};
@@ -47,7 +52,9 @@ std::vector<Row> RowStream::Take(int64_t count) {
     if (!next_.valid()) break;
     // Twice an epoch's windows in a row include one whole epoch.
     if (++barren > 2 * windows_) {
-      throw Failure(file_.path(), ": it has nothing to learn; that takes two tokens in a row");
+      throw Failure(file_.path(),
+                    ": it has nothing to learn; that takes two tokens in a row, the second "
+                    "of them with a label other than -100 if there are labels");
     }
     rows_ = next_.get();
     place = After(place);

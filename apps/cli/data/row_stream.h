@@ -41,6 +41,8 @@ class RowStream {
   uint64_t Fingerprint() const;
 
   DataPlace place() const { return place_; }
+  // Roughly, in this epoch.
+  int64_t BytesTaken() const;
   // Reads the window there. It comes before Take.
   void Seek(DataPlace place);
   // Fewer only at the end of a stream that is read once. A failure leaves the place as it was.

@@ -11,6 +11,7 @@ namespace moe::cli {
 namespace {
 
 constexpr int64_t kDefaultRowLength = 512;
+constexpr int64_t kByteValues = 256;
 constexpr int64_t kSniffedBytes = 1 << 16;
 
 struct ForeignFormat {
@@ -63,6 +64,15 @@ std::unique_ptr<Source> OpenSource(const SourceOptions& options) {
 int64_t RowLength(const SourceOptions& options) {
   if (options.length > 0) return options.length;
   return std::min(kDefaultRowLength, options.checkpoint.info().context_length);
+}
+
+void RequireTokenizer(const Result<Tokenizer>& tokenizer, int64_t vocabulary) {
+  if (tokenizer) return;
+  if (tokenizer.error().code() != MOE_NOT_FOUND || vocabulary >= kByteValues)
+    throw tokenizer.error();
+  throw Failure(tokenizer.error().message(),
+                ", and reading text as bytes takes a vocab_size of at least ", kByteValues,
+                ", not ", vocabulary, "; raise it, add a tokenizer, or train on input_ids");
 }
 
 int64_t TextStart(const DataFile& file) { return file.Read(0, 3) == "\xEF\xBB\xBF" ? 3 : 0; }

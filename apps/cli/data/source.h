@@ -50,6 +50,8 @@ std::unique_ptr<Source> OpenIds(const SourceOptions& options);
 
 // For data that has no rows of its own.
 int64_t RowLength(const SourceOptions& options);
+// Throws if there is none, and says why a config did not get one.
+void RequireTokenizer(const Result<Tokenizer>& tokenizer, int64_t vocabulary);
 // The offset after a byte order mark.
 int64_t TextStart(const DataFile& file);
 // Throws unless `id` is in the vocabulary or, as a label, kIgnore.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "cli/data/shuffle.h"
 #include "cli/data/source.h"
@@ -27,11 +28,17 @@ void MoveOpeningToEnd(std::vector<Document>& documents, int64_t count) {
   documents.push_back({std::move(opening)});
 }
 
+Tokenizer TokenizerOfText(const Checkpoint& checkpoint) {
+  Result<Tokenizer> tokenizer = Tokenizer::Create(checkpoint);
+  RequireTokenizer(tokenizer, checkpoint.info().vocabulary);
+  return std::move(tokenizer).value();
+}
+
 class TextSource : public Source {
  public:
   explicit TextSource(const SourceOptions& options)
       : file_(options.file),
-        tokenizer_(Tokenizer::Create(options.checkpoint).value()),
+        tokenizer_(TokenizerOfText(options.checkpoint)),
         vocabulary_(options.checkpoint.info().vocabulary),
         length_(RowLength(options)),
         // About eight rows, while a window stays below what the tokenizer takes at once.

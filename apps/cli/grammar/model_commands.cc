@@ -53,6 +53,8 @@ void AddPlan(CLI::App& app) {
                    "Each row is a sequence, not part of one prompt");
   command.add_flag("--train", options.plan.train, "A training step of the whole model")
       ->excludes("--decode");
+  command.add_flag("--recompute", options.plan.recompute, "As `train --recompute` runs it")
+      ->needs("--train");
   command.add_flag("--json", options.json, "Print JSON");
   AddTarget(command, options.target);
   ForRanks(AddCount(command, "--ranks", options.plan.ranks, "Plan for rank 0 of N, starting none",

@@ -11,7 +11,7 @@ CLI::Option* AddWeight(CLI::App& command, const std::string& name, double& varia
                        const std::string& help) {
   return command.add_option(name, variable, help)
       ->type_name("X")
-      ->check(Within<double>(0, std::numeric_limits<float>::max(), "0 or more"));
+      ->check(Within<double>(0, std::numeric_limits<float>::max(), "a number from 0 to 3.4e38"));
 }
 
 CLI::Option* AddDecay(CLI::App& command, const std::string& name, double& variable,
@@ -70,7 +70,8 @@ void AddOptimiserOptions(CLI::App& command, TrainSettings& settings) {
             "Weight of the routers' balance loss. Default 0; try 0.01 on new weights");
   AddWeight(command, "--z-loss", optimiser.z_loss, "Weight of their z-loss. Default 0");
   AddWeight(command, "--bias-rate", optimiser.bias_rate,
-            "Step of each router's bias towards an even load. Default 0");
+            "Step of each router's bias towards an even load. Default 0.\n`export` refuses a model "
+            "that is trained with it");
   command
       .add_option("--freeze", settings.frozen,
                   "Leave these parameters as they are; * is any text. May be repeated")
@@ -86,7 +87,7 @@ void AddRecordOptions(CLI::App& command, TrainOptions& options) {
                    "Go on from the output, or from MODEL if there is none yet,\nwith the saved "
                    "settings unless they are given again");
   command
-      .add_flag("--overwrite", options.overwrite, "Start again, though the output is a checkpoint")
+      .add_flag("--overwrite", options.overwrite, "Start again, and replace an output that exists")
       ->excludes("--resume");
   AddCount(command, "--save-every", options.settings.save_every,
            "Steps between saves. Default 0: at the end, and on Ctrl-C", 0);
@@ -123,6 +124,10 @@ void AddTrain(CLI::App& app) {
       if (parsed.count("--" + name) > 0 || (off != nullptr && !off->empty()))
         settings.given.insert(name);
     });
+    // Only the checkpoint knows which optimiser it has.
+    if (given.resume && !settings.given.contains("optimiser")) return;
+    if (const std::string misfit = settings.Misfit(); !misfit.empty())
+      throw CLI::ValidationError(misfit);
   });
 }
 

@@ -1,6 +1,7 @@
 #include "cli/train/log.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -47,8 +48,18 @@ TrainLog::~TrainLog() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+void TrainLog::Draft(const StepReport& report) {
+  struct stat status = {};
+  if (descriptor_ < 0 || fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return;
+  Write(report);
+  draft_at_ = status.st_size;
+}
+
 // A number that is not finite is written as null.
-void TrainLog::Write(const StepReport& report) const {
+void TrainLog::Write(const StepReport& report) {
+  if (draft_at_ >= 0 && ftruncate(descriptor_, std::exchange(draft_at_, -1)) != 0) {
+    throw LogFailure(path_, errno);
+  }
   Json entry = {{"step", report.update.step},
                 {"loss", report.loss},
                 {"balance_loss", report.balance_loss},

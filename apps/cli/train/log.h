@@ -17,11 +17,14 @@ class TrainLog {
   TrainLog(const TrainLog&) = delete;
   TrainLog& operator=(const TrainLog&) = delete;
 
-  void Write(const StepReport& report) const;
+  void Write(const StepReport& report);
+  // A line that the next Write replaces. Only a regular file gets it.
+  void Draft(const StepReport& report);
 
  private:
   std::string path_;
   int descriptor_ = -1;
+  int64_t draft_at_ = -1;  // The offset of a line that is to be replaced.
 };
 
 }  // namespace moe::cli

@@ -47,6 +47,17 @@ struct TrainSettings {
     whole.cosine_steps = schedule == "cosine" ? steps : 0;
     return whole;
   }
+  // The complaint about an option of the other optimiser, if one was given.
+  std::string Misfit() const {
+    if (algorithm != "sgd") {
+      return given.contains("momentum") ? "--momentum needs --optimiser sgd; AdamW has --beta1"
+                                        : "";
+    }
+    for (const std::string name : {"beta1", "beta2", "epsilon"}) {
+      if (given.contains(name)) return "--" + name + " needs --optimiser adamw; SGD has --momentum";
+    }
+    return "";
+  }
   // Of all ranks, in one forward pass.
   int64_t pass_rows() const { return micro_batch > 0 && micro_batch < batch ? micro_batch : batch; }
 

@@ -8,6 +8,7 @@
 #include "cli/data/shuffle.h"
 #include "cli/models.h"
 #include "cli/progress_bar.h"
+#include "cli/train/disk_room.h"
 #include "cli/train/step.h"
 
 namespace moe::cli {
@@ -25,16 +26,9 @@ TrainSettings ChooseSettings(const TrainOptions& options, const std::optional<Sa
   return settings;
 }
 
-void NoteIdleOptions(const TrainSettings& settings) {
-  const auto idle_unless = [&](bool works, const char* name, const char* needed) {
-    if (!works && settings.given.contains(name))
-      Complain("note: --", name, " has no effect without ", needed);
-  };
-  idle_unless(settings.schedule == "cosine", "final-lr", "--schedule cosine");
-  idle_unless(settings.algorithm == "sgd", "momentum", "--optimiser sgd");
-  for (const char* name : {"beta1", "beta2", "epsilon"}) {
-    idle_unless(settings.algorithm == "adamw", name, "--optimiser adamw");
-  }
+void RefuseMisfit(const TrainSettings& settings) {
+  const std::string misfit = settings.Misfit();
+  if (!misfit.empty()) throw Failure(misfit, ", and a resume keeps the checkpoint's optimiser");
 }
 
 // A place means nothing in other data, or in another order.
@@ -114,6 +108,7 @@ Training Training::SetUp(const TrainOptions& options, const Rank& rank,
       options.resume ? SavedRun::Parse(TrainingStateOf(checkpoint).value().note) : std::nullopt;
   SavedRun run = {ChooseSettings(options, saved), std::filesystem::path(options.data).filename()};
   TrainSettings& settings = run.settings;
+  if (saved) RefuseMisfit(settings);
 
   auto data = std::make_unique<RowStream>(
       options.data, checkpoint,
@@ -140,9 +135,10 @@ Training Training::SetUp(const TrainOptions& options, const Rank& rank,
   Trainer trainer = CreateTrainer(rank, checkpoint, settings, wanted);
   if (foreign) {
     settings = WithSaved(settings, trainer.optimiser());
+    RefuseMisfit(settings);
     trainer.SetOptimiser(settings.OptimiserFor(options.steps)).value();
   }
-  if (rank.leads()) NoteIdleOptions(settings);
+  if (rank.leads()) CheckDiskRoom(options, settings, checkpoint, trainer);
   return {std::move(run), std::move(data), std::move(eval_data), std::move(trainer)};
 }
 

@@ -1,9 +1,11 @@
 #include "cli/train/step.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "cli/interrupt.h"
+#include "cli/progress_bar.h"
 
 namespace moe::cli {
 namespace {
@@ -77,16 +79,30 @@ StepReport TrainStep(const Rank& rank, Trainer& trainer, std::span<const Row> ba
   return report;
 }
 
+bool HasFiniteLoss(const Rank& rank, Trainer& trainer, std::span<const Row> batch,
+                   int64_t pass_rows) {
+  bool finite = true;
+  while (!batch.empty()) {
+    const std::span<const Row> pass = batch.first(std::min<size_t>(pass_rows, batch.size()));
+    batch = batch.subspan(pass.size());
+    const Losses losses = trainer.Evaluate(PassInputs(rank, pass).views()).value();
+    finite = finite && std::isfinite(losses.cross_entropy);
+  }
+  return !OnAnyRank(rank, !finite);
+}
+
 std::optional<double> EvaluateAll(const Rank& rank, Trainer& trainer, RowStream& stream,
                                   int64_t pass_rows) {
   double sum = 0;
   int64_t targets = 0;
   stream.Seek({});
+  ProgressBar bar("evaluating");
   for (std::vector<Row> pass; !(pass = stream.Take(pass_rows)).empty();) {
     if (OnAnyRank(rank, Interrupted())) return std::nullopt;
     const Losses losses = trainer.Evaluate(PassInputs(rank, pass).views()).value();
     sum += losses.cross_entropy * static_cast<double>(losses.targets);
     targets += losses.targets;
+    if (rank.leads()) bar.Update(stream.BytesTaken(), stream.file_bytes());
   }
   return sum / static_cast<double>(targets);
 }

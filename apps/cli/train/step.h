@@ -31,7 +31,12 @@ int64_t RowsOfOneRank(const Rank& rank, int64_t pass_rows);
 StepReport TrainStep(const Rank& rank, Trainer& trainer, std::span<const Row> batch,
                      int64_t pass_rows);
 
-// Collective. The cross entropy over all of `stream`; none if any rank is interrupted.
+// Collective. Whether the weights give a finite loss on `batch`. It changes nothing.
+bool HasFiniteLoss(const Rank& rank, Trainer& trainer, std::span<const Row> batch,
+                   int64_t pass_rows);
+
+// Collective, with a progress bar. The cross entropy over all of `stream`; none if any rank is
+// interrupted.
 std::optional<double> EvaluateAll(const Rank& rank, Trainer& trainer, RowStream& stream,
                                   int64_t pass_rows);
 

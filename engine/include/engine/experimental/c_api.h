@@ -18,7 +18,8 @@ typedef enum moe_experimental_flags {
   MOE_EXPERIMENTAL_TRAIN = 8,
   MOE_EXPERIMENTAL_AS_H100 = 16,
   MOE_EXPERIMENTAL_SUMMARY = 32,
-  MOE_EXPERIMENTAL_TRACE = 64
+  MOE_EXPERIMENTAL_TRACE = 64,
+  MOE_EXPERIMENTAL_RECOMPUTE = 128
 } moe_experimental_flags;
 
 /* Maps the file, which must not change while `tensors` lives. BOOL is read as int32. */
@@ -44,6 +45,9 @@ MOE_API moe_error* moe_experimental_describe(const moe_checkpoint* checkpoint,
  * engine ignores, as in "do_sample, repetition_penalty". Empty if there are none. */
 MOE_API moe_error* moe_experimental_ignored_settings(const moe_checkpoint* checkpoint,
                                                      moe_buffer** text);
+/* Likewise, those of config.json that would change how it trains, as in "attention_dropout 0.1". */
+MOE_API moe_error* moe_experimental_ignored_training_settings(const moe_checkpoint* checkpoint,
+                                                              moe_buffer** text);
 
 /* The stored graph, a line for each node, or with MOE_EXPERIMENTAL_DOT for Graphviz. */
 MOE_API moe_error* moe_experimental_print_graph(const moe_checkpoint* checkpoint, uint32_t flags,
@@ -53,10 +57,11 @@ typedef struct moe_experimental_plan_options {
   size_t struct_size;
   int64_t tokens; /* Rows of each rank. Default 1. */
   int32_t ranks;  /* Default 1, at most 1024. None is started. */
-  /* MOE_EXPERIMENTAL_DECODE   a language model's rows are one token of each sequence, not a prompt
-   * MOE_EXPERIMENTAL_TRAIN    forward and backward, as a trainer runs them
-   * MOE_EXPERIMENTAL_AS_H100  predict for an H100, whatever the target's device
-   * MOE_EXPERIMENTAL_SUMMARY  leave out `steps` */
+  /* MOE_EXPERIMENTAL_DECODE     a language model's rows are a token of each sequence, not a prompt
+   * MOE_EXPERIMENTAL_TRAIN      forward and backward, as a trainer runs them
+   * MOE_EXPERIMENTAL_RECOMPUTE  and as it does with MOE_RECOMPUTE
+   * MOE_EXPERIMENTAL_AS_H100    predict for an H100, whatever the target's device
+   * MOE_EXPERIMENTAL_SUMMARY    leave out `steps` */
   uint32_t flags;
   double link_bytes_per_second; /* Out of one rank. Default: a round figure for the device. */
   double link_latency_seconds;  /* Likewise. */

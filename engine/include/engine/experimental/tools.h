@@ -43,6 +43,11 @@ inline Result<std::string> IgnoredSettings(const Checkpoint& checkpoint) {
   return internal::ReceiveBuffer<std::string>(moe_experimental_ignored_settings, checkpoint.get());
 }
 
+inline Result<std::string> IgnoredTrainingSettings(const Checkpoint& checkpoint) {
+  return internal::ReceiveBuffer<std::string>(moe_experimental_ignored_training_settings,
+                                              checkpoint.get());
+}
+
 inline Result<std::string> PrintGraph(const Checkpoint& checkpoint, bool dot = false) {
   return internal::ReceiveBuffer<std::string>(moe_experimental_print_graph, checkpoint.get(),
                                               dot ? MOE_EXPERIMENTAL_DOT : 0);
@@ -53,6 +58,7 @@ struct PlanOptions {
   int ranks = 1;
   bool decode = false;
   bool train = false;
+  bool recompute = false;
   bool as_h100 = false;
   bool summary = false;
   double link_bytes_per_second = 0;
@@ -64,6 +70,7 @@ inline Result<std::string> Plan(const Checkpoint& checkpoint, const Target& targ
   const moe_target where = internal::ToC(target);
   const uint32_t flags = (options.decode ? MOE_EXPERIMENTAL_DECODE : 0) |
                          (options.train ? MOE_EXPERIMENTAL_TRAIN : 0) |
+                         (options.recompute ? MOE_EXPERIMENTAL_RECOMPUTE : 0) |
                          (options.as_h100 ? MOE_EXPERIMENTAL_AS_H100 : 0) |
                          (options.summary ? MOE_EXPERIMENTAL_SUMMARY : 0);
   const moe_experimental_plan_options wanted = {sizeof wanted,
