@@ -52,6 +52,10 @@ Status CheckShapes(const ServingProgram& program, const RaggedStep& step) {
     dims[0] = std::max<int64_t>(step.caches.front().dims[0], 1);
     MOE_RETURN_IF_ERROR(
         CheckTensor(step, program.graph.values[caches[i]].name, step.caches[i], type.dtype, dims));
+    for (size_t earlier = 0; earlier < i; ++earlier) {
+      MOE_REQUIRE(!Intersect(BytesOf(step.caches[i]), BytesOf(step.caches[earlier])), "caches ",
+                  earlier, " and ", i, " overlap");
+    }
   }
   return OkStatus();
 }
@@ -60,6 +64,29 @@ Status CheckRange(std::string_view what, std::span<const int32_t> indices, int64
   for (const int32_t index : indices) {
     MOE_REQUIRE(index >= 0 && index < limit, what, " ", index, " is out of range, expected 0 to ",
                 limit - 1);
+  }
+  return OkStatus();
+}
+
+// A page that a sequence writes into must be listed only there. `lists` has a byte for each page.
+Status CheckWrittenPages(const RaggedStep& step, std::span<uint8_t> lists) {
+  const int64_t width = step.page_table.dims[1];
+  const auto pages_of = [&](int64_t s, bool written) {
+    const int64_t added = step.new_tokens.as<int32_t>()[s];
+    const int64_t length = added > 0 ? step.lengths.as<int32_t>()[s] : 0;
+    const std::span all(step.page_table.as<int32_t>() + s * width, CeilDiv(length, kPageTokens));
+    return all.subspan(written ? (length - added) / kPageTokens : 0);
+  };
+  const int64_t sequences = step.new_tokens.dims[0];
+  for (int64_t s = 0; s < sequences; ++s) {
+    for (const int32_t page : pages_of(s, /*written=*/false))
+      lists[page] = lists[page] == 0 ? 1 : 2;
+  }
+  for (int64_t s = 0; s < sequences; ++s) {
+    for (const int32_t page : pages_of(s, /*written=*/true)) {
+      MOE_REQUIRE(lists[page] == 1, "sequence ", s, " writes into page ", page,
+                  ", which page_table lists more than once");
+    }
   }
   return OkStatus();
 }
@@ -84,6 +111,12 @@ Status CheckContents(const ServingProgram& program, const RaggedStep& step) {
     if (!step.caches.empty())
       MOE_RETURN_IF_ERROR(CheckRange("page", listed, step.caches.front().dims[0]));
     tokens += added;
+  }
+  if (!step.caches.empty()) {
+    // It grows only with a thread's first step on a cache of that size.
+    thread_local std::vector<uint8_t> lists;
+    lists.assign(step.caches.front().dims[0], 0);
+    MOE_RETURN_IF_ERROR(CheckWrittenPages(step, lists));
   }
   const int64_t rows = step.input_ids.dims[0];
   MOE_REQUIRE(tokens <= rows, "new_tokens adds up to ", tokens, ", but input_ids has ", rows);

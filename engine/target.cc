@@ -98,8 +98,9 @@ StatusOr<Plan> Target::MakePlan(const Graph& graph, const Sizes& bucket) const {
 }
 
 StatusOr<Buffer> Target::Allocate(int64_t bytes, std::string_view purpose) const {
+  bytes = std::max(bytes, kBufferAlignment);
   if (allocator) {
-    StatusOr<Buffer> memory = allocator(device->info(), std::max(bytes, kBufferAlignment));
+    StatusOr<Buffer> memory = allocator(device->info(), bytes);
     if (memory.ok()) return memory;
     return Within(Cat("allocating ", ByteCount(bytes), " for ", purpose), memory.status());
   }
@@ -109,7 +110,7 @@ StatusOr<Buffer> Target::Allocate(int64_t bytes, std::string_view purpose) const
                        " device: ", ByteCount(bytes), " needed for ", purpose, ", ",
                        ByteCount(free), " free");
   }
-  return device->Allocate(std::max(bytes, kBufferAlignment), Memory::kDevice);
+  return device->Allocate(bytes, Memory::kDevice);
 }
 
 }  // namespace moe

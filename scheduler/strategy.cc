@@ -33,15 +33,6 @@ double KernelSeconds(const Schedule& schedule) {
   return seconds;
 }
 
-// Splitting parts the first layer's cache_write from its attention, which keeps that layer from
-// being fused as it is without chunks. Fused, it rounds less often.
-void RejoinCacheWrites(Graph& graph) {
-  for (size_t index = 1; index < graph.nodes.size(); ++index) {
-    if (graph.nodes[index].Is("clip_sequences") && graph.nodes[index - 1].Is("cache_write"))
-      std::swap(graph.nodes[index - 1], graph.nodes[index]);
-  }
-}
-
 class Candidates {
  public:
   Candidates(const Sizes& bucket, const KernelTable& kernels, const PlanOptions& options)
@@ -85,7 +76,6 @@ class Candidates {
     }
     if (strategy.chunks > 1) {
       MOE_RETURN_IF_ERROR((trains ? SplitExperts : SplitTokens)(graph, strategy.chunks));
-      if (options_.policy.invariant_only) RejoinCacheWrites(graph);
     }
     for (const Value& value : graph.values) {
       MOE_REQUIRE(value.type.symbol != Symbol::kCapacity ||

@@ -23,8 +23,8 @@ using Caches = absl::InlinedVector<Tensor, 128>;
 StatusOr<RaggedStep> ToRaggedStep(const Stepper& stepper, const moe_step* given, Caches& caches) {
   MOE_READ_STRUCT("moe_step", given);
   MOE_RETURN_IF_ERROR(CheckFlags(given->flags, MOE_ONE_TOKEN_EACH));
-  MOE_REQUIRE_ARRAY(given->workspace, given->workspace_bytes);
-  MOE_REQUIRE_ARRAY(given->caches, given->cache_count);
+  MOE_REQUIRE(given->workspace != nullptr, "workspace is NULL");
+  MOE_REQUIRE(given->caches != nullptr || given->cache_count == 0, "caches is NULL");
   const size_t cache_count = stepper.program().values.caches.size();
   MOE_REQUIRE(given->cache_count == cache_count, "cache_count is ", given->cache_count,
               ", expected ", cache_count);

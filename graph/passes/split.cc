@@ -22,9 +22,12 @@ class Splitter {
   Status Run() {
     MOE_RETURN_IF_ERROR(Classify());
     for (int chunk = 0; chunk < twins_.size(); ++chunk) {
-      ValueId clipped = kAbsent;
+      MOE_ASSIGN_OR_RETURN(const ValueId clipped, ClipSequences(chunk));
       for (Node node : repeated_) {
-        if (node.Is("paged_attention")) MOE_RETURN_IF_ERROR(ClipSequences(node, chunk, clipped));
+        if (node.Is("paged_attention")) {
+          node.inputs[kSequences] = clipped;
+          node.attributes["decode"] = false;
+        }
         for (ValueId& id : node.inputs) id = TwinOf(id, chunk);
         for (ValueId& id : node.outputs) id = TwinOf(id, chunk);
         node.chunk = chunk;
@@ -91,20 +94,20 @@ class Splitter {
     return twin = graph_.Add(std::move(value));
   }
 
-  // All layers of a chunk share one table of its sequences, some of which then have no rows.
-  Status ClipSequences(Node& attention, int chunk, ValueId& clipped) {
-    const ValueId sequences = attention.inputs[kSequences];
-    if (clipped == kAbsent) {
-      clipped = graph_.Add({.type = graph_.values[sequences].type});
-      MOE_ASSIGN_OR_RETURN(Node clip, MakeNode("clip_sequences",
-                                               {sequences, TwinOf(attention.inputs[kPositions], 0)},
-                                               {clipped}, {{"chunk", int64_t{chunk}}}));
-      clip.chunk = chunk;
-      graph_.nodes.push_back(std::move(clip));
-    }
-    attention.inputs[kSequences] = clipped;
-    attention.attributes["decode"] = false;
-    return OkStatus();
+  // All layers of a chunk share one table of its sequences, some of which then have no rows. It
+  // comes first, so that it parts no nodes that could be fused.
+  StatusOr<ValueId> ClipSequences(int chunk) {
+    const auto attention = std::ranges::find_if(
+        repeated_, [](const Node& node) { return node.Is("paged_attention"); });
+    if (attention == repeated_.end()) return kAbsent;
+    const ValueId sequences = attention->inputs[kSequences];
+    const ValueId clipped = graph_.Add({.type = graph_.values[sequences].type});
+    MOE_ASSIGN_OR_RETURN(
+        Node clip, MakeNode("clip_sequences", {sequences, TwinOf(attention->inputs[kPositions], 0)},
+                            {clipped}, {{"chunk", int64_t{chunk}}}));
+    clip.chunk = chunk;
+    graph_.nodes.push_back(std::move(clip));
+    return clipped;
   }
 
   Graph& graph_;

@@ -314,7 +314,7 @@ typedef struct moe_layer_call {
   size_t workspace_bytes;
   void* stream; /* A cudaStream_t; NULL is the default stream. The CPU ignores it. */
   /* NULL, or for a layer that trains, device memory in which forward leaves what backward needs:
-   * the routing and the product before SwiGLU. It must not move between the two. */
+   * the routing and the product before SwiGLU. It may move only by a multiple of 256 bytes. */
   void* saved;
   size_t saved_bytes;
   /* With caller_routes. An id outside the experts, such as -1, chooses none. */

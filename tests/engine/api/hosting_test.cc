@@ -90,6 +90,7 @@ TEST(Hosting, AStepOnTheCallersPagesGivesTransformersLogitsAndRefusesBadInput) {
     element = right;
   };
   refuse(table[1], 3, "page 3 is out of range");
+  refuse(table[1], 2, "lists more than once");
   refuse(ids[4], -1, "token id -1");
   refuse(length[0], 33, "needs 3 pages");
   refuse(length[0], 21, "adds up to 21");
