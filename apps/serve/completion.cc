@@ -20,7 +20,7 @@ Completion::Completion(Request request, const ServedModel& model, Dispatcher& di
   unfinished_ = std::ssize(jobs);
   for (int64_t i = 0; i < unfinished_; ++i) {
     choices_.emplace_back(request_, model.tokenizer, request_.endpoint == Endpoint::kCompletions);
-    if (i % request_.n == 0) usage_.prompt_tokens += std::ssize(jobs[i].prompt);
+    if (jobs[i].counts_prompt) usage_.prompt_tokens += std::ssize(jobs[i].prompt);
   }
   ticket_.emplace(dispatcher, std::move(jobs));
 }

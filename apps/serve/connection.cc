@@ -42,6 +42,7 @@ Connection::~Connection() { close(socket_); }
 bool Connection::AwaitRequest(const Alarm& closing) {
   if (unread_.empty() && !Receive(Clock::now() + kClientPatience, closing)) return false;
   request_deadline_ = Clock::now() + kClientPatience;
+  lines_ = {};
   return true;
 }
 
@@ -70,10 +71,17 @@ void Connection::Linger() {
 }
 
 ssize_t Connection::read(char* data, size_t size) {
-  if (allowance_ == 0) return -1;
+  // httplib answers a first line that the stream's end cuts short, but not one that fails.
+  if (allowance_ == 0) return lines_.ended == 0 ? 0 : -1;
   // The client may be waiting for a "100 Continue".
   if (unread_.empty() && !(Flush() && Receive(request_deadline_, abort_))) return -1;
   const size_t count = unread_.copy(data, std::min<size_t>(size, allowance_));
+  for (const char byte : unread_.substr(0, count)) {
+    lines_.longest = std::max(lines_.longest, ++lines_.current);
+    if (byte != '\n') continue;
+    ++lines_.ended;
+    lines_.current = 0;
+  }
   unread_.remove_prefix(count);
   allowance_ -= static_cast<int64_t>(count);
   return static_cast<ssize_t>(count);

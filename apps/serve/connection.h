@@ -39,6 +39,8 @@ class Connection final : public httplib::Stream {
   // How much more may be read of this request.
   void Allow(int64_t bytes) { allowance_ = bytes; }
   bool exhausted() const { return allowance_ == 0; }
+  // Of this request, with its line end.
+  int64_t longest_line() const { return lines_.longest; }
   bool Flush();
   bool ClientLeft() const;
   // Closing with unread bytes would reset the connection, and the client might lose the response.
@@ -56,6 +58,11 @@ class Connection final : public httplib::Stream {
 
  private:
   using Clock = std::chrono::steady_clock;
+  struct Lines {
+    int64_t ended = 0;
+    int64_t current = 0;
+    int64_t longest = 0;
+  };
 
   bool Await(short events, Clock::time_point deadline, const Alarm& alarm) const;
   bool Receive(Clock::time_point deadline, const Alarm& alarm);
@@ -66,6 +73,7 @@ class Connection final : public httplib::Stream {
   std::string_view unread_;
   std::string unsent_;
   int64_t allowance_ = 0;
+  Lines lines_;
   Clock::time_point request_deadline_;
   bool broken_ = false;
 };

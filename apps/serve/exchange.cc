@@ -31,8 +31,8 @@ void Transfer(Wire& wire, T& value, Rest&... rest) {
   if constexpr (std::is_trivially_copyable_v<T>) {
     wire.Bytes(&value, sizeof value);
   } else if constexpr (std::is_same_v<T, Job>) {
-    auto& [id, rank, prompt, stop_tokens, max_tokens, sampling, logprobs] = value;
-    Transfer(wire, id, rank, prompt, stop_tokens, max_tokens, sampling, logprobs);
+    auto& [id, rank, prompt, stop_tokens, max_tokens, sampling, logprobs, counts_prompt] = value;
+    Transfer(wire, id, rank, prompt, stop_tokens, max_tokens, sampling, logprobs, counts_prompt);
   } else if constexpr (std::is_same_v<T, Event>) {
     auto& [id, token, end, cached_tokens, logprob, likeliest] = value;
     Transfer(wire, id, token, end, cached_tokens, logprob, likeliest);

@@ -48,6 +48,21 @@ class HttpCall final : public Call {
   }
   // Otherwise the next request's start is unknown, and the connection must end.
   bool read_to_end() const { return read_to_end_; }
+  // Why httplib refused the request. It gives only a status, and 400 for headers that are too long.
+  ApiError Refusal(int status) const {
+    const auto over = [](int64_t limit) {
+      return " more than " + std::to_string(limit) + " bytes";
+    };
+    if (status == 414)
+      return {414, "the request line has" + over(CPPHTTPLIB_REQUEST_URI_MAX_LENGTH)};
+    if (request_ == nullptr && connection_.longest_line() > CPPHTTPLIB_HEADER_MAX_LENGTH) {
+      return {431, "a header line has" + over(CPPHTTPLIB_HEADER_MAX_LENGTH)};
+    }
+    if (request_ == nullptr && connection_.exhausted()) {
+      return {431, "the headers have" + over(kMaxHeadBytes)};
+    }
+    return {status, "the request is not valid HTTP"};
+  }
 
   const std::string& method() const override { return request_->method; }
   const std::string& path() const override { return path_; }
@@ -189,8 +204,9 @@ class HttpServer::Listener : private httplib::Server {
     });
     set_error_handler(HandlerWithResponse([](const httplib::Request&, httplib::Response& response) {
       if (response.body.empty()) {
-        response.set_content(ErrorBody({response.status, "the request is not valid HTTP"}),
-                             "application/json");
+        const ApiError error = current_call->Refusal(response.status);
+        response.status = error.status();
+        response.set_content(ErrorBody(error), "application/json");
       }
       return HandlerResponse::Handled;
     }));

@@ -18,7 +18,8 @@ struct Job {
   Tokens stop_tokens;
   int64_t max_tokens = 1;
   Sampling sampling;
-  int32_t logprobs = -1;  // How many of the likeliest tokens to report; -1 reports no logprob.
+  int32_t logprobs = -1;      // How many of the likeliest tokens to report; -1 reports no logprob.
+  bool counts_prompt = true;  // In the statistics. Only the first of a prompt's choices does.
 };
 
 struct Cancellation {

@@ -105,8 +105,10 @@ void Scheduler::Admit(int64_t promised_pages) {
     }
     if (sequence.cached_tokens < 0) {
       sequence.cached_tokens = static_cast<int32_t>(match.length);
-      stats_.cached_tokens += match.length;
-      stats_.prompt_tokens += std::ssize(sequence.tokens);
+      if (sequence.job.counts_prompt) {
+        stats_.cached_tokens += match.length;
+        stats_.prompt_tokens += std::ssize(sequence.tokens);
+      }
     }
     unread += Unread(sequence);
     running_.push_back(std::move(sequence));

@@ -87,7 +87,10 @@ std::vector<Job> ServedModel::JobsFor(const Request& request, int64_t most) cons
     job.max_tokens = MaxTokensOf(request, std::ssize(prompt), context);
     job.prompt = std::move(prompt);
     job.sampling.seed = request.seed ? *request.seed : RandomWord();
-    for (int64_t i = 0; i < request.n; ++i, job.sampling.seed += kSeedStride) jobs.push_back(job);
+    for (int64_t i = 0; i < request.n; ++i, job.sampling.seed += kSeedStride) {
+      job.counts_prompt = i == 0;
+      jobs.push_back(job);
+    }
   }
   return jobs;
 }

@@ -60,6 +60,7 @@ TEST_P(ServedRanks, AnswerAsTransformersDoesOnEveryRank) {
     EXPECT_NEAR(choice["logprobs"]["token_logprobs"][0], first["token_logprobs"][i / 6], 1e-3);
   }
   EXPECT_EQ(answer["usage"]["prompt_tokens"], 92);  // 8 + 9 + ... + 15
+  EXPECT_EQ(Metric("engine_prompt_tokens_total"), 92);
   EXPECT_EQ(answer["usage"]["completion_tokens"], 48 * 8);
   for (int rank = 0; rank < GetParam().ranks; ++rank) {
     EXPECT_EQ(Metric("engine_generated_tokens_total{rank=\"" + std::to_string(rank)),
@@ -119,6 +120,15 @@ TEST_F(Server, AStreamEndsWithUsageAndDone) {
       "completion_tokens": 16, "total_tokens": 56, "prompt_tokens_details": {"cached_tokens": 32}})"));
 }
 
+TEST_F(Server, MetricsCountAPromptOnceAsUsageDoes) {
+  Serve();
+  const Json request = {{"prompt", std::string(40, 'x')}, {"n", 3}, {"max_tokens", 1}};
+  EXPECT_EQ(Ask(request)["usage"]["prompt_tokens_details"]["cached_tokens"], 0);
+  EXPECT_EQ(Ask(request)["usage"]["prompt_tokens_details"]["cached_tokens"], 32);
+  EXPECT_EQ(Metric("engine_prompt_tokens_total"), 2 * 40);
+  EXPECT_EQ(Metric("engine_cached_tokens_total"), 32);
+}
+
 TEST_F(Server, TextNeverBecomesAControlToken) {
   Serve();
   const auto tokens = [&](const std::string& text) {
@@ -160,7 +170,6 @@ TEST_F(Server, BadRequestsGetErrorBodies) {
   ExpectError(raw(start + "Transfer-Encoding: chunked\r\n\r\n" + chunk + chunk), 413, "1000 bytes");
   ExpectError(raw(start + "Content-Length: -1\r\n\r\n"), 400, "Content-Length");
   ExpectError(raw(start + "\r\n"), 400, "is not JSON");
-  ExpectError(raw(start + "X: " + std::string(1 << 20, 'x')), 400, "not valid HTTP");
   ExpectError(raw("hello\r\n\r\n"), 400, "not valid HTTP");
 
   Client patient(port_);
@@ -169,6 +178,22 @@ TEST_F(Server, BadRequestsGetErrorBodies) {
   patient.Send(R"({"prompt":"a"})");
   EXPECT_EQ(patient.Read().status, 200);
   EXPECT_EQ(patient.Get("/health", "Range: bytes=0-1\r\n").json()["status"], "ok");
+}
+
+TEST_F(Server, ALongHeadIsRefusedWithTheLimitThatItPassed) {
+  Serve();
+  const auto cookies = [&](int count, size_t line_bytes) {
+    std::string headers;
+    for (int i = 0; i < count; ++i)
+      headers += "Cookie: " + std::string(line_bytes - 10, 'x') + "\r\n";
+    return Client(port_).Get("/health", headers);
+  };
+  EXPECT_EQ(cookies(7, 8192).status, 200);
+  ExpectError(cookies(8, 8192), 431, "the headers have more than 65536 bytes");
+  for (const size_t bytes : {8193, 1 << 20}) {
+    ExpectError(cookies(1, bytes), 431, "a header line has more than 8192 bytes");
+    ExpectError(Client(port_).Get("/" + std::string(bytes, 'x')), 414, "more than 8192 bytes");
+  }
 }
 
 TEST_F(Server, AKeyGuardsAllButHealth) {
