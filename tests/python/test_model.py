@@ -91,6 +91,12 @@ def test_sampling_follows_the_seed_in_any_thread(model):
     assert sample(1, top_k=1) == sample(1, top_p=1e-6) == model.generate("a", max_tokens=20).ids
 
 
+def test_sampling_without_a_seed_does_not_repeat(model):
+    options = {"max_tokens": 20, "temperature": 100, "stop_tokens": []}
+    assert model.generate("a", **options).ids != model.generate("a", **options).ids
+    assert model.generate("a", seed=0, **options).ids == model.generate("a", seed=0, **options).ids
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "cause"),
     [
@@ -101,6 +107,8 @@ def test_sampling_follows_the_seed_in_any_thread(model):
         ([7], {"max_tokens": 0}, "max_tokens is 0"),
         ([7], {"temperature": -1}, "temperature"),
         ([7], {"top_p": 0}, "top_p is 0"),
+        ([7], {"stop_tokens": [266, 267]}, "stop token id 267 .* 0 to 266"),
+        ([7], {"stop_tokens": [-1]}, "stop token id -1"),
     ],
 )
 def test_a_bad_request_is_refused_and_the_next_works(model, prompt, options, cause):
@@ -116,6 +124,38 @@ def test_wrong_types_are_refused(model):
         model.generate([7.5])
     with pytest.raises(ValueError, match="expected integers"):
         model.logits([7.5])
+
+
+def test_text_does_not_pass_for_ids_nor_bytes_for_text(model):
+    with pytest.raises(TypeError, match=r"stop token id '\.' is str, expected an integer"):
+        model.generate("a", stop_tokens=["."])
+    for stops in (".", b".", 7, None):
+        with pytest.raises(TypeError, match=r"stop token ids .* expected a list of integers"):
+            model.stream_chat(MESSAGES, stop_tokens=stops)
+    for prompt in (b"abc", bytearray(b"abc"), None):
+        with pytest.raises(TypeError, match="expected str or token ids"):
+            model.generate(prompt)
+    with pytest.raises(TypeError, match="the text is bytes"):
+        model.tokenizer.encode(b"abc")
+    with pytest.raises(TypeError, match="token ids are bytes"):
+        model.tokenizer.decode(b"abc")
+
+
+@pytest.mark.parametrize(
+    ("messages", "error", "cause"),
+    [
+        ("hi", TypeError, r"messages is str, expected \[\{'role'"),
+        (MESSAGES[1], TypeError, "messages is dict"),
+        (["hi"], TypeError, r"messages\[0\] is str"),
+        ([*MESSAGES, {"role": "user"}], moe_engine.InvalidArgumentError, r"\[2\] has no 'content'"),
+        ([{"content": "hi"}], moe_engine.InvalidArgumentError, "has no 'role'"),
+        ([{"role": "user", "content": None}], TypeError, r"\['content'\] is NoneType"),
+        ([{"role": 1, "content": "hi"}], TypeError, r"\['role'\] is int"),
+    ],
+)
+def test_a_malformed_message_is_named(model, messages, error, cause):
+    with pytest.raises(error, match=cause):
+        model.chat(messages)
 
 
 def test_errors_carry_the_librarys_cause(tmp_path):

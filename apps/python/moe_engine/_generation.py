@@ -1,6 +1,7 @@
 """The loop that extends one sequence, a token at a time."""
 
 import ctypes
+import secrets
 from collections.abc import Collection, Iterator
 from typing import Literal, TypedDict
 
@@ -19,8 +20,8 @@ class Options(TypedDict, total=False):
     temperature: float  # Default 0: greedy.
     top_k: int  # Default: all.
     top_p: float  # Default 1.
-    seed: int  # Default 0.
-    stop_tokens: Collection[int]  # Default: the model's, or its chat format's.
+    seed: int | None  # Default: a random one for each answer.
+    stop_tokens: Collection[int]  # Ids, in place of the model's or its chat format's.
 
 
 def _check(options: Options) -> None:
@@ -37,8 +38,9 @@ def _check(options: Options) -> None:
 def _tokens(context: Handle, prompt: list[int], options: Options) -> Iterator[int]:
     chosen = ctypes.c_int32()
     buffers = _abi.moe_step_buffers(next_tokens=ctypes.pointer(chosen), next_token_count=1)
-    sampling = {name: options.get(name, 0) for name in ("temperature", "top_k", "top_p", "seed")}
-    extension = _abi.moe_extension(**sampling)
+    sampling = {name: options.get(name, 0) for name in ("temperature", "top_k", "top_p")}
+    seed = options.get("seed")
+    extension = _abi.moe_extension(seed=secrets.randbits(64) if seed is None else seed, **sampling)
     fresh = prompt
     while True:
         extension.tokens = (ctypes.c_int32 * len(fresh))(*fresh)

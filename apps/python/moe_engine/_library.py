@@ -95,9 +95,18 @@ def c_string(what: str, text: str | os.PathLike[str]) -> bytes:
 
 
 def c_int32s(what: str, values: Iterable[SupportsIndex]) -> list[int]:
-    """ctypes would wrap a larger number around."""
-    numbers = [operator.index(value) for value in values]
-    for number in numbers:
+    """ctypes would wrap a larger number around, and bytes would pass for small numbers."""
+    if isinstance(values, str | bytes | bytearray) or not isinstance(values, Iterable):
+        raise TypeError(f"{what}s are {type(values).__name__}, expected a list of integers")
+    numbers = []
+    for value in values:
+        try:
+            number = operator.index(value)
+        except TypeError:
+            raise TypeError(
+                f"{what} {value!r} is {type(value).__name__}, expected an integer"
+            ) from None
         if not -(2**31) <= number < 2**31:
             raise InvalidArgumentError(f"{what} {number} does not fit in 32 bits")
+        numbers.append(number)
     return numbers

@@ -105,11 +105,13 @@ class Model:
         self, prompt: str | Iterable[SupportsIndex], **options: Unpack[Options]
     ) -> Generation:
         """As `generate`, but computes as the caller iterates over the result."""
+        if isinstance(prompt, bytes | bytearray) or not isinstance(prompt, Iterable):
+            raise TypeError(f"the prompt is {type(prompt).__name__}, expected str or token ids")
         ids = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
         detokenizer = None
         with contextlib.suppress(NotFoundError, UnsupportedError):  # Ids need no tokenizer.
             detokenizer = Detokenizer(self.tokenizer, continues_text=True)
-        options.setdefault("stop_tokens", self.info.stop_tokens)
+        options["stop_tokens"] = self._stop_tokens(options, self.info.stop_tokens)
         return self._start(c_int32s("token id", ids), detokenizer, options)
 
     def chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> Generation:
@@ -119,7 +121,7 @@ class Model:
     def stream_chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> Generation:
         """As `chat`, but computes as the caller iterates over the result."""
         ids = self.tokenizer.encode_chat(messages)
-        options.setdefault("stop_tokens", self.tokenizer.chat_stop_tokens())
+        options["stop_tokens"] = self._stop_tokens(options, self.tokenizer.chat_stop_tokens())
         return self._start(ids, Detokenizer(self.tokenizer, continues_text=False), options)
 
     def logits(self, ids: ArrayLike) -> NDArray[np.float32]:
@@ -145,6 +147,18 @@ class Model:
         logits = np.empty((*given.shape, self.info.vocabulary), np.float32)
         ctypes.memmove(logits.ctypes.data, found.data + found.byte_offset, logits.nbytes)
         return logits
+
+    def _stop_tokens(self, options: Options, default: Sequence[int]) -> Sequence[int]:
+        if "stop_tokens" not in options:
+            return default
+        ids = c_int32s("stop token id", options["stop_tokens"])
+        for token in ids:
+            if not 0 <= token < self.info.vocabulary:
+                raise InvalidArgumentError(
+                    f"stop token id {token} is outside the vocabulary, "
+                    f"expected 0 to {self.info.vocabulary - 1}"
+                )
+        return ids
 
     def _start(self, ids: list[int], text: Detokenizer | None, options: Options) -> Generation:
         return Generation(self._handle, self.info.context_length, ids, text, options)

@@ -1,11 +1,14 @@
 """Text to token ids and back."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import SupportsIndex, TypedDict
 
 from . import _abi
+from ._errors import InvalidArgumentError
 from ._library import Handle, c_int32s, c_string, library
+
+_MESSAGE_FORM = "{'role': 'user', 'content': '...'}"
 
 
 class Message(TypedDict):
@@ -13,6 +16,23 @@ class Message(TypedDict):
 
     role: str
     content: str
+
+
+def _checked_text(what: str, text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{what} is {type(text).__name__}, expected str")
+    return text
+
+
+def _c_message(what: str, message: object) -> _abi.moe_message:
+    if not isinstance(message, Mapping):
+        raise TypeError(f"{what} is {type(message).__name__}, expected {_MESSAGE_FORM}")
+    for key in ("role", "content"):
+        if key not in message:
+            raise InvalidArgumentError(f"{what} has no {key!r}, expected {_MESSAGE_FORM}")
+    role = _checked_text(f"{what}['role']", message["role"])
+    content = _checked_text(f"{what}['content']", message["content"]).encode()
+    return _abi.moe_message(c_string("a role", role), content, len(content))
 
 
 def _ids(make: str, *arguments: object) -> list[int]:
@@ -55,16 +75,16 @@ class Tokenizer:
         With `parse_special` a special token's text becomes that token: never for users' text.
         """
         flags = add_special * _abi.MOE_ADD_SPECIAL | parse_special * _abi.MOE_PARSE_SPECIAL
-        data = text.encode()
+        data = _checked_text("the text", text).encode()
         return _ids("moe_tokenizer_encode", self._handle, data, len(data), flags)
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         """Up to where the assistant speaks. No message's text becomes a control token."""
+        if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
+            raise TypeError(f"messages is {type(messages).__name__}, expected [{_MESSAGE_FORM}]")
         array = (_abi.moe_message * len(messages))()
         for index, message in enumerate(messages):
-            content = message["content"].encode()
-            role = c_string("a role", message["role"])
-            array[index] = _abi.moe_message(role, content, len(content))
+            array[index] = _c_message(f"messages[{index}]", message)
         return _ids("moe_tokenizer_encode_chat", self._handle, array, len(array))
 
     def chat_stop_tokens(self) -> list[int]:
