@@ -1,11 +1,12 @@
 """Runs clang-tidy on the given files of a configured build folder.
 
 Most of clang-tidy's time goes on system headers, again for each file. So files with the same flags
-are first checked end to end, as one. Only a batch that fails, whether for a finding or because its
-files do not go together, is checked file by file, and only that is reported.
+are first checked end to end, as one. A batch that fails, whether for a finding or because its files
+do not go together, is halved until single files are left, and only their findings are reported.
 """
 
 import argparse
+import functools
 import json
 import re
 import shlex
@@ -37,6 +38,8 @@ DECLARATION = re.compile(
     re.MULTILINE,
 )
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+INCLUDE_ROOTS = (".", "apps", "engine/include")
 # A macro between files also ends the reach of readability-duplicate-include.
 SEPARATOR = "#define MOE_NEXT_FILE\n#undef MOE_NEXT_FILE\n"
 
@@ -95,18 +98,36 @@ def choose_sources(files: list[Path], database: dict[Path, Flags]) -> list[Path]
     return sorted(sources)
 
 
-def private_names(text: str) -> set[str]:
-    return {name for part in ANONYMOUS.findall(text) for name in DECLARATION.findall(part)}
+@functools.cache
+def words_of_headers(file: Path) -> frozenset[str]:
+    """The words of the project's headers that a file includes, at any depth."""
+    words: set[str] = set()
+    for name in INCLUDE.findall(file.read_text()):
+        for header in filter(Path.is_file, (Path(root, name) for root in INCLUDE_ROOTS)):
+            words |= {*re.findall(r"\w+", header.read_text()), *words_of_headers(header)}
+    return frozenset(words)
+
+
+@functools.cache
+def private_names(file: Path) -> frozenset[str]:
+    """The names in a file's unnamed namespaces, but for those that may mean something else too."""
+    parts = ANONYMOUS.findall(file.read_text())
+    names = frozenset(name for part in parts for name in DECLARATION.findall(part))
+    return names - words_of_headers(file)
 
 
 def joined_text(files: list[Path]) -> str:
-    """The files end to end, with a suffix on each private name that another file has too."""
+    """The files end to end, with a suffix on each private name that means something in another."""
     texts = [file.read_text() for file in files]
-    declared = Counter(name for text in texts for name in set(DECLARATION.findall(text)))
-    for index, text in enumerate(texts):
-        if shared := [name for name in private_names(text) if declared[name] > 1]:
+    meanings = Counter(
+        name
+        for file, text in zip(files, texts, strict=True)
+        for name in {*DECLARATION.findall(text), *words_of_headers(file)}
+    )
+    for index, file in enumerate(files):
+        if shared := [name for name in private_names(file) if meanings[name] > 1]:
             unqualified = rf"(?<![\w./])(?<!::)(?<!->)({'|'.join(shared)})\b"
-            texts[index] = re.sub(unqualified, rf"\1_{index}", text)
+            texts[index] = re.sub(unqualified, rf"\1_{index}", texts[index])
     return SEPARATOR.join(texts)
 
 
@@ -119,7 +140,7 @@ def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch
         if "foreach_target.h" in text:  # Highway includes such a file in itself.
             alone.append(Batch(flags, [source]))
             continue
-        names = set(DECLARATION.findall(text)) - private_names(text)
+        names = set(DECLARATION.findall(text)) - private_names(source)
         for batch in batches:
             has_room = len(batch.files) < BATCH_FILES
             if has_room and batch.flags == flags and batch.names.isdisjoint(names):
@@ -139,13 +160,16 @@ def findings(source: Path, flags: Flags) -> str:
     return result.stdout or f"clang-tidy failed on {source}:\n{result.stderr}"
 
 
-def passes_as_one(batch: Batch, scratch: Path) -> bool:
-    if len(batch.files) == 1:
-        return False
-    with tempfile.NamedTemporaryFile("w", suffix=batch.files[0].suffix, dir=scratch) as joined:
-        joined.write(joined_text(batch.files))
+def check(files: list[Path], flags: Flags, scratch: Path) -> str:
+    if len(files) == 1:
+        return findings(files[0], flags)
+    with tempfile.NamedTemporaryFile("w", suffix=files[0].suffix, dir=scratch) as joined:
+        joined.write(joined_text(files))
         joined.flush()
-        return not findings(Path(joined.name), batch.flags)
+        if not findings(Path(joined.name), flags):
+            return ""
+    half = len(files) // 2
+    return check(files[:half], flags, scratch) + check(files[half:], flags, scratch)
 
 
 def main() -> int:
@@ -161,10 +185,7 @@ def main() -> int:
         database = read_database(arguments.build, scratch)
         sources = choose_sources([file.resolve() for file in arguments.files], database)
         batches = make_batches(sources, database)
-        verdicts = pool.map(lambda batch: passes_as_one(batch, scratch), batches)
-        failed = [batch for batch, passed in zip(batches, verdicts, strict=True) if not passed]
-        doubtful = [file for batch in failed for file in batch.files]
-        for text in pool.map(lambda file: findings(file, database[file]), doubtful):
+        for text in pool.map(lambda batch: check(batch.files, batch.flags, scratch), batches):
             print(text, end="", flush=True)
             clean = clean and not text
     return 0 if clean else 1

@@ -66,6 +66,7 @@ TEST(Hosting, AStepOnTheCallersPagesGivesTransformersLogitsAndRefusesBadInput) {
   shape.insert(shape.end(), page.shape.begin(), page.shape.end());
   std::vector<std::byte> pages(info.cache_count * 3 * page.bytes, std::byte{0xFF});
   std::vector<DLTensor> caches;
+  caches.reserve(info.cache_count);
   for (size_t i = 0; i < info.cache_count; ++i) {
     caches.push_back({&pages[i * 3 * page.bytes], info.device, static_cast<int>(shape.size()),
                       page.dtype, shape.data()});

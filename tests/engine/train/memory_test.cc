@@ -9,7 +9,7 @@
 namespace moe::test {
 namespace {
 
-constexpr MoeConfig kQwen3Experts = {.experts = 128, .top_k = 8, .width = 768};
+const MoeConfig kQwen3Experts = {.experts = 128, .top_k = 8, .width = 768};
 
 Target Imagined(int ranks, Keeping keeping = Keeping::kCheaper) {
   Target target = Must(Target::Open({.device = "cpu", .threads = 1}));

@@ -49,6 +49,7 @@ TEST_P(Routers, PaddingCountsForNothing) {
   OnRanks(1, model_, options_, [&](Trainer& trainer) {
     const auto pass = [&](std::vector<int32_t> ids) {
       std::vector<int32_t> mask;
+      mask.reserve(ids.size());
       for (const int32_t id : ids) mask.push_back(id >= 0 ? 1 : 0);
       Must(trainer.ClearGradients());
       const Dims dims = {std::ssize(ids)};
