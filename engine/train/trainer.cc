@@ -167,6 +167,7 @@ Status Trainer::ApplyUpdate(float squares) {
 }
 
 Status Trainer::RebalanceRouters() {
+  if (biases_.empty()) return OkStatus();
   const std::vector<std::string> names = RouterBiasNames(checkpoint_->graph);
   for (size_t router = 0; router < last_load_.size(); ++router) {
     const auto bias = biases_.find(names[router]);

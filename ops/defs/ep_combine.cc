@@ -3,6 +3,7 @@
 
 #include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -67,7 +68,7 @@ OpDef EpCombine() {
           {
               {"rows", Element::kActivation, 2},
               {"weights", Element::kF32, 2},
-              {.name = "places", .element = Element::kI32, .rank = 2, .routing_handle = true},
+              kPlacesOperand,
           },
       .outputs = {"y"},
       .infer = Infer,

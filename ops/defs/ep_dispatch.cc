@@ -1,6 +1,7 @@
 // Brings tokens to their experts: rows[r] = x[sources[r]], for the rows in use.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -19,9 +20,9 @@ OpDef EpDispatch() {
       .inputs =
           {
               {"x", Element::kActivation, 2},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "sources", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "places", .element = Element::kI32, .rank = 2, .routing_handle = true},
+              kOffsetsOperand,
+              kSourcesOperand,
+              kPlacesOperand,
           },
       .outputs = {"rows"},
       .infer = Infer,

@@ -4,6 +4,7 @@
 // A slot without a row adds nothing, and its weight's gradient is 0.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -27,7 +28,7 @@ OpDef EpDispatchGrad() {
           {
               {"rows", Element::kActivation, 2},
               {"row_scalars", Element::kF32, 2},
-              {.name = "places", .element = Element::kI32, .rank = 2, .routing_handle = true},
+              kPlacesOperand,
           },
       .outputs = {"dx", "dweights"},
       .infer = Infer,

@@ -2,6 +2,7 @@
 // [experts, out, in]. Rows before offsets[0] and from offsets[experts] on are not in use.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -21,7 +22,7 @@ OpDef GroupedGemm() {
           {
               {"x", Element::kActivation, 2},
               {"weights", Element::kWeight, 3},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
+              kOffsetsOperand,
           },
       .outputs = {"y"},
       .infer = Infer,

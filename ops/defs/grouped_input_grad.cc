@@ -3,6 +3,7 @@
 // [experts, out, in], x has `out` columns and y has `in`.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -25,7 +26,7 @@ OpDef GroupedInputGrad() {
           {
               {"x", Element::kActivation, 2},
               {"weights", Element::kWeight, 3},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
+              kOffsetsOperand,
           },
       .outputs = {"y"},
       .infer = Infer,

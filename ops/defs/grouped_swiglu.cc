@@ -2,6 +2,7 @@
 // x[sources[r]].
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -24,12 +25,8 @@ OpDef GroupedSwiglu() {
           {
               {"x", Element::kActivation, 2},
               {"weights", Element::kWeight, 3},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "sources",
-               .element = Element::kI32,
-               .rank = 1,
-               .optional = true,
-               .routing_handle = true},
+              kOffsetsOperand,
+              kOptionalSourcesOperand,
           },
       .outputs = {"y"},
       .infer = Infer,

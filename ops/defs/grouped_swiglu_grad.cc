@@ -3,6 +3,7 @@
 // in ep_combine_grad too: row r is read from dy[sources[r]].
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -39,15 +40,11 @@ OpDef GroupedSwigluGrad() {
           {
               {"dy", Element::kActivation, 2},
               {"w_out", Element::kWeight, 3},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "sources",
-               .element = Element::kI32,
-               .rank = 1,
-               .optional = true,
-               .routing_handle = true},
+              kOffsetsOperand,
+              kOptionalSourcesOperand,
               {"x", Element::kActivation, 2},
               {"weights", Element::kF32, 2},
-              {.name = "places", .element = Element::kI32, .rank = 2, .routing_handle = true},
+              kPlacesOperand,
           },
       .outputs = {"dx", "weighted", "row_scalars"},
       .infer = InferGroupedSwigluGrad,

@@ -6,6 +6,7 @@
 // instead. A `carry` is added to the sums.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -46,12 +47,8 @@ OpDef GroupedWeightGrad() {
           {
               {"dy", Element::kActivation, 2},
               {"x", Element::kActivation, 2},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "sources",
-               .element = Element::kI32,
-               .rank = 1,
-               .optional = true,
-               .routing_handle = true},
+              kOffsetsOperand,
+              kOptionalSourcesOperand,
               {.name = "carry", .element = Element::kF32, .rank = 3, .optional = true},
           },
       .outputs = {"dweights"},

@@ -6,6 +6,7 @@
 // So the experts' results, the largest values of the layer, need not be kept.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -32,9 +33,9 @@ OpDef RoutedSwigluGrad() {
               {"g", Element::kActivation, 2},
               {"x", Element::kActivation, 2},
               {"weights", Element::kF32, 2},
-              {.name = "offsets", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "sources", .element = Element::kI32, .rank = 1, .routing_handle = true},
-              {.name = "places", .element = Element::kI32, .rank = 2, .routing_handle = true},
+              kOffsetsOperand,
+              kSourcesOperand,
+              kPlacesOperand,
           },
       .outputs = {"dx", "weighted", "row_scalars"},
       .infer = Infer,
