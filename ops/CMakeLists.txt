@@ -75,8 +75,8 @@ moe_library(defs
     defs/take_rows.cc
   DEPS moe_base)
 
-moe_library(select SOURCES select/kernel_table.cc DEPS moe_defs)
-
+add_subdirectory(defs/fp8)
+add_subdirectory(select)
 add_subdirectory(cpu)
 if(ENGINE_CUDA)
   add_subdirectory(cuda)

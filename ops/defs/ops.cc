@@ -1,9 +1,11 @@
 #include "ops/defs/ops.h"
 
+#include "ops/defs/fp8/ops.h"
+
 namespace moe {
 
 std::span<const OpDef> AllOps() {
-  static const auto* const ops = new std::vector<OpDef>{
+  static const auto* const ops = new std::vector<OpDef>(defs::WithFp8Ops({
       defs::Accumulate(),
       defs::Adamw(),
       defs::Add(),
@@ -75,7 +77,7 @@ std::span<const OpDef> AllOps() {
       defs::Swiglu(),
       defs::SwigluGrad(),
       defs::TakeRows(),
-  };
+  }));
   return *ops;
 }
 
