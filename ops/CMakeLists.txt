@@ -42,6 +42,8 @@ moe_library(defs
     defs/linear_input_grad.cc
     defs/linear_weight_grad.cc
     defs/live_counts.cc
+    defs/matmul/gradient.cc
+    defs/matmul/grouped_matmul.cc
     defs/op_def.cc
     defs/ops.cc
     defs/optimisers.cc

@@ -6,6 +6,7 @@
 #include "graph/builder.h"
 #include "graph/validate.h"
 #include "ops/defs/emitter.h"
+#include "ops/defs/matmul/grouped_matmul.h"
 #include "ops/device/call.h"
 
 namespace moe {
@@ -62,7 +63,12 @@ class Backward final : public Emitter {
     return UseOf(forward_.nodes[index]);
   }
 
-  Dims DimsOf(Id value) const override { return forward_.values[value].type.dims; }
+  TensorType TypeOf(Id value) const override { return forward_.values[value].type; }
+  Origin OriginOf(Id value) const override {
+    const Role role = forward_.values[value].role;
+    if (role == Role::kParameter) return Origin::kParameter;
+    return role == Role::kInput ? Origin::kInput : Origin::kComputed;
+  }
 
   Id GradientOf(Id result) const override { return gradients_[result]; }
   bool Wants(Id value) const override { return value != kAbsent && wanted_[value]; }
@@ -105,6 +111,7 @@ class Backward final : public Emitter {
   bool IsActivation(ValueId id) const {
     const Node& reader = forward_.nodes[uses_.consumers[id].front()];
     const auto operand = std::ranges::find(reader.inputs, id) - reader.inputs.begin();
+    if (matmul::IsMatrix(*reader.op, operand)) return OriginOf(id) != Origin::kParameter;
     return reader.op->inputs[operand].element == Element::kActivation;
   }
 

@@ -1,6 +1,7 @@
 #include "graph/passes/precision.h"
 
 #include "graph/validate.h"
+#include "ops/defs/matmul/grouped_matmul.h"
 
 namespace moe {
 
@@ -14,7 +15,9 @@ Status SetPrecision(Graph& graph, DType activation,
       const Element element = node.op->inputs[i].element;
       if (element == Element::kActivation) {
         value.type.dtype = activation;
-      } else if (element == Element::kWeight) {
+      } else if (element == Element::kWeight ||
+                 (matmul::IsMatrix(*node.op, i) && IsFloat(value.type.dtype) &&
+                  !IsFp8(value.type.dtype))) {
         value.type.dtype = value.role == Role::kParameter ? weight_type(value) : activation;
       }
     }

@@ -20,6 +20,7 @@ moe_library(cpu
     highway/updates.cc
     highway/variants.cc
     machine.cc
+    matmul/reference.cc
     reference/attention.cc
     reference/attention_grad.cc
     reference/cross_entropy.cc

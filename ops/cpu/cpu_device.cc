@@ -10,6 +10,7 @@
 #include "ops/cpu/cpu_stream.h"
 #include "ops/cpu/highway/variants.h"
 #include "ops/cpu/machine.h"
+#include "ops/cpu/matmul/variants.h"
 #include "ops/cpu/reference/variants.h"
 #include "ops/cpu/thread_pool.h"
 #include "ops/select/kernel_table.h"
@@ -40,13 +41,15 @@ class CpuDevice final : public Device {
   explicit CpuDevice(std::unique_ptr<ThreadPool> pool) : pool_(std::move(pool)) {
     AddHighwayVariants(kernels_, *pool_);
     AddChunkedHeadVariants(kernels_, *pool_);
+    AddMatmulVariants(kernels_, *pool_);
     AddReferenceVariants(kernels_, *pool_);
     const int threads = pool_->threads();
     info_ = {.kind = "cpu",
              .name = Cat(machine_.ProcessorName(), " (", threads,
                          threads == 1 ? " thread, " : " threads, ", HighwayTargetName(), ")"),
              .shares_host_memory = true,
-             .widens_weights = true};
+             .widens_weights = true,
+             .platform = {machine_.ProcessorName(), std::string(HighwayTargetName())}};
   }
 
   const DeviceInfo& info() const override { return info_; }

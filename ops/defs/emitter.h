@@ -34,7 +34,10 @@ class Emitter {
   // a unit: it contributes to the unit's operands, and the values in between get nothing.
   virtual std::optional<Use> Producer(Id value, std::string_view op) const = 0;
   // Of a value of the forward pass, which asking does not keep. An open axis counts one token.
-  virtual Dims DimsOf(Id value) const = 0;
+  virtual TensorType TypeOf(Id value) const = 0;
+  Dims DimsOf(Id value) const { return TypeOf(value).dims; }
+  enum class Origin { kInput, kParameter, kComputed };
+  virtual Origin OriginOf(Id value) const = 0;
 
   // Of a result of the forward use.
   virtual Id GradientOf(Id result) const = 0;

@@ -1,5 +1,7 @@
 #include "ops/defs/ops.h"
 
+#include "ops/defs/matmul/grouped_matmul.h"
+
 #include "ops/defs/fp8/ops.h"
 
 namespace moe {
@@ -31,6 +33,7 @@ std::span<const OpDef> AllOps() {
       defs::EpPrepare(),
       defs::GroupedGemm(),
       defs::GroupedInputGrad(),
+      defs::GroupedMatmul(),
       defs::GroupedSwiglu(),
       defs::GroupedSwigluGrad(),
       defs::GroupedWeightGrad(),
