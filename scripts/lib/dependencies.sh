@@ -87,6 +87,9 @@ need_package_tools() { need_apt dpkg-dev file git patchelf; }
 # The second has the code that BOLT adds when it instruments.
 need_bolt() { need_apt bolt-19 libbolt-19-dev; }
 
+# libFuzzer is in the second, and the third turns a report's addresses into lines.
+need_fuzzer() { need_apt clang-19 libclang-rt-19-dev llvm-19; }
+
 # CuTe's headers, where cmake/cuda.cmake looks for them.
 need_cutlass() {
   local version=4.2.0.0
