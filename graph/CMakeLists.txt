@@ -6,8 +6,11 @@ moe_library(graph
     layers/decoder.cc
     layers/feed_forward.cc
     passes/differentiate.cc
+    passes/fp8.cc
+    passes/fp8_training.cc
     passes/fuse.cc
     passes/fuse_experts.cc
+    passes/fuse_fp8.cc
     passes/fuse_gradients.cc
     passes/halves.cc
     passes/keep_log_sums.cc

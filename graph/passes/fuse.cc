@@ -1,5 +1,7 @@
 #include "graph/passes/fuse.h"
 
+#include "graph/passes/fp8.h"
+
 namespace moe {
 namespace {
 
@@ -69,6 +71,7 @@ std::optional<Node> AttentionInputs(Match& match) {
 
 void Fuse(Graph& graph, const FusionFilter& filter) {
   FuseExperts(graph, filter);
+  FuseFp8(graph, filter);
   KeepLogSums(graph, filter);
   Rewrite(graph, "cache_write", AttentionInputs, filter);
   FuseGradients(graph, filter);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/passes/fp8.h"
+
 namespace moe {
 
 StatusOr<Placement> Placement::Make(int64_t experts, int ranks,
@@ -40,7 +42,10 @@ std::vector<ValueId> ExpertWeights(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const OperandDef& operand = node.op->inputs[i];
-      if (operand.element == Element::kWeight && operand.rank == 3) ids.insert(node.inputs[i]);
+      if (operand.element != Element::kWeight || operand.rank != 3) continue;
+      ids.insert(node.inputs[i]);
+      if (const ValueId scales = ScalesOf(graph, node.inputs[i]); scales != kAbsent)
+        ids.insert(scales);
     }
   }
   return {ids.begin(), ids.end()};

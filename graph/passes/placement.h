@@ -22,7 +22,8 @@ struct Placement {
   std::vector<int32_t> homes;  // By expert: rank * per_rank + its number there.
 };
 
-// The values that hold a matrix for each expert. On a rank they hold those of its own, in order.
+// The values that hold a matrix for each expert, the scales of FP8 weights included. On a rank they
+// hold those of its own, in order.
 std::vector<ValueId> ExpertWeights(const Graph& graph);
 
 // The parameter that holds Placement::homes for the layers with that many experts, added if new.

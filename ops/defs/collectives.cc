@@ -97,6 +97,7 @@ const OpDef* FindCollective(std::string_view name) {
   static const auto* const ops = new std::vector<OpDef>{
       Exchange("ep_prepare", {{"counts", Element::kI32, 1}, {"ids", Element::kI32, 2}, kWeights}),
       Exchange("ep_dispatch", {kRows}),
+      Exchange("scaled_dispatch", {{"codes", Element::kFp8, 2}, {"scales", Element::kF32, 2}}),
       Exchange("ep_combine", {kRows}),
       Exchange("ep_combine_grad", {kRows}),
       Exchange("ep_dispatch_grad", {kRows, kWeights}),

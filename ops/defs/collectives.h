@@ -6,6 +6,7 @@
 // tensors with one block of rows for each rank. Block p of rank r becomes block r of rank p.
 //   ep_prepare        the counts, ids and mixing weights of pick_ranks
 //   ep_dispatch       the tokens
+//   scaled_dispatch   the tokens in FP8, and their scales
 //   ep_combine        one partial sum for each token received
 //   ep_combine_grad   the tokens' output gradients, the way that ep_dispatch went
 //   ep_dispatch_grad  the tokens' and the mixing weights' gradients, the way that ep_combine went
