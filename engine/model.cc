@@ -6,10 +6,12 @@
 
 #include "engine/agreement.h"
 #include "engine/value_block.h"
+#include "graph/passes/fp8.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
 #include "graph/text_form.h"
 #include "serialization/mapped_file.h"
+#include "serialization/quantisation.h"
 
 namespace moe {
 namespace {
@@ -68,6 +70,7 @@ std::string SampleOfWeights(const Checkpoint& checkpoint) {
   for (const auto& [name, stored] : checkpoint.tensors) {
     const int64_t elements = stored.elements();
     if (elements == 0) continue;
+    if (stored.quantised) sample += stored.quantised->scheme.name;
     const int64_t length = std::min(elements, kRunLength);
     const int64_t last =
         std::min<int64_t>(elements / length - 1, std::numeric_limits<int32_t>::max());
@@ -109,6 +112,11 @@ StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
     const bool stored_as_bf16 = checkpoint.tensors.at(weight.name).dtype() == DType::kBF16;
     return widens && stored_as_bf16 ? DType::kBF16 : target.dtype;
   }));
+  // Weights that may be overwritten are widened.
+  if (target.writable_weights) return graph;
+  for (const ValueId id : QuantisableWeights(graph)) {
+    if (checkpoint.tensors.at(graph.values[id].name).quantised) MakeFp8(graph, id);
+  }
   return graph;
 }
 
@@ -137,8 +145,12 @@ StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpo
 
 StatusOr<Model::Weights> Model::ChooseWeights() {
   Weights weights;
-  for (const ValueId id : graph_.WithRole(Role::kParameter))
-    weights[id] = checkpoint_->tensors.at(graph_.values[id].name);
+  for (const ValueId id : checkpoint_->graph.WithRole(Role::kParameter)) {
+    const StoredTensor& stored = checkpoint_->tensors.at(graph_.values[id].name);
+    const ValueId scales = ScalesOf(graph_, id);
+    weights[id] = scales == kAbsent ? stored : stored.quantised->codes;
+    if (scales != kAbsent) weights[scales] = stored.quantised->scales;
+  }
   const PlanOptions& planning = target_.planning;
   if (planning.ranks == 1) return weights;
 

@@ -13,6 +13,7 @@ moe_library(serialization
     atomic_file.cc
     catalogue_decoder.cc
     checkpoint.cc
+    hub/block_fp8.cc
     hub/byte_tokenizer.cc
     hub/companions.cc
     hub/config.cc
@@ -41,6 +42,7 @@ moe_library(serialization
     moe_writer.cc
     open.cc
     payload.cc
+    quantisation.cc
     safetensors.cc
     storable.cc
   DEPS moe_graph moe_json PkgConfig::moe_xxhash)

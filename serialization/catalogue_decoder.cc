@@ -7,6 +7,7 @@
 #include "serialization/mapped_file.h"
 #include "serialization/moe_generated.h"
 #include "serialization/moe_layout.h"
+#include "serialization/quantisation.h"
 #include "serialization/storable.h"
 
 namespace moe {
@@ -42,9 +43,11 @@ class Decoder {
   Decoder(std::span<const std::byte> data, bool mapped) : data_(data), mapped_(mapped) {}
 
   StatusOr<Checkpoint> Decode(const schema::Catalogue& catalogue) && {
-    // Version 1 defines no feature.
-    if (catalogue.features()->size() > 0) {
-      return TooNew("needs the feature ", Quoted(View(catalogue.features()->Get(0))));
+    for (const flatbuffers::String* feature : *catalogue.features()) {
+      if (View(feature) != kQuantisedFeature) {
+        return TooNew("needs the feature ", Quoted(View(feature)));
+      }
+      may_be_quantised_ = true;
     }
     MOE_RETURN_IF_ERROR(AddEach("value", *catalogue.graph()->values(), kMaxStoredValues));
     MOE_RETURN_IF_ERROR(AddEach("node", *catalogue.graph()->nodes(), kMaxStoredNodes));
@@ -112,8 +115,9 @@ class Decoder {
   }
 
   Status Add(const schema::Tensor& stored, bool is_state = false) {
-    if (stored.quantisation() != nullptr) {
-      return TooNew("needs the quantisation ", Quoted(View(stored.quantisation()->scheme())));
+    const schema::Quantisation* blocks = stored.quantisation();
+    if (blocks != nullptr && FindScheme(View(blocks->scheme())) == nullptr) {
+      return TooNew("needs the quantisation ", Quoted(View(blocks->scheme())));
     }
     MOE_ASSIGN_OR_RETURN(const DType dtype, DecodeDType(stored.dtype()));
     MOE_ASSIGN_OR_RETURN(const Dims dims, DecodeDims(stored.dims()));
@@ -123,9 +127,28 @@ class Decoder {
     MOE_REQUIRE(dims == shape->second, "is ", dims, ", but its parameter is ", shape->second);
     MOE_ASSIGN_OR_RETURN(const auto bytes, Claim(*stored.data()));
     StoredTensor tensor{{{dtype, bytes, mapped_}}, stored.data()->hash()};
+    if (blocks != nullptr) {
+      MOE_ASSIGN_OR_RETURN(tensor, WithScales(std::move(tensor), dims, *blocks));
+    }
     auto& tensors = is_state ? checkpoint_.state : checkpoint_.tensors;
     MOE_REQUIRE(tensors.emplace(std::move(name), std::move(tensor)).second, "is stored twice");
     return OkStatus();
+  }
+
+  StatusOr<StoredTensor> WithScales(StoredTensor codes, const Dims& dims,
+                                    const schema::Quantisation& stored) {
+    MOE_REQUIRE(may_be_quantised_, "is quantised, but the file lacks the feature ",
+                kQuantisedFeature);
+    MOE_REQUIRE(dims.rank() >= 2, "is ", dims, ", but only matrices can be quantised");
+    const Scheme& scheme = *FindScheme(View(stored.scheme()));
+    MOE_ASSIGN_OR_RETURN(const Dims block, DecodeDims(stored.block_shape()));
+    if (block != scheme.BlockShape(dims)) {
+      return TooNew("needs ", scheme.name, " in blocks of ", block);
+    }
+    MOE_ASSIGN_OR_RETURN(const DType dtype, DecodeDType(stored.scale_dtype()));
+    MOE_ASSIGN_OR_RETURN(const auto bytes, Claim(*stored.scales()));
+    StoredTensor scales{{{dtype, bytes, mapped_}}, stored.scales()->hash()};
+    return TensorOf({scheme, dims, std::move(codes), std::move(scales)});
   }
 
   Status Add(const schema::Blob& stored) {
@@ -194,6 +217,7 @@ class Decoder {
   const bool mapped_;
   Checkpoint checkpoint_;
   std::map<std::string_view, Dims> shapes_;
+  bool may_be_quantised_ = false;
   size_t copied_bytes_ = 0;
   uint64_t claimed_end_ = 0;
 };

@@ -30,11 +30,16 @@ struct Piece {
   int64_t elements() const { return make ? count : std::ssize(bytes) / SizeOf(dtype); }
 };
 
+struct Quantised;
+
 // The data of a parameter: its pieces, end to end. A .moe file has one piece a tensor; a Hugging
 // Face folder may have one for each projection of each expert.
 struct StoredTensor {
   std::vector<Piece> pieces;
   std::optional<uint64_t> hash;  // As recorded in a .moe file.
+  // Set when what is stored are codes and scales (see quantisation.h). The pieces then give their
+  // products, rounded to bf16, to whoever has no use for codes.
+  std::shared_ptr<const Quantised> quantised;
 
   // The type that holds every piece exactly: their own, or f32 where they differ.
   DType dtype() const;

@@ -9,6 +9,7 @@
 #include "serialization/moe_generated.h"
 #include "serialization/moe_layout.h"
 #include "serialization/payload.h"
+#include "serialization/quantisation.h"
 #include "serialization/storable.h"
 
 namespace moe {
@@ -33,15 +34,19 @@ class CatalogueEncoder {
       const auto name = Text(payload.name);
       if (payload.blob != nullptr) {
         blobs.push_back(schema::CreateBlob(builder_, name, &ranges[i]));
-      } else {
+      } else if (!payload.is_scales()) {
         const auto dtype = Text(NameOf(payload.tensor->dtype()));
         const auto dims =
             Encode(shapes[payload.is_state ? ParameterOfMoment(payload.name) : payload.name]);
+        Offset<schema::Quantisation> blocks;
+        if (payload.quantised != nullptr) blocks = Encode(*payload.quantised, ranges[i + 1]);
         (payload.is_state ? state : tensors)
-            .push_back(schema::CreateTensor(builder_, name, dtype, dims, &ranges[i]));
+            .push_back(schema::CreateTensor(builder_, name, dtype, dims, &ranges[i], blocks));
       }
     }
-    const auto features = builder_.CreateVector(std::vector<Offset<flatbuffers::String>>());
+    std::vector<Offset<flatbuffers::String>> needed;
+    if (std::ranges::any_of(payloads, &Payload::is_scales)) needed = {Text(kQuantisedFeature)};
+    const auto features = builder_.CreateVector(needed);
     const auto values = List(checkpoint.graph.values);
     const auto nodes = List(checkpoint.graph.nodes);
     const auto graph = schema::CreateGraph(builder_, values, nodes);
@@ -64,6 +69,13 @@ class CatalogueEncoder {
 
   Offset<flatbuffers::Vector<int64_t>> Encode(const Dims& dims) {
     return builder_.CreateVector(dims.begin(), dims.rank());
+  }
+
+  Offset<schema::Quantisation> Encode(const Quantised& tensor, const schema::Range& scales) {
+    const auto scheme = Text(tensor.scheme.name);
+    const auto block_shape = Encode(tensor.scheme.BlockShape(tensor.dims));
+    const auto scale_dtype = Text(NameOf(tensor.scales.dtype()));
+    return schema::CreateQuantisation(builder_, scheme, block_shape, scale_dtype, &scales);
   }
 
   Offset<schema::Attribute> Encode(const Attributes::value_type& attribute) {

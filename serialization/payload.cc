@@ -4,8 +4,11 @@
 #include <xxhash.h>
 
 #include "serialization/mapped_file.h"
+#include "serialization/quantisation.h"
 
 namespace moe {
+
+bool Payload::is_scales() const { return quantised != nullptr && tensor == &quantised->scales; }
 
 int64_t Payload::size() const {
   return blob != nullptr ? std::ssize(blob->bytes) : tensor->elements() * SizeOf(tensor->dtype());
@@ -17,6 +20,7 @@ std::optional<uint64_t> Payload::recorded_hash() const {
 
 std::string Payload::Label() const {
   if (blob != nullptr) return Cat("blob ", Quoted(name));
+  if (is_scales()) return Cat("the table of scales of tensor ", Quoted(name));
   return Cat(is_state ? "moment " : "tensor ", Quoted(name));
 }
 
@@ -29,7 +33,13 @@ std::vector<Payload> PayloadsOf(const Checkpoint& checkpoint) {
   for (const Value& value : checkpoint.graph.values) {
     const auto found = checkpoint.tensors.find(value.name);
     if (found == checkpoint.tensors.end()) continue;
-    payloads.push_back({.name = value.name, .tensor = &found->second});
+    if (const Quantised* quantised = found->second.quantised.get()) {
+      for (const StoredTensor* part : {&quantised->codes, &quantised->scales}) {
+        payloads.push_back({.name = value.name, .tensor = part, .quantised = quantised});
+      }
+    } else {
+      payloads.push_back({.name = value.name, .tensor = &found->second});
+    }
   }
   for (const auto& [name, moment] : checkpoint.state) {
     payloads.push_back({.name = name, .tensor = &moment, .is_state = true});

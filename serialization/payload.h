@@ -16,7 +16,10 @@ struct Payload {
   const StoredTensor* tensor = nullptr;  // One of the two is set.
   const Blob* blob = nullptr;
   bool is_state = false;
+  // Set for the codes of a quantised tensor, and for its scales, which follow them.
+  const Quantised* quantised = nullptr;
 
+  bool is_scales() const;
   int64_t size() const;
   std::optional<uint64_t> recorded_hash() const;
   // "tensor 'name'"

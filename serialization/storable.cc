@@ -7,6 +7,7 @@
 
 #include "graph/validate.h"
 #include "serialization/moe_layout.h"
+#include "serialization/quantisation.h"
 
 namespace moe {
 namespace {
@@ -21,8 +22,27 @@ Status CheckName(std::string_view name) {
   return OkStatus();
 }
 
+Status CheckQuantised(const Quantised& tensor) {
+  const Scheme& scheme = tensor.scheme;
+  MOE_REQUIRE(
+      tensor.codes.dtype() == scheme.codes && tensor.codes.elements() == tensor.dims.Count(),
+      "has ", tensor.codes.elements(), " codes in ", tensor.codes.dtype(), ", expected ",
+      scheme.codes, tensor.dims);
+  for (const Piece& piece : tensor.scales.pieces) {
+    MOE_REQUIRE(IsFloat(piece.dtype) && !IsFp8(piece.dtype), "has scales in ", piece.dtype,
+                ", expected bf16, f16 or f32");
+    MOE_REQUIRE(piece.bytes.size() % SizeOf(piece.dtype) == 0, "ends within a scale");
+  }
+  const Dims blocks = scheme.ScaleDims(tensor.dims);
+  MOE_REQUIRE(tensor.scales.elements() == blocks.Count(), "has ", tensor.scales.elements(),
+              " scales, but its blocks are ", blocks);
+  return OkStatus();
+}
+
 Status CheckTensor(const StoredTensor& tensor, const TensorType& type) {
+  if (tensor.quantised) MOE_RETURN_IF_ERROR(CheckQuantised(*tensor.quantised));
   for (const Piece& piece : tensor.pieces) {
+    MOE_REQUIRE(!IsFp8(piece.dtype), "is ", piece.dtype, ", but has no scales");
     MOE_REQUIRE(IsFloat(type.dtype) ? IsFloat(piece.dtype) : piece.dtype == type.dtype, "is ",
                 piece.dtype, ", but its parameter is ", type);
     MOE_REQUIRE(piece.bytes.size() % SizeOf(piece.dtype) == 0, "ends within an element");

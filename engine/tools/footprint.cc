@@ -4,12 +4,14 @@
 
 #include "engine/model.h"
 #include "engine/serving_program.h"
+#include "serialization/quantisation.h"
 
 namespace moe::tools {
 namespace {
 
 Footprint WeightsOf(const Graph& graph) {
   const Uses uses(graph);
+  const std::vector<ValueId> experts = ExpertWeights(graph);
   Footprint footprint;
   for (const ValueId id : graph.WithRole(Role::kParameter)) {
     const auto read_only_by = [&](std::string_view op) {
@@ -17,10 +19,22 @@ Footprint WeightsOf(const Graph& graph) {
     };
     const int64_t bytes = graph.values[id].type.Bytes();
     footprint.weights += bytes;
-    if (read_only_by("embedding")) continue;
-    (read_only_by("grouped_gemm") ? footprint.expert_weights : footprint.dense_weights) += bytes;
+    if (std::ranges::binary_search(experts, id)) {
+      footprint.expert_weights += bytes;
+    } else if (!read_only_by("embedding")) {
+      footprint.dense_weights += bytes;
+    }
   }
   return footprint;
+}
+
+int64_t StoredBytesOf(const StoredTensor& tensor) {
+  if (tensor.quantised) {
+    return StoredBytesOf(tensor.quantised->codes) + StoredBytesOf(tensor.quantised->scales);
+  }
+  int64_t bytes = 0;
+  for (const Piece& piece : tensor.pieces) bytes += piece.elements() * SizeOf(piece.dtype);
+  return bytes;
 }
 
 }  // namespace
@@ -29,7 +43,7 @@ StoredSize StoredSizeOf(const Checkpoint& checkpoint) {
   StoredSize size;
   for (const auto& [name, tensor] : checkpoint.tensors) {
     size.parameters += tensor.elements();
-    for (const Piece& piece : tensor.pieces) size.bytes += piece.elements() * SizeOf(piece.dtype);
+    size.bytes += StoredBytesOf(tensor);
   }
   return size;
 }

@@ -6,6 +6,7 @@
 #include "engine/serving_program.h"
 #include "engine/tools/footprint.h"
 #include "engine/tools/json.h"
+#include "serialization/quantisation.h"
 
 namespace moe::tools {
 namespace {
@@ -48,15 +49,25 @@ void AddGraph(const Graph& graph, Json& json) {
   json["nodes"] = std::move(nodes);
 }
 
+Json QuantisationOf(const Quantised& tensor) {
+  const Dims block = tensor.scheme.BlockShape(tensor.dims);
+  return {{"scheme", tensor.scheme.name},
+          {"block_shape", std::vector(block.begin(), block.end())},
+          {"scale_dtype", NameOf(tensor.scales.dtype())}};
+}
+
 void AddContents(const Checkpoint& checkpoint, Json& json) {
   const Graph& graph = checkpoint.graph;
   json["tensors"] = Json::array();
   for (const ValueId id : graph.WithRole(Role::kParameter)) {
     const std::string& name = graph.values[id].name;
     const Dims& dims = graph.values[id].type.dims;
+    const StoredTensor& stored = checkpoint.tensors.at(name);
+    const Quantised* quantised = stored.quantised.get();
     json["tensors"].push_back({{"name", name},
-                               {"dtype", NameOf(checkpoint.tensors.at(name).dtype())},
+                               {"dtype", NameOf((quantised ? quantised->codes : stored).dtype())},
                                {"shape", std::vector(dims.begin(), dims.end())}});
+    if (quantised != nullptr) json["tensors"].back()["quantisation"] = QuantisationOf(*quantised);
   }
   int64_t state_bytes = 0;
   for (const auto& [name, moment] : checkpoint.state) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdio>
 
+#include "serialization/hub/block_fp8.h"
 #include "serialization/hub/companions.h"
 #include "serialization/hub/exportable.h"
 #include "serialization/hub/folder_update.h"
@@ -120,6 +121,7 @@ StatusOr<std::string> ExportedConfig(std::string_view original, const ModelSpec&
   config["architectures"] = json::array({spec.family->architecture});
   config["tie_word_embeddings"] = spec.decoder.tied_head;
   config["dtype"] = dtype;
+  config.erase(std::string(kQuantisationKey));  // Quantised tensors go out widened.
   if (config.contains("torch_dtype")) config["torch_dtype"] = dtype;
   return config.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
 }
@@ -153,6 +155,8 @@ Status ExportFolder(const Checkpoint& checkpoint, const std::filesystem::path& f
   MOE_ASSIGN_OR_RETURN(
       const std::string config,
       ExportedConfig(checkpoint.blobs.at(kConfigFile).bytes, spec, PrevailingType(all)));
+
+  MOE_RETURN_IF_ERROR(VerifyQuantised(checkpoint));
 
   FolderUpdate update(folder);
   MOE_RETURN_IF_ERROR(update.Open());

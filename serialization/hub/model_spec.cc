@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/defs/paging.h"
+#include "serialization/hub/block_fp8.h"
 
 namespace moe::hub {
 namespace {
@@ -21,9 +22,6 @@ StatusOr<const Family*> FindFamily(const Config& config) {
 }
 
 void RefuseUnsupported(const Config& config) {
-  for (const std::string_view key : {"quantization_config", "quantization"}) {
-    if (config.Has(key)) config.Refuse(key, "only bf16, f16 and f32 weights are supported");
-  }
   for (const std::string_view key :
        {"attention_chunk_size", "per_layer_config", "transformers_weights"}) {
     if (config.Has(key)) config.Refuse(key, "that setting is not supported");
@@ -97,6 +95,7 @@ StatusOr<ModelSpec> ReadModelSpec(std::string_view config_json) {
   ModelSpec spec;
   MOE_ASSIGN_OR_RETURN(spec.family, FindFamily(config));
   const Defaults& defaults = spec.family->defaults;
+  spec.quantisation = ReadQuantisation(config);
   RefuseUnsupported(config);
 
   DecoderConfig& model = spec.decoder;

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "serialization/checkpoint.h"
 #include "serialization/hub/family.h"
 #include "serialization/hub/rope.h"
+#include "serialization/quantisation.h"
 
 namespace moe::hub {
 
@@ -18,6 +20,7 @@ struct ModelSpec {
   std::vector<int64_t> stop_tokens;
   bool stop_tokens_assumed = false;  // They are the family's, since the config names none.
   int64_t padding_token = -1;
+  std::optional<Scheme> quantisation;  // Of those tensors of its folder that are FP8.
 };
 
 // A setting that is wrong, or that would change the result and is not implemented, is an error that

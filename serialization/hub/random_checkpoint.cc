@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "graph/passes/fp8.h"
 #include "graph/validate.h"
 #include "ops/base/arithmetic.h"
 #include "serialization/hub/companions.h"
@@ -108,7 +109,8 @@ StatusOr<Checkpoint> DrawFromConfig(const std::filesystem::path& config_json, ui
   MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, hub::BuildWithoutWeights(spec));
   hub::KeepBlob(checkpoint, hub::kConfigFile, std::string(AsText(file.bytes)));
   MOE_RETURN_IF_ERROR(DrawMissing(checkpoint, seed));
-  return checkpoint;
+  if (!spec.quantisation || QuantisableWeights(checkpoint.graph).empty()) return checkpoint;
+  return QuantiseExperts(std::move(checkpoint), spec.quantisation->name);
 }
 
 }  // namespace

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graph/passes/fp8.h"
+#include "ops/base/logging.h"
+#include "serialization/hub/block_fp8.h"
 #include "serialization/mapped_file.h"
 
 namespace moe::hub {
@@ -45,12 +48,13 @@ void SettleTiedHead(Tensors& tensors, DecoderConfig& model) {
 
 // Removes the tensors of a parameter from `tensors`. Of its layouts, the one that is most nearly
 // there decides what counts as missing.
-StatusOr<StoredTensor> Take(const std::vector<Layout>& layouts, Tensors& tensors) {
+StatusOr<std::vector<StoredTensor>> Take(const std::vector<Layout>& layouts, const ModelSpec& spec,
+                                         Tensors& tensors) {
   const Layout& layout = *std::ranges::max_element(layouts, {}, [&](const Layout& candidate) {
     return std::ranges::count_if(
         candidate, [&](const HubTensor& tensor) { return tensors.contains(tensor.name); });
   });
-  StoredTensor stored;
+  std::vector<StoredTensor> parts;
   for (const auto& [name, dims] : layout) {
     const auto entry = tensors.extract(name);
     MOE_REQUIRE(!entry.empty(), "tensor ", Quoted(name), " is missing; config.json asks for ",
@@ -60,9 +64,16 @@ StatusOr<StoredTensor> Take(const std::vector<Layout>& layouts, Tensors& tensors
                 ", but config.json asks for ", dims);
     MOE_REQUIRE(IsFloat(tensor.dtype), "tensor ", Quoted(name), " is ", tensor.dtype,
                 ", expected bf16, f16 or f32");
-    stored.pieces.push_back({tensor.dtype, tensor.bytes, /*mapped=*/true});
+    if (!IsFp8(tensor.dtype)) {
+      parts.push_back({{{tensor.dtype, tensor.bytes, /*mapped=*/true}}});
+      continue;
+    }
+    const auto scales = tensors.extract(Cat(name, kScalesSuffix));
+    MOE_ASSIGN_OR_RETURN(
+        parts.emplace_back(),
+        PairWithScales(tensor, scales ? &scales.mapped() : nullptr, spec.quantisation));
   }
-  return stored;
+  return parts;
 }
 
 }  // namespace
@@ -76,11 +87,23 @@ StatusOr<Checkpoint> BuildWithWeights(ModelSpec spec, Shards shards) {
   SettleTiedHead(tensors, spec.decoder);
 
   MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, BuildWithoutWeights(spec));
-  for (const Value& value : checkpoint.graph.values) {
+  const std::vector<ValueId> experts = QuantisableWeights(checkpoint.graph);
+  int widened = 0;
+  for (ValueId id = 0; id < checkpoint.graph.values.size(); ++id) {
+    const Value& value = checkpoint.graph.values[id];
     if (value.role != Role::kParameter || checkpoint.tensors.contains(value.name)) continue;
     const std::vector<Layout> layouts = LayoutsOf(value, spec.decoder, spec.family->spellings);
     if (layouts.empty()) return Internal(spec.family->model_type, " has no name for ", value.name);
-    MOE_ASSIGN_OR_RETURN(checkpoint.tensors[value.name], Take(layouts, tensors));
+    MOE_ASSIGN_OR_RETURN(const std::vector<StoredTensor> parts, Take(layouts, spec, tensors));
+    const bool of_experts = std::ranges::binary_search(experts, id);
+    const StoredTensor& joined = checkpoint.tensors[value.name] =
+        JoinParts(parts, value.type.dims, of_experts);
+    if (of_experts && parts.front().quantised && !joined.quantised) ++widened;
+  }
+  if (widened > 0) {
+    Log(Severity::kWarning, widened, " of the ", experts.size(),
+        " tensors of experts are widened to bf16, ",
+        "since their FP8 parts do not join into blocks of 128 x 128");
   }
   MOE_REQUIRE(tensors.empty(), "tensor ", Quoted(tensors.begin()->second.name),
               tensors.size() > 1 ? Cat(" and ", tensors.size() - 1, " more are") : " is",
