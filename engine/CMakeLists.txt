@@ -7,6 +7,14 @@ moe_library(runtime
     direct_call.cc
     graph_inputs.cc
     host_tensor.cc
+    kernels/child_prober.cc
+    kernels/child_process.cc
+    kernels/devices.cc
+    kernels/kernel_cache.cc
+    kernels/kernel_options.cc
+    kernels/kernel_source.cc
+    kernels/local_prober.cc
+    kernels/this_build.cc
     layer.cc
     model.cc
     page_book.cc
@@ -19,7 +27,9 @@ moe_library(runtime
     step_runner.cc
     stepper.cc
     target.cc
-  DEPS moe_cpu moe_scheduler moe_serialization absl::inlined_vector)
+    weight_quantiser.cc
+  DEPS moe_cpu moe_probe moe_scheduler moe_serialization absl::inlined_vector
+    ${CMAKE_DL_LIBS})
 if(TARGET moe_cuda)
   target_link_libraries(moe_runtime PUBLIC moe_cuda)
   target_compile_definitions(moe_runtime PRIVATE MOE_CUDA)

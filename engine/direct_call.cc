@@ -29,7 +29,7 @@ StatusOr<DirectCall> DirectCall::Create(const Target& target, Graph graph,
   call.values_ = graph.values;
   call.names_ = operands;
   call.saved_ = std::move(saved);
-  call.alignment_ = target.device->info().shares_host_memory ? SizeOf(target.dtype) : kVectorBytes;
+  call.alignment_ = target.device->info().shares_host_memory ? 1 : kVectorBytes;
   for (const std::string_view name : operands) call.operands_.push_back(graph.Find(name));
   if (target.ranks) {
     max_tokens = SplittableSize(max_tokens);
@@ -110,9 +110,10 @@ Status DirectCall::CheckOperands(std::span<const Tensor* const> operands, const 
     const Dims expected = value.type.Resolve(sizes);
     MOE_REQUIRE(tensor.dtype == value.type.dtype && tensor.dims == expected, value.name, " is ",
                 tensor.dtype, tensor.dims, ", expected ", value.type.dtype, expected);
+    const int64_t alignment = std::max(alignment_, SizeOf(tensor.dtype));
     MOE_REQUIRE(tensor.bytes() == 0 || (tensor.data != nullptr &&
-                                        reinterpret_cast<uintptr_t>(tensor.data) % alignment_ == 0),
-                value.name, " needs data that is aligned to ", alignment_, " bytes");
+                                        reinterpret_cast<uintptr_t>(tensor.data) % alignment == 0),
+                value.name, " needs data that is aligned to ", alignment, " bytes");
     MOE_REQUIRE(!Intersect(BytesOf(tensor), memory.workspace), "the workspace overlaps ",
                 value.name);
     MOE_REQUIRE(!Intersect(BytesOf(tensor), memory.saved), "the saved memory overlaps ",

@@ -2,7 +2,9 @@
 
 #include "engine/agreement.h"
 #include "graph/passes/differentiate.h"
+#include "graph/passes/fp8.h"
 #include "graph/passes/halves.h"
+#include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
 #include "graph/validate.h"
 
@@ -31,14 +33,31 @@ void LeaveRoutingToTheCaller(Graph& graph) {
   graph.values[graph.Find("router")] = {.type = {DType::kF32, {1}}};
 }
 
+StatusOr<Graph> LogicalLayer(int64_t hidden, const MoeConfig& config, const LayerOptions& options) {
+  MOE_ASSIGN_OR_RETURN(Graph graph, BuildMoeLayer(hidden, config));
+  if (options.caller_routes) LeaveRoutingToTheCaller(graph);
+  return graph;
+}
+
 // A call has the operands of one way of routing, and those of the other are left out.
-constexpr std::array<std::string_view, 7> kForwardOperands = {
-    "x", "router", "expert_ids", "expert_weights", "w_in", "w_out", "y"};
+constexpr std::array<std::string_view, 9> kForwardOperands = {
+    "x",    "router", "expert_ids",     "expert_weights",
+    "w_in", "w_out",  "scales of w_in", "scales of w_out",
+    "y"};
 constexpr std::array<std::string_view, 12> kBackwardOperands = {
     "x",      "router", "expert_ids",  "expert_weights",      "w_in",      "w_out",
     "grad.y", "grad.x", "grad.router", "grad.expert_weights", "grad.w_in", "grad.w_out"};
 
 }  // namespace
+
+StatusOr<Graph> ForwardGraphOfLayer(int64_t hidden, const MoeConfig& config, DType dtype,
+                                    const LayerOptions& options) {
+  MOE_ASSIGN_OR_RETURN(Graph graph, LogicalLayer(hidden, config, options));
+  MOE_RETURN_IF_ERROR(UseComputeType(graph, dtype));
+  if (!options.fp8) return graph;
+  for (const ValueId id : QuantisableWeights(graph)) MakeFp8(graph, id);
+  return graph;
+}
 
 StatusOr<std::unique_ptr<Layer>> Layer::Create(Target target, int64_t hidden,
                                                const MoeConfig& config,
@@ -56,14 +75,15 @@ Status Layer::MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOpti
               config.width, ", expected 1 to ", kMaxExtent);
   if (options.trains && target_.ranks)
     return Unsupported("a layer with a group cannot train; a trainer can");
-  MOE_ASSIGN_OR_RETURN(Graph logical, BuildMoeLayer(hidden, config));
-  if (options.caller_routes) LeaveRoutingToTheCaller(logical);
-  Graph graph = logical;
-  MOE_RETURN_IF_ERROR(UseComputeType(graph, target_.dtype));
+  if (options.trains && options.fp8)
+    return Unsupported("a layer with quantised weights cannot train; a trainer can use FP8");
+  MOE_ASSIGN_OR_RETURN(Graph graph, ForwardGraphOfLayer(hidden, config, target_.dtype, options));
   MOE_ASSIGN_OR_RETURN(
       forward_, DirectCall::Create(target_, graph, kForwardOperands, {}, options.max_tokens));
+  if (options.fp8) return MakeQuantisers(graph);
   if (!options.trains) return OkStatus();
 
+  MOE_ASSIGN_OR_RETURN(const Graph logical, LogicalLayer(hidden, config, options));
   graph = logical;
   MOE_RETURN_IF_ERROR(Differentiate(graph));
   MOE_RETURN_IF_ERROR(UseComputeType(graph, target_.dtype));
@@ -76,6 +96,29 @@ Status Layer::MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOpti
                        DirectCall::Create(target_, halves.backward, kBackwardOperands, halves.saved,
                                           options.max_tokens));
   return OkStatus();
+}
+
+Status Layer::MakeQuantisers(const Graph& graph) {
+  const PlanOptions& planning = target_.planning;
+  for (const ValueId id : QuantisableWeights(graph)) {
+    Dims dims = graph.values[id].type.dims;
+    if (target_.ranks) {
+      MOE_ASSIGN_OR_RETURN(const Placement placement,
+                           Placement::Make(dims[0], planning.ranks, planning.expert_ranks));
+      dims[0] = std::ssize(placement.ExpertsOf(planning.rank));
+    }
+    MOE_ASSIGN_OR_RETURN(quantisers_.emplace_back(), WeightQuantiser::Create(target_, dims));
+  }
+  return OkStatus();
+}
+
+Status Layer::QuantiseWeights(const Tensor& weights, const Tensor& codes, const Tensor& scales,
+                              Stream& stream) const {
+  MOE_REQUIRE(!quantisers_.empty(), "the layer was made without a quantisation");
+  const auto found = std::ranges::find(quantisers_, weights.dims, &WeightQuantiser::dims);
+  MOE_REQUIRE(found != quantisers_.end(), "weights is ", weights.dims, ", expected w_in's ",
+              quantisers_[0].dims(), " or w_out's ", quantisers_[1].dims());
+  return found->Run(weights, codes, scales, stream);
 }
 
 Status Layer::RequireTraining() const {
@@ -97,8 +140,11 @@ StatusOr<int64_t> Layer::SavedBytes(int64_t tokens) const {
 Status Layer::Forward(const LayerTensors& t, std::span<std::byte> workspace, Stream& stream,
                       std::span<std::byte> saved, int64_t most_tokens) const {
   if (!saved.empty()) MOE_RETURN_IF_ERROR(RequireTraining());
-  const std::array operands = {&t.x,    &t.router, &t.expert_ids, &t.expert_weights,
-                               &t.w_in, &t.w_out,  &t.y};
+  MOE_REQUIRE(!quantisers_.empty() || (!t.w_in_scales.present() && !t.w_out_scales.present()),
+              "scales are given, but the layer was made without a quantisation");
+  const std::array operands = {&t.x,    &t.router, &t.expert_ids,  &t.expert_weights,
+                               &t.w_in, &t.w_out,  &t.w_in_scales, &t.w_out_scales,
+                               &t.y};
   return (saved.empty() ? forward_ : training_->forward)
       .Run(operands, {workspace, saved}, stream, most_tokens);
 }

@@ -2,8 +2,10 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "engine/direct_call.h"
+#include "engine/weight_quantiser.h"
 #include "graph/layers/feed_forward.h"
 
 namespace moe {
@@ -18,13 +20,21 @@ struct LayerTensors {
   // In place of the router, each [tokens, top_k].
   Tensor expert_ids;      // i32
   Tensor expert_weights;  // f32
+  // With fp8, where w_in and w_out are E4M3: f32, one for each block of 128 x 128.
+  Tensor w_in_scales;
+  Tensor w_out_scales;
 };
 
 struct LayerOptions {
   int64_t max_tokens = 0;
   bool trains = false;
   bool caller_routes = false;
+  bool fp8 = false;
 };
+
+// The graph that a layer's forward plans are made of, for the ids by which they name operands.
+StatusOr<Graph> ForwardGraphOfLayer(int64_t hidden, const MoeConfig& config, DType dtype,
+                                    const LayerOptions& options);
 
 // One MoE layer on the caller's tensors, with no memory of its own. Immutable, so any number of
 // threads may call it at once, on one rank. A call allocates nothing and waits for nothing, so it
@@ -52,6 +62,10 @@ class Layer {
   Status Backward(const LayerTensors& tensors, const LayerTensors& gradients,
                   std::span<std::byte> workspace, Stream& stream, std::span<std::byte> saved) const;
 
+  // Makes an FP8 layer's w_in or w_out, and its scales, of that tensor in the compute type.
+  Status QuantiseWeights(const Tensor& weights, const Tensor& codes, const Tensor& scales,
+                         Stream& stream) const;
+
   // Under the ranks' deadline.
   Status Await(Stream& stream) const { return forward_.Await(stream); }
 
@@ -62,12 +76,14 @@ class Layer {
   };
 
   Status MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOptions& options);
+  Status MakeQuantisers(const Graph& graph);
   Status RequireTraining() const;
 
   Target target_;
 
   DirectCall forward_;
   std::optional<Training> training_;
+  std::vector<WeightQuantiser> quantisers_;  // With fp8: for w_in and for w_out.
 };
 
 }  // namespace moe

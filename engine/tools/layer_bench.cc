@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "ops/defs/fp8/rules.h"
 #include "scheduler/executor.h"
 
 namespace moe::tools {
@@ -26,13 +27,15 @@ StatusOr<Graph> BuildRouter(int64_t hidden, const MoeConfig& config) {
 }  // namespace
 
 StatusOr<std::unique_ptr<LayerBench>> LayerBench::Create(const Target& target, int64_t hidden,
-                                                         const MoeConfig& config) {
+                                                         const MoeConfig& config, bool fp8) {
   // A layer checks the sizes, before any memory is taken for them.
-  MOE_RETURN_IF_ERROR(Layer::Create(target, hidden, config, {.max_tokens = 1}).status());
+  const LayerOptions options{.max_tokens = 1, .fp8 = fp8};
+  MOE_ASSIGN_OR_RETURN(const auto layer, Layer::Create(target, hidden, config, options));
   auto bench = std::make_unique<LayerBench>();
   bench->hidden_ = hidden;
   bench->config_ = config;
-  MOE_ASSIGN_OR_RETURN(bench->graph_, BuildMoeLayer(hidden, config));
+  bench->fp8_ = fp8;
+  MOE_ASSIGN_OR_RETURN(bench->graph_, ForwardGraphOfLayer(hidden, config, target.dtype, options));
   MOE_ASSIGN_OR_RETURN(bench->storage_, Workbench::Create(target, /*seed=*/0));
   const auto draw = [&](std::string_view name) {
     const Dims& dims = bench->graph_.values[bench->graph_.Find(name)].type.dims;
@@ -41,13 +44,29 @@ StatusOr<std::unique_ptr<LayerBench>> LayerBench::Create(const Target& target, i
   MOE_ASSIGN_OR_RETURN(bench->weights_.router, draw("router"));
   MOE_ASSIGN_OR_RETURN(bench->weights_.w_in, draw("w_in"));
   MOE_ASSIGN_OR_RETURN(bench->weights_.w_out, draw("w_out"));
+  if (!fp8) return bench;
+  LayerTensors& weights = bench->weights_;
+  MOE_RETURN_IF_ERROR(bench->Quantise(*layer, weights.w_in, weights.w_in_scales));
+  MOE_RETURN_IF_ERROR(bench->Quantise(*layer, weights.w_out, weights.w_out_scales));
   return bench;
+}
+
+Status LayerBench::Quantise(const Layer& layer, Tensor& weights, Tensor& scales) {
+  const Tensor wide = weights;
+  const std::vector<TensorType> types = defs::QuantisedWeights(wide.dims);
+  for (size_t index = 0; Tensor * result : {&weights, &scales}) {
+    const TensorType& type = types[index++];
+    MOE_ASSIGN_OR_RETURN(const auto memory, storage_->Allocate(type.Bytes()));
+    *result = {memory.data(), type.dtype, type.dims};
+  }
+  MOE_RETURN_IF_ERROR(layer.QuantiseWeights(wide, weights, scales, storage_->stream()));
+  return storage_->stream().Synchronize();
 }
 
 StatusOr<LayerTiming> LayerBench::Run(int64_t tokens, bool each_launch) const {
   const Target& target = storage_->target();
-  MOE_ASSIGN_OR_RETURN(const auto layer,
-                       Layer::Create(target, hidden_, config_, {.max_tokens = tokens}));
+  MOE_ASSIGN_OR_RETURN(const auto layer, Layer::Create(target, hidden_, config_,
+                                                       {.max_tokens = tokens, .fp8 = fp8_}));
   MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(target, /*seed=*/tokens));
   std::vector<LayerTensors> calls(InputsFor(tokens, target.device->info()), weights_);
   for (LayerTensors& call : calls) {
@@ -70,7 +89,8 @@ StatusOr<LayerTiming> LayerBench::Run(int64_t tokens, bool each_launch) const {
   const double expert = 3.0 * hidden_ * config_.width;
   const double others = (2.0 * tokens + config_.experts) * hidden_;
   timing.least = {.flops = 2 * expert * tokens * config_.top_k,
-                  .bytes = (timing.touched_experts * expert + others) * SizeOf(target.dtype)};
+                  .bytes = timing.touched_experts * expert * SizeOf(weights_.w_in.dtype) +
+                           others * SizeOf(target.dtype)};
   if (each_launch) {
     MOE_ASSIGN_OR_RETURN(const Plan* plan, layer->PlanFor(tokens));
     MOE_ASSIGN_OR_RETURN(timing.launches, TimeLaunches(*bench, *plan, calls));
@@ -110,6 +130,10 @@ StatusOr<std::vector<LayerTiming::Launch>> LayerBench::TimeLaunches(
     addresses[i][graph_.Find("w_in")] = calls[i].w_in.data;
     addresses[i][graph_.Find("w_out")] = calls[i].w_out.data;
     addresses[i][graph_.Find("y")] = calls[i].y.data;
+    if (fp8_) {
+      addresses[i][graph_.Find("scales of w_in")] = calls[i].w_in_scales.data;
+      addresses[i][graph_.Find("scales of w_out")] = calls[i].w_out_scales.data;
+    }
     MOE_ASSIGN_OR_RETURN(const auto arena, bench.Allocate(plan.arena_bytes));
     bindings.push_back({addresses[i], arena.data(), plan.bucket});
   }

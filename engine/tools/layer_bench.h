@@ -31,18 +31,20 @@ struct LayerTiming {
 class LayerBench {
  public:
   static StatusOr<std::unique_ptr<LayerBench>> Create(const Target& target, int64_t hidden,
-                                                      const MoeConfig& config);
+                                                      const MoeConfig& config, bool fp8 = false);
 
   // With `each_launch`, also times every launch on its own.
   StatusOr<LayerTiming> Run(int64_t tokens, bool each_launch) const;
 
  private:
+  Status Quantise(const Layer& layer, Tensor& weights, Tensor& scales);
   StatusOr<double> MeanTouchedExperts(Workbench& bench, std::span<const LayerTensors> calls) const;
   StatusOr<std::vector<LayerTiming::Launch>> TimeLaunches(
       Workbench& bench, const Plan& plan, std::span<const LayerTensors> calls) const;
 
   int64_t hidden_ = 0;
   MoeConfig config_;
+  bool fp8_ = false;
   Graph graph_;  // The layer's, for the ids by which its plans name their operands.
   std::unique_ptr<Workbench> storage_;
   LayerTensors weights_;  // In storage_; x and y are absent.
