@@ -52,7 +52,7 @@ set(grammar
   cli/grammar/train_commands.cc)
 
 # The `engine` binary. Its include path holds the public headers and this folder, and no other.
-add_executable(engine_cli ${commands} ${training} ${grammar} cli/demo.cc)
+add_executable(engine_cli ${commands} ${training} ${grammar} cli/demo.cc cli/perplexity.cc)
 target_include_directories(engine_cli PRIVATE .)
 target_link_libraries(engine_cli PRIVATE engine_launch engine CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(engine_cli PRIVATE engine_serve)
@@ -65,6 +65,8 @@ set_source_files_properties(cli/demo.cc PROPERTIES
 # The library does the work. Optimising the parsers here would only make the first build longer.
 target_compile_options(engine_cli PRIVATE
   $<TARGET_PROPERTY:moe_options,INTERFACE_COMPILE_OPTIONS> -O0)
+# This one passes over every logit.
+set_source_files_properties(cli/perplexity.cc PROPERTIES COMPILE_OPTIONS -O2)
 # Headers are most of what each small file costs, so each list is compiled as one, unless a tool such
 # as clang-tidy has asked for files that stand alone.
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)

@@ -63,6 +63,7 @@ void Run(const RunOptions& options);
 struct ImportOptions {
   std::string source;
   std::string output;
+  std::optional<std::string> quantisation;
 };
 void Import(const ImportOptions& options);
 
@@ -93,6 +94,14 @@ struct TokenizeOptions {
 };
 void Tokenize(const TokenizeOptions& options);
 
+struct PerplexityOptions : RankedOptions {
+  std::string text;
+  int64_t length = 0;      // Of a window. 0 takes the default.
+  int64_t max_tokens = 0;  // 0 is all.
+  bool json = false;
+};
+void Perplexity(const PerplexityOptions& options);
+
 struct InspectOptions : ModelOptions {
   bool json = false;
   bool dot = false;
@@ -115,6 +124,7 @@ struct BenchLayerOptions {
   std::vector<std::string> shapes;
   LayerOptions sizes;  // Of one more shape, unless all 0.
   std::vector<int64_t> tokens;
+  bool fp8 = false;
   bool steps = false;
   bool json = false;
 };

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/models.h"
@@ -12,10 +14,24 @@ void PrintRow(std::string_view label, const Parts&... parts) {
   Print(Left(label, 16), parts..., "\n");
 }
 
+// A row for each scheme.
+void PrintQuantised(const Json& tensors) {
+  std::map<std::string, int64_t> counts;
+  for (const Json& tensor : tensors) {
+    if (!tensor.contains("quantisation")) continue;
+    const Json& how = tensor["quantisation"];
+    const std::vector<int64_t> block = how["block_shape"];
+    ++counts[Cat(Text(how["scheme"]), " (", Text(tensor["dtype"]), " in blocks of ",
+                 block[block.size() - 2], " x ", block.back(), ")")];
+  }
+  for (const auto& [how, count] : counts) PrintRow("quantised", Count(count, "tensor"), ", ", how);
+}
+
 void PrintModel(const Json& model, const CheckpointInfo& info) {
   if (!info.family.empty()) PrintRow("family", info.family);
   PrintRow("parameters", info.parameters, " in ", Count(std::ssize(model["tensors"]), "tensor"),
            ", ", Bytes(info.stored_bytes));
+  PrintQuantised(model["tensors"]);
   if (const int64_t moments = model["state"]["tensors"]; moments > 0) {
     PrintRow("optimiser state", Count(moments, "tensor"), ", ", Bytes(model["state"]["bytes"]));
   }

@@ -30,6 +30,7 @@ void AddBenchLayer(CLI::App& bench) {
             "Default: all on a GPU, the first on a CPU");
   AddCount(command, "--tokens", options.tokens, "Default 1,16,128, and on a GPU 1024,16384")
       ->delimiter(',');
+  command.add_flag("--fp8", options.fp8, "With FP8 weights, and rows quantised in each call");
   command.add_flag("--steps", options.steps, "Also time each launch on its own");
   command.add_flag("--json", options.json, "Print JSON");
   AddLoneTarget(command, options.target);

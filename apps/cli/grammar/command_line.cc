@@ -31,6 +31,7 @@ int RunCommandLine(int argc, char** argv) {
   AddChat(app);
   AddServe(app);
   AddRun(app);
+  AddPerplexity(app);
   AddTrain(app);
   AddImport(app);
   AddExport(app);

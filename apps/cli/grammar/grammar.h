@@ -10,6 +10,7 @@ void AddDemo(CLI::App& app);
 void AddGenerate(CLI::App& app);
 void AddChat(CLI::App& app);
 void AddTokenize(CLI::App& app);
+void AddPerplexity(CLI::App& app);
 void AddServe(CLI::App& app);
 
 void AddRun(CLI::App& app);

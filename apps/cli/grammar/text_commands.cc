@@ -89,6 +89,20 @@ void AddChat(CLI::App& app) {
   AddRanks(command, options);
 }
 
+void AddPerplexity(CLI::App& app) {
+  auto [command, options] =
+      AddCommand(app, "perplexity", "Measure how well a model predicts a text", Perplexity);
+  AddModel(command, options.model);
+  command.add_option("--text", options.text, "UTF-8; - is standard input")
+      ->required()
+      ->type_name("FILE");
+  AddCount(command, "--length", options.length,
+           "Tokens of one window. Default 2048, or the model's context length if less");
+  AddCount(command, "--max-tokens", options.max_tokens, "Score only the first N. Default: all");
+  command.add_flag("--json", options.json, "Print JSON");
+  AddRanks(command, options);
+}
+
 void AddTokenize(CLI::App& app) {
   auto [command, options] =
       AddCommand(app, "tokenize", "Turn standard input into a JSON array of ids", Tokenize);
