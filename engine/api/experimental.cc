@@ -105,11 +105,13 @@ MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const
     MOE_RETURN_IF_ERROR(CheckFlags(
         given.flags, MOE_EXPERIMENTAL_DECODE | MOE_EXPERIMENTAL_TRAIN | MOE_EXPERIMENTAL_RECOMPUTE |
                          MOE_EXPERIMENTAL_AS_H100 | MOE_EXPERIMENTAL_SUMMARY));
+    MOE_ASSIGN_OR_RETURN(const Fp8Recipe fp8, ToFp8Recipe(given.fp8));
     const tools::PlanRequest request{
         .tokens = given.tokens == 0 ? 1 : given.tokens,
         .decode = (given.flags & MOE_EXPERIMENTAL_DECODE) != 0,
         .train = (given.flags & MOE_EXPERIMENTAL_TRAIN) != 0,
         .recompute = (given.flags & MOE_EXPERIMENTAL_RECOMPUTE) != 0,
+        .fp8 = fp8,
         .ranks = given.ranks == 0 ? 1 : given.ranks,
         .link = {given.link_bytes_per_second, given.link_latency_seconds},
         .as_h100 = (given.flags & MOE_EXPERIMENTAL_AS_H100) != 0,

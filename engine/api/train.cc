@@ -62,6 +62,11 @@ StatusOr<TrainerOptions> ToTrainerOptions(const moe_trainer_options* pointer) {
                          .resume = has(MOE_RESUME),
                          .saved_optimiser = given.optimiser == nullptr};
   if (given.max_tokens != 0) options.training.max_tokens = given.max_tokens;
+  MOE_ASSIGN_OR_RETURN(options.training.fp8, ToFp8Recipe(given.fp8));
+  if (given.amax_history != 0) {
+    MOE_REQUIRE(given.fp8 == MOE_FP8_DELAYED, "only MOE_FP8_DELAYED has an amax_history");
+    options.training.amax_history = given.amax_history;
+  }
   if (given.optimiser != nullptr) {
     MOE_ASSIGN_OR_RETURN(options.training.optimiser, ToOptimiser(given.optimiser));
   }

@@ -11,6 +11,7 @@
 #include "graph/passes/split.h"
 #include "graph/validate.h"
 #include "ops/base/arithmetic.h"
+#include "serialization/quantisation.h"
 
 namespace moe::tools {
 namespace {
@@ -55,9 +56,10 @@ StatusOr<Planned> PlanModel(const Checkpoint& checkpoint, const Target& target,
                             const PlanRequest& request) {
   const int64_t tokens = request.tokens;
   if (request.train) {
-    const TrainingOptions options{.max_tokens = tokens, .recompute = request.recompute};
+    const TrainingOptions options{
+        .max_tokens = tokens, .recompute = request.recompute, .fp8 = request.fp8};
     MOE_ASSIGN_OR_RETURN(const TrainingProgram program,
-                         TrainingProgram::Make(checkpoint, target, options));
+                         TrainingProgram::Make(Widened(checkpoint), target, options));
     MOE_ASSIGN_OR_RETURN(Graph step, program.StepGraph(/*add=*/false));
     return PlanGraph(std::move(step), target, program.bucket[Symbol::kTokens]);
   }
@@ -164,10 +166,16 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
               ", expected 1 to ", kMaxTokens);
   MOE_REQUIRE(!request.train || !request.decode, "a plan cannot both train and decode");
   MOE_REQUIRE(request.train || !request.recompute, "only a plan that trains can recompute");
+  MOE_REQUIRE(request.train || request.fp8 == Fp8Recipe::kNone,
+              "only a plan that trains has an FP8 recipe");
   MOE_ASSIGN_OR_RETURN(Target imagined, Imagine(target, request));
   MOE_ASSIGN_OR_RETURN(const Planned planned, PlanModel(checkpoint, imagined, request));
-  imagined.planning.overlap = {.enabled = false};
-  MOE_ASSIGN_OR_RETURN(const Planned serial, PlanModel(checkpoint, imagined, request));
+  // On one rank the plan is the serial one.
+  std::optional<Planned> serial;
+  if (request.ranks > 1) {
+    imagined.planning.overlap = {.enabled = false};
+    MOE_ASSIGN_OR_RETURN(serial, PlanModel(checkpoint, imagined, request));
+  }
 
   Json json = Header(target);
   json["tokens"] = request.tokens;
@@ -175,11 +183,12 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
   json["decode"] = planned.decode;
   json["train"] = request.train;
   json["recompute"] = request.recompute;
+  json["fp8"] = NameOf(request.fp8);
   json["ranks"] = request.ranks;
   json["link_bytes_per_second"] = imagined.planning.link.bytes_per_second;
   json["link_latency_seconds"] = imagined.planning.link.latency_seconds;
   json["predicted_for"] = imagined.planning.speeds.multiprocessors > 0 ? "H100" : "CPU";
-  AddTotals(planned.plan, serial.plan, json);
+  AddTotals(planned.plan, serial ? serial->plan : planned.plan, json);
   if (!request.summary) json["steps"] = StepsOf(planned);
   return Dump(json);
 }

@@ -4,15 +4,17 @@
 #include <string>
 
 #include "engine/target.h"
+#include "graph/passes/fp8_recipe.h"
 #include "serialization/checkpoint.h"
 
 namespace moe::tools {
 
 struct PlanRequest {
-  int64_t tokens = 1;      // Of each rank.
-  bool decode = false;     // Each row is a sequence, and not part of a prompt.
-  bool train = false;      // Forward and backward, as a trainer runs them.
-  bool recompute = false;  // Of training.
+  int64_t tokens = 1;                // Of each rank.
+  bool decode = false;               // Each row is a sequence, and not part of a prompt.
+  bool train = false;                // Forward and backward, as a trainer runs them.
+  bool recompute = false;            // Of training.
+  Fp8Recipe fp8 = Fp8Recipe::kNone;  // Likewise.
   int ranks = 1;
   Link link;             // A figure of 0 takes the usual one.
   bool as_h100 = false;  // Predict for an H100, whatever the target's device.

@@ -1,6 +1,8 @@
 moe_library(train
   SOURCES
+    amax_history.cc
     batch.cc
+    delayed_scaling.cc
     layout.cc
     machine.cc
     optimiser.cc

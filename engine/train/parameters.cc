@@ -8,6 +8,7 @@
 #include "engine/agreement.h"
 #include "engine/train/router_biases.h"
 #include "engine/train/trainer.h"
+#include "serialization/quantisation.h"
 
 namespace moe {
 namespace {
@@ -24,6 +25,11 @@ std::string SettingsText(const OptimiserConfig& optimiser) {
     text += number != nullptr ? Cat(std::bit_cast<uint64_t>(*number), " ") : ToText(value) + " ";
   }
   return text;
+}
+
+std::string RecipeText(const TrainingOptions& options) {
+  const bool delayed = options.fp8 == Fp8Recipe::kDelayed;
+  return Cat(NameOf(options.fp8), delayed ? Cat(" over ", options.amax_history) : "");
 }
 
 Status ReadWhole(const StoredTensor& stored, std::span<float> elements) {
@@ -58,7 +64,8 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Checkpoint& checkpoint,
   MOE_RETURN_IF_ERROR(Agree(ranks, "making a trainer", prepared,
                             {{"the optimiser's settings", SettingsText(record.optimiser)},
                              {"the steps already taken", Cat(record.steps), /*shown=*/true},
-                             {"max_tokens", Cat(trainer->max_tokens_), /*shown=*/true}}));
+                             {"max_tokens", Cat(trainer->max_tokens_), /*shown=*/true},
+                             {"the FP8 recipe", RecipeText(options.training), /*shown=*/true}}));
 
   std::vector<std::string> steered;
   for (const auto& [name, bias] : trainer->biases_) steered.push_back(name);
@@ -70,6 +77,7 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Checkpoint& checkpoint,
     MOE_ASSIGN_OR_RETURN(
         trainer->machine_,
         TrainingMachine::Create(trainer->program_, record.optimiser, model, steered));
+    MOE_RETURN_IF_ERROR(trainer->LoadAmaxHistory(options));
     return trainer->LoadParameters(options.resume, progress);
   };
   const Status loaded = load();
@@ -93,11 +101,12 @@ Status Trainer::Prepare(const Checkpoint& checkpoint, const Target& target,
   record_.frozen = training.frozen;
   max_tokens_ = training.max_tokens;
 
-  const auto own = std::make_shared<Checkpoint>(checkpoint);
+  const auto own = std::make_shared<Checkpoint>(Widened(checkpoint));
   checkpoint_ = own;
   if (training.optimiser.bias_rate > 0) {
     MOE_RETURN_IF_ERROR(AddRouterBiases(*own));
-    for (const std::string& name : RouterBiasNames(own->graph)) {
+    bias_names_ = RouterBiasNames(own->graph);
+    for (const std::string& name : bias_names_) {
       if (!name.empty()) biases_[name].resize(own->tensors.at(name).elements());
     }
   }
@@ -129,6 +138,17 @@ Status Trainer::LoadParameters(bool resume, const Progress& progress) {
     done += bytes_of(entry);
     if (progress && !progress(done, total)) return absl::CancelledError("loading was cancelled");
   }
+  return OkStatus();
+}
+
+Status Trainer::LoadAmaxHistory(const TrainerOptions& options) {
+  if (options.training.fp8 != Fp8Recipe::kDelayed) return OkStatus();
+  const auto saved = checkpoint_->blobs.find(kAmaxHistoryBlob);
+  const bool goes_on = options.resume && saved != checkpoint_->blobs.end();
+  MOE_ASSIGN_OR_RETURN(
+      scaling_,
+      DelayedScaling::Create(AmaxSlots::Of(program_.evaluation), options.training.amax_history,
+                             goes_on ? saved->second.bytes : "", *machine_));
   return OkStatus();
 }
 
@@ -206,6 +226,12 @@ Status Trainer::Save(const std::filesystem::path& path, std::string note, bool w
                 : InvalidArgument("the note is longer than ", ByteCount(kMaxNoteBytes))));
   Checkpoint checkpoint = *checkpoint_;
   for (const auto& [name, bias] : biases_) checkpoint.tensors[name] = Borrowed(bias);
+  checkpoint.blobs.erase(kAmaxHistoryBlob);
+  std::string history;
+  if (scaling_ && !weights_only) {
+    MOE_ASSIGN_OR_RETURN(history, scaling_->Gather());
+  }
+  if (!history.empty()) checkpoint.blobs[kAmaxHistoryBlob] = {history};
   TrainingRecord record = record_;
   record.note = std::move(note);
   return SaveTraining(std::move(checkpoint), weights_only ? nullptr : &record, program_.layout,

@@ -19,6 +19,8 @@
 namespace moe {
 namespace {
 
+constexpr int64_t kMaxAmaxHistory = 1024;
+
 // Those that `patterns` name, and those that only steer a choice or a rotation.
 StatusOr<std::set<std::string>> FrozenNames(const Graph& graph,
                                             const std::vector<std::string>& patterns) {
@@ -89,9 +91,11 @@ Status SetTrainingPrecision(TrainingProgram& program, const Graph& served,
                                      [&](const Value& weight) { return types[weight.name]; }));
   }
   const Graph& graph = program.differentiated;
+  std::map<std::string_view, DType> computed;
+  for (const Value& value : graph.values) computed[value.name] = value.type.dtype;
   for (const ValueId id : trained) {
     const std::string& name = graph.values[id].name;
-    if (graph.values[graph.Find(GradientName(name))].type.dtype != DType::kF32) {
+    if (computed.at(GradientName(name)) != DType::kF32) {
       return Unsupported("the parameter ", name,
                          " is used as an activation, so it trains only in f32");
     }
@@ -107,6 +111,8 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
               options.max_tokens, ", expected 1 to ", kMaxTokens);
   MOE_REQUIRE(!options.record_routing || !options.replay_routing,
               "a trainer either records its routing or replays it");
+  MOE_REQUIRE(options.amax_history >= 1 && options.amax_history <= kMaxAmaxHistory,
+              "amax_history is ", options.amax_history, ", expected 1 to ", kMaxAmaxHistory);
   MOE_RETURN_IF_ERROR(options.optimiser.Check());
   TrainingProgram program{.ranks = target.planning.ranks,
                           .interface = WithRouting(checkpoint.graph, options)};
@@ -138,6 +144,8 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
   MOE_RETURN_IF_ERROR(SetTrainingPrecision(program, served, trained));
   MOE_ASSIGN_OR_RETURN(program.layout,
                        ParameterLayout::Make(program.differentiated, trained, target.planning));
+  MOE_RETURN_IF_ERROR(MarkFp8Training(program.evaluation, options.fp8));
+  MOE_RETURN_IF_ERROR(MarkFp8Training(program.differentiated, options.fp8));
   return program;
 }
 

@@ -9,6 +9,7 @@
 #include "engine/target.h"
 #include "engine/train/layout.h"
 #include "engine/train/optimiser.h"
+#include "graph/passes/fp8_training.h"
 #include "graph/passes/router_losses.h"
 
 namespace moe {
@@ -22,6 +23,8 @@ struct TrainingOptions {
   bool input_gradients = false;
   bool record_routing = false;
   bool replay_routing = false;
+  Fp8Recipe fp8 = Fp8Recipe::kNone;
+  int64_t amax_history = 16;  // The updates that the delayed recipe remembers.
 };
 
 inline constexpr char kLearningIds[] = "train:learning_ids";

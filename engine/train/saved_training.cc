@@ -58,7 +58,8 @@ class Collector {
 
   // Gives every rank the window of rank 0.
   StatusOr<Window> Announce(const Window& mine) const {
-    std::vector<Window> all(ranks_ != nullptr ? ranks_->size() : 1);
+    if (ranks_ == nullptr) return mine;
+    std::vector<Window> all(ranks_->size());
     MOE_RETURN_IF_ERROR(GatherFromRanks<Window>(ranks_, "saving a checkpoint", mine, all));
     return all.front();
   }

@@ -66,6 +66,7 @@ StatusOr<Losses> Trainer::Forward(const NamedViews& inputs, bool evaluate) {
         machine_->Upload("target_count", BytesOfOne(static_cast<int32_t>(counts.targets))));
   }
   MOE_RETURN_IF_ERROR(machine_->Upload(batch->tensors));
+  if (scaling_) MOE_RETURN_IF_ERROR(scaling_->BeginPass());
   MOE_RETURN_IF_ERROR(machine_->Run(pass.routine, Part::kForward, pass.rows, pass.most_rows));
   MOE_ASSIGN_OR_RETURN(const Losses losses, ReadLosses(counts, pass.load));
   pass_ = std::move(pass);
@@ -119,14 +120,17 @@ Status Trainer::Backward(const NamedViews& output_gradients, double scale) {
   MOE_RETURN_IF_ERROR(Agree(ranks(), "starting a backward pass", seeds.status(),
                             {{"the scale of the loss", Cat(std::bit_cast<uint64_t>(scale))}}));
   Pass& pass = pass_.value();
+  // A failed allocation must not leave half a pass.
+  load_.resize(pass.load.size());
+  for (size_t router = 0; router < load_.size(); ++router)
+    load_[router].resize(pass.load[router].size());
   pass.awaits_backward = false;
   MOE_RETURN_IF_ERROR(machine_->Upload(*seeds));
   MOE_RETURN_IF_ERROR(machine_->Run(pass.routine, Part::kBackward, pass.rows, pass.most_rows));
+  if (scaling_) MOE_RETURN_IF_ERROR(scaling_->EndPass());
   pass.has_input_gradients = has_gradients_ = true;
   stale_gradients_ = false;
-  load_.resize(pass.load.size());
   for (size_t router = 0; router < load_.size(); ++router) {
-    load_[router].resize(pass.load[router].size());
     std::ranges::transform(load_[router], pass.load[router], load_[router].begin(), std::plus{});
   }
   return OkStatus();
@@ -147,7 +151,10 @@ StatusOr<UpdateReport> Trainer::Update() {
   if (!report.skipped) {
     MOE_RETURN_IF_ERROR(ApplyUpdate(squares));
     MOE_RETURN_IF_ERROR(RebalanceRouters());
+    if (scaling_) MOE_RETURN_IF_ERROR(scaling_->Advance());
     ++record_.applied;
+  } else if (scaling_) {
+    scaling_->Forget();
   }
   ++record_.steps;
   has_gradients_ = false;
@@ -168,9 +175,8 @@ Status Trainer::ApplyUpdate(float squares) {
 
 Status Trainer::RebalanceRouters() {
   if (biases_.empty()) return OkStatus();
-  const std::vector<std::string> names = RouterBiasNames(checkpoint_->graph);
   for (size_t router = 0; router < last_load_.size(); ++router) {
-    const auto bias = biases_.find(names[router]);
+    const auto bias = biases_.find(bias_names_[router]);
     if (bias == biases_.end()) continue;
     Rebalance(last_load_[router], record_.optimiser.bias_rate, bias->second);
     MOE_RETURN_IF_ERROR(machine_->Upload(bias->first, std::as_bytes(std::span(bias->second))));
@@ -183,6 +189,7 @@ Status Trainer::ClearGradients() {
   has_gradients_ = false;
   stale_gradients_ = true;
   load_.clear();
+  if (scaling_) scaling_->Forget();
   // A forward pass has already chosen whether its backward adds.
   const bool will_add = pass_ && pass_->awaits_backward && pass_->routine == Routine::kAddingStep;
   return will_add ? ZeroGradients() : OkStatus();

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/train/delayed_scaling.h"
 #include "engine/train/machine.h"
 #include "engine/train/saved_training.h"
 
@@ -87,6 +88,7 @@ class Trainer {
   // In parameters.cc.
   Status Prepare(const Checkpoint& checkpoint, const Target& target, TrainerOptions options);
   Status LoadParameters(bool resume, const Progress& progress);
+  Status LoadAmaxHistory(const TrainerOptions& options);
 
   Status CheckAccess(std::string_view what, std::string_view name, bool gradient, size_t count,
                      bool writes) const;
@@ -97,7 +99,9 @@ class Trainer {
   TrainingProgram program_;
   std::unique_ptr<TrainingMachine> machine_;
   std::map<std::string, std::vector<float>, std::less<>>
-      biases_;  // Of the routers, when they move.
+      biases_;                           // Of the routers, when they move.
+  std::vector<std::string> bias_names_;  // For each router in turn.
+  std::optional<DelayedScaling> scaling_;
 
   std::optional<Pass> pass_;
   bool has_gradients_ = false;

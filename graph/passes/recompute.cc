@@ -75,8 +75,11 @@ Status KeepProducts(Graph& graph) {
   MOE_ASSIGN_OR_RETURN(const Kept kept, AddKeptRows(graph));
   Repeater repeater(graph);
   const auto append = [&](std::string_view op, std::vector<ValueId> inputs, ValueId like,
-                          double occupancy) {
-    const Node node{.op = FindOp(op), .inputs = std::move(inputs), .occupancy = occupancy};
+                          double occupancy, Attributes attributes = {}) {
+    const Node node{.op = FindOp(op),
+                    .inputs = std::move(inputs),
+                    .attributes = std::move(attributes),
+                    .occupancy = occupancy};
     return repeater.Append(node, {graph.values[like].type}).front();
   };
   repeater.Run([&](const Node& producer, ValueId value) {
@@ -90,7 +93,7 @@ Status KeepProducts(Graph& graph) {
     const ValueId rows = repeater.StandIn(producer.inputs[0]);
     const ValueId later = append("later_offsets", {found->second, offsets}, offsets, 1);
     const ValueId again = append("grouped_gemm", {rows, producer.inputs[1], later}, value,
-                                 producer.occupancy * kOverflowShare);
+                                 producer.occupancy * kOverflowShare, producer.attributes);
     return append("restore_rows", {found->second, offsets, again}, value, producer.occupancy);
   });
   return OkStatus();

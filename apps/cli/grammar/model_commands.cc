@@ -55,6 +55,13 @@ void AddPlan(CLI::App& app) {
       ->excludes("--decode");
   command.add_flag("--recompute", options.plan.recompute, "As `train --recompute` runs it")
       ->needs("--train");
+  const auto set_fp8 = [&fp8 = options.plan.fp8](const std::string& name) {
+    fp8 = Fp8Recipes().at(name);
+  };
+  command.add_option_function<std::string>("--fp8", set_fp8, "As `train --fp8` runs it")
+      ->type_name("RECIPE")
+      ->check(CLI::IsMember(Fp8Recipes()))
+      ->needs("--train");
   command.add_flag("--json", options.json, "Print JSON");
   AddTarget(command, options.target);
   ForRanks(AddCount(command, "--ranks", options.plan.ranks, "Plan for rank 0 of N, starting none",

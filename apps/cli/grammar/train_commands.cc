@@ -81,6 +81,17 @@ void AddOptimiserOptions(CLI::App& command, TrainSettings& settings) {
             "Compute each layer again in the backward pass, to save memory");
 }
 
+void AddFp8Options(CLI::App& command, TrainSettings& settings) {
+  command.option_defaults()->group("FP8");
+  command
+      .add_option("--fp8", settings.fp8,
+                  "Compute the experts' products in FP8, scaled by this recipe. Default none")
+      ->type_name("RECIPE")
+      ->check(CLI::IsMember(Fp8Recipes()));
+  AddCount(command, "--amax-history", settings.amax_history,
+           "Steps that the delayed recipe remembers. Default 16", 1, 1024);
+}
+
 void AddRecordOptions(CLI::App& command, TrainOptions& options) {
   command.option_defaults()->group("Checkpoints and logs");
   command.add_flag("--resume", options.resume,
@@ -114,6 +125,7 @@ void AddTrain(CLI::App& app) {
   AddOutput(command, options.output, "A .moe file, which runs and can be resumed");
   AddBatchOptions(command, options.settings);
   AddOptimiserOptions(command, options.settings);
+  AddFp8Options(command, options.settings);
   AddRecordOptions(command, options);
   AddRanks(command, options);
   command.parse_complete_callback([&parsed = command, &given = options] {

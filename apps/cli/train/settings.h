@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -8,6 +9,13 @@
 #include "engine/engine.h"
 
 namespace moe::cli {
+
+inline std::map<std::string, Fp8Recipe> Fp8Recipes() {
+  return {{"none", Fp8Recipe::kNone},
+          {"current", Fp8Recipe::kCurrent},
+          {"delayed", Fp8Recipe::kDelayed},
+          {"block", Fp8Recipe::kBlock}};
+}
 
 // The options of `train` that a checkpoint remembers.
 struct TrainSettings {
@@ -21,6 +29,8 @@ struct TrainSettings {
     visit("shuffle", settings.shuffle);
     visit("save-every", settings.save_every);
     visit("dtype", settings.dtype);
+    visit("fp8", settings.fp8);
+    visit("amax-history", settings.amax_history);
     visit("recompute", settings.recompute);
     visit("freeze", settings.frozen);
     visit("optimiser", settings.algorithm);
@@ -68,6 +78,8 @@ struct TrainSettings {
   bool shuffle = true;
   int64_t save_every = 0;
   std::string dtype = "bf16";
+  std::string fp8 = "none";  // One of Fp8Recipes().
+  int32_t amax_history = 0;  // 0 leaves it to the library.
   bool recompute = false;
   std::vector<std::string> frozen;
   std::string algorithm = "adamw";

@@ -87,6 +87,14 @@ Trainer CreateTrainer(const Rank& rank, const Checkpoint& checkpoint, const Trai
   options.max_tokens = RowsOfOneRank(rank, settings.pass_rows()) * settings.length;
   options.frozen = settings.frozen;
   options.recompute = settings.recompute;
+  const auto recipes = Fp8Recipes();
+  if (!recipes.contains(settings.fp8)) throw Failure("the checkpoint's FP8 recipe is unknown");
+  options.fp8 = recipes.at(settings.fp8);
+  if (options.fp8 == Fp8Recipe::kDelayed) {
+    options.amax_history = settings.amax_history;
+  } else if (settings.given.contains("amax-history")) {
+    throw Failure("--amax-history needs --fp8 delayed");
+  }
   ProgressBar bar("loading");
   Result<Trainer> trainer =
       Trainer::Create(checkpoint, options, target, rank.leads() ? bar.AsCallback() : Progress());

@@ -49,6 +49,14 @@ typedef enum moe_trainer_flags {
   MOE_RESUME = 128          /* Go on with the checkpoint's moments and count of steps. */
 } moe_trainer_flags;
 
+/* How the operands of products in FP8 are scaled. docs/fp8.md has the formulas. */
+typedef enum moe_fp8_recipe {
+  MOE_FP8_NONE = 0,    /* The products are not in FP8. */
+  MOE_FP8_CURRENT = 1, /* For each expert, by the operand's largest magnitude, its amax. */
+  MOE_FP8_DELAYED = 2, /* For each expert, by the largest amax of the last updates. */
+  MOE_FP8_BLOCK = 3    /* For each 128 elements of a row, and each 128 x 128 weights. */
+} moe_fp8_recipe;
+
 typedef struct moe_trainer_options {
   size_t struct_size;
   int64_t max_tokens; /* Of one forward call on one rank. Default 2048. */
@@ -59,6 +67,11 @@ typedef struct moe_trainer_options {
    * characters. A pattern that matches nothing is refused. */
   const char* const* frozen;
   size_t frozen_count;
+  /* A moe_fp8_recipe, for the experts' products. Like the target's type, it is given anew with
+   * MOE_RESUME, and may differ from the checkpoint's. */
+  int32_t fp8;
+  /* Of MOE_FP8_DELAYED: the updates that it remembers, at most 1024. Default 16. */
+  int32_t amax_history;
 } moe_trainer_options;
 
 /* One thread at a time. After MOE_UNAVAILABLE it is of no more use. */

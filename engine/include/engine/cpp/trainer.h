@@ -41,6 +41,14 @@ struct Optimiser {
   double bias_rate = 0;
 };
 
+// See moe_fp8_recipe.
+enum class Fp8Recipe {
+  kNone = MOE_FP8_NONE,
+  kCurrent = MOE_FP8_CURRENT,
+  kDelayed = MOE_FP8_DELAYED,
+  kBlock = MOE_FP8_BLOCK,
+};
+
 struct TrainerOptions {
   int64_t max_tokens = 2048;                // Of one Forward on one rank.
   std::optional<Optimiser> optimiser = {};  // Default: the checkpoint's on a resume.
@@ -50,6 +58,8 @@ struct TrainerOptions {
   bool input_gradients = false;
   bool resume = false;
   RoutingOptions routing = {};
+  Fp8Recipe fp8 = Fp8Recipe::kNone;  // Of the experts' products.
+  int32_t amax_history = 0;          // The updates that kDelayed remembers. Default 16.
 };
 
 using Losses = moe_losses;
@@ -123,9 +133,14 @@ class Trainer {
                            (options.recompute ? MOE_RECOMPUTE : 0) |
                            (options.input_gradients ? MOE_INPUT_GRADIENTS : 0) |
                            (options.resume ? MOE_RESUME : 0);
-    const moe_trainer_options settings{sizeof settings, options.max_tokens,
-                                       flags,           options.optimiser ? &optimiser : nullptr,
-                                       frozen.data(),   frozen.size()};
+    const moe_trainer_options settings{sizeof settings,
+                                       options.max_tokens,
+                                       flags,
+                                       options.optimiser ? &optimiser : nullptr,
+                                       frozen.data(),
+                                       frozen.size(),
+                                       static_cast<int32_t>(options.fp8),
+                                       options.amax_history};
     return internal::Receive<Trainer, moe_trainer*>(moe_trainer_create, checkpoint.get(), &where,
                                                     &settings, internal::Report,
                                                     internal::ToUser(progress));

@@ -65,6 +65,7 @@ typedef struct moe_experimental_plan_options {
   uint32_t flags;
   double link_bytes_per_second; /* Out of one rank. Default: a round figure for the device. */
   double link_latency_seconds;  /* Likewise. */
+  int64_t fp8;                  /* With MOE_EXPERIMENTAL_TRAIN, a moe_fp8_recipe. */
 } moe_experimental_plan_options;
 
 /* Rank 0's plan: `arena_bytes`, `saved_bytes` (for backward), `chunks`, `sent_bytes`, the cost

@@ -63,6 +63,7 @@ struct PlanOptions {
   bool summary = false;
   double link_bytes_per_second = 0;
   double link_latency_seconds = 0;
+  Fp8Recipe fp8 = Fp8Recipe::kNone;
 };
 
 inline Result<std::string> Plan(const Checkpoint& checkpoint, const Target& target,
@@ -78,7 +79,8 @@ inline Result<std::string> Plan(const Checkpoint& checkpoint, const Target& targ
                                                 options.ranks,
                                                 flags,
                                                 options.link_bytes_per_second,
-                                                options.link_latency_seconds};
+                                                options.link_latency_seconds,
+                                                static_cast<int64_t>(options.fp8)};
   return internal::ReceiveBuffer<std::string>(moe_experimental_plan, checkpoint.get(), &where,
                                               &wanted);
 }
