@@ -3,18 +3,20 @@
 #include <memory>
 #include <string>
 
+#include "engine/kernels/kernel_options.h"
 #include "graph/graph.h"
 #include "ops/device/communicator.h"
-#include "ops/select/kernel_table.h"
 #include "scheduler/planner.h"
 
 namespace moe {
+
+class KernelSource;
 
 // Gives memory of a device, aligned to kBufferAlignment.
 using Allocator = std::function<StatusOr<Buffer>(const DeviceInfo&, int64_t bytes)>;
 
 struct TargetOptions {
-  std::string device = "auto";   // auto, cpu, cuda or cuda:N
+  std::string device = "auto";   // See OpenDevice.
   DType dtype = DType::kBF16;    // bf16 or f32
   std::string kernels = "auto";  // See KernelPolicy.
   int threads = 0;               // 0 shares the cores among the ranks of this machine.
@@ -26,6 +28,7 @@ struct TargetOptions {
   std::vector<int32_t> expert_ranks;
   Allocator allocator;  // Empty takes the device's own.
   bool writable_weights = false;
+  ProbeOptions probes;
 };
 
 // Where and how graphs are to run. Copies share the device.
@@ -42,6 +45,7 @@ struct Target {
   std::shared_ptr<Device> device;
   DType dtype;
   PlanOptions planning;
+  std::shared_ptr<KernelSource> kernels;
   std::shared_ptr<Communicator> ranks;
   Allocator allocator;
   bool writable_weights = false;

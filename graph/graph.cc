@@ -52,7 +52,10 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
     const Value& value = values[id];
     return {.dtype = value.type.dtype, .dims = value.type.Resolve(sizes)};
   };
-  Problem problem{.op = node.op, .attributes = node.attributes, .occupancy = node.occupancy};
+  Problem problem{.op = node.op,
+                  .attributes = node.attributes,
+                  .occupancy = node.occupancy,
+                  .activation = activation};
   std::ranges::transform(node.inputs, std::back_inserter(problem.inputs), describe);
   std::ranges::transform(node.outputs, std::back_inserter(problem.outputs), describe);
   return problem;

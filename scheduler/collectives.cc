@@ -35,8 +35,7 @@ Status Move(const OpDef& op, Stream& stream, const Call& call, const void* send,
 // the workspace of the kernel that adds them.
 class Reduction {
  public:
-  static StatusOr<Kernel> Prepare(const Problem& problem, const KernelTable& kernels,
-                                  const KernelPolicy& policy) {
+  static StatusOr<Kernel> Prepare(const Problem& problem, const Selector& kernels) {
     auto reduction = std::make_shared<Reduction>();
     const Tensor& x = problem.inputs[0];
     const int64_t ranks = problem.attributes.Int("ranks");
@@ -46,11 +45,11 @@ class Reduction {
     reduction->shared_ = !reduction->everyone_ || x.columns() % ranks == 0;
 
     const Call largest = reduction->SumCall(x, ranks, nullptr);
-    const Problem sum{
+    Problem sum{
         FindOp("sum_blocks"), {{"blocks", ranks}}, {largest.inputs[0]}, {largest.outputs[0]}};
-    const Variant* variant = kernels.Select(sum, policy);
-    if (variant == nullptr) return Unsupported("this device has no kernel for sum_blocks");
-    MOE_ASSIGN_OR_RETURN(reduction->sum_, variant->prepare(sum));
+    sum.activation = problem.activation;
+    MOE_ASSIGN_OR_RETURN(const Choice choice, kernels.Select(sum));
+    MOE_ASSIGN_OR_RETURN(reduction->sum_, choice.Prepare(sum));
     const int64_t bytes =
         Padded(sum.inputs[0]) + Padded(sum.outputs[0]) + reduction->sum_.workspace_bytes;
     return Kernel{
@@ -94,11 +93,10 @@ class Reduction {
 
 }  // namespace
 
-StatusOr<Kernel> PrepareCollective(const Problem& problem, const KernelTable& kernels,
-                                   const KernelPolicy& policy) {
+StatusOr<Kernel> PrepareCollective(const Problem& problem, const Selector& kernels) {
   const OpDef* op = problem.op;
   if (op->name == "all_reduce" || op->name == "reduce_scatter")
-    return Reduction::Prepare(problem, kernels, policy);
+    return Reduction::Prepare(problem, kernels);
   if (op->name == "all_gather") {
     return Kernel{[op](Stream& stream, const Call& call) {
       return Move(*op, stream, call, call.inputs[0].data, call.outputs[0], /*broadcast=*/true);

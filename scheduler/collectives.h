@@ -1,12 +1,11 @@
 #pragma once
 
-#include "ops/select/kernel_table.h"
+#include "ops/select/selector.h"
 
 namespace moe {
 
 // A collective as transfers on Call::communicator, with the device's own kernel for any sum between
 // them. Its launch only queues, so the executor calls it on the host's thread.
-StatusOr<Kernel> PrepareCollective(const Problem& problem, const KernelTable& kernels,
-                                   const KernelPolicy& policy);
+StatusOr<Kernel> PrepareCollective(const Problem& problem, const Selector& kernels);
 
 }  // namespace moe

@@ -40,6 +40,7 @@ struct Step {
   std::string_view name;  // The op's, or the node's label.
   int chunk = 0;
   std::string_view variant;
+  std::string_view tile;  // Empty unless one was timed.
   Kernel kernel;
   Cost cost;
   std::vector<Operand> inputs;

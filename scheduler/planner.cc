@@ -22,7 +22,7 @@ Operand OperandOf(const Graph& graph, ValueId id, const Sizes& sizes, bool writt
 }
 
 StatusOr<Step> MakeStep(const Graph& graph, const Node& node, const Sizes& sizes,
-                        const KernelTable& kernels, const KernelPolicy& policy) {
+                        const Selector& kernels) {
   const Problem problem = graph.ProblemOf(node, sizes);
   Step step{.stream = node.stream,
             .op = node.op,
@@ -32,12 +32,12 @@ StatusOr<Step> MakeStep(const Graph& graph, const Node& node, const Sizes& sizes
   if (node.op->collective) {
     step.kind = Step::Kind::kCollective;
     step.variant = "transfer";
-    MOE_ASSIGN_OR_RETURN(step.kernel, PrepareCollective(problem, kernels, policy));
+    MOE_ASSIGN_OR_RETURN(step.kernel, PrepareCollective(problem, kernels));
   } else {
-    const Variant* variant = kernels.Select(problem, policy);
-    if (variant == nullptr) return Unsupported("this device has no kernel for it");
-    step.variant = variant->name;
-    MOE_ASSIGN_OR_RETURN(step.kernel, variant->prepare(problem));
+    MOE_ASSIGN_OR_RETURN(const Choice choice, kernels.Select(problem));
+    step.variant = choice.variant->name;
+    step.tile = choice.tile;
+    MOE_ASSIGN_OR_RETURN(step.kernel, kernels.Prepare(problem, choice));
   }
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     step.inputs.push_back(OperandOf(graph, node.inputs[i], sizes, node.op->inputs[i].updated));
@@ -164,13 +164,13 @@ void AppendSteps(std::vector<Step>& steps, const Ordering& ordering, const Order
 
 }  // namespace
 
-StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const KernelTable& kernels,
+StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const Selector& kernels,
                         const PlanOptions& options) {
   MOE_ASSIGN_OR_RETURN(const Schedule schedule,
                        ChooseSchedule(std::move(graph), bucket, kernels, options));
   std::vector<Step> steps;
   for (size_t index = 0; const Node& node : schedule.graph.nodes) {
-    StatusOr<Step> step = MakeStep(schedule.graph, node, schedule.sizes, kernels, options.policy);
+    StatusOr<Step> step = MakeStep(schedule.graph, node, schedule.sizes, kernels);
     if (!step.ok()) return Within(Cat("op ", node.op->name), step.status());
     step->predicted_start = schedule.timeline.starts[index];
     step->predicted_seconds = schedule.timeline.seconds[index++];

@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 #include "ops/device/communicator.h"
-#include "ops/select/kernel_table.h"
+#include "ops/select/selector.h"
 #include "scheduler/plan.h"
 
 namespace moe {
@@ -26,7 +26,6 @@ struct Overlap {
 };
 
 struct PlanOptions {
-  KernelPolicy policy;
   int rank = 0;
   int ranks = 1;
   std::vector<int32_t> expert_ranks;  // See Placement.
@@ -41,7 +40,7 @@ struct PlanOptions {
 
 // Shards, splits and fuses `graph` for the sizes of `bucket`, chooses its kernels, orders its
 // streams and places its temporaries. The plan has passed CheckPlan.
-StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const KernelTable& kernels,
+StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const Selector& kernels,
                         const PlanOptions& options);
 
 // The sizes worth a plan of their own, up to `largest`: the powers of two below it, and itself.

@@ -35,7 +35,7 @@ double KernelSeconds(const Schedule& schedule) {
 
 class Candidates {
  public:
-  Candidates(const Sizes& bucket, const KernelTable& kernels, const PlanOptions& options)
+  Candidates(const Sizes& bucket, const Selector& kernels, const PlanOptions& options)
       : bucket_(bucket), kernels_(kernels), options_(options) {}
 
   bool Divides(int chunks) const {
@@ -84,9 +84,7 @@ class Candidates {
                   " ranks are too many for one step");
     }
     Fuse(graph, [&](const Node& fused) {
-      const Variant* variant =
-          kernels_.Select(graph.ProblemOf(fused, schedule.sizes), options_.policy);
-      return variant != nullptr && !variant->portable;
+      return kernels_.HasTuned(graph.ProblemOf(fused, schedule.sizes));
     });
     const CostModel model{options_.speeds, options_.link};
     const bool reorder = options_.ranks > 1 && !strategy.serial;
@@ -97,13 +95,13 @@ class Candidates {
   }
 
   const Sizes& bucket_;
-  const KernelTable& kernels_;
+  const Selector& kernels_;
   const PlanOptions& options_;
 };
 
 }  // namespace
 
-StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const KernelTable& kernels,
+StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Selector& kernels,
                                   const PlanOptions& options) {
   const Candidates candidates(bucket, kernels, options);
   const Overlap& overlap = options.overlap;
@@ -114,7 +112,7 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Kernel
   if (!overlap.enabled) return candidates.Make(std::move(graph), {.serial = true});
 
   // Keeping its own tokens apart makes the order of a token's sum depend on which rank holds it.
-  const bool may_keep_own = !options.policy.invariant_only;
+  const bool may_keep_own = !kernels.policy().invariant_only;
   if (overlap.chunks > 0) {
     MOE_REQUIRE(may_keep_own || !overlap.keep_own,
                 "keep_own makes a token's bits depend on its rank, so it cannot go with the "

@@ -19,7 +19,7 @@ struct Schedule {
 
 // Tries the ways of hiding transfers that `options` allow, and returns the one that the cost model
 // finds quickest. That is the serial one unless another clearly beats it.
-StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const KernelTable& kernels,
+StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Selector& kernels,
                                   const PlanOptions& options);
 
 }  // namespace moe

@@ -117,6 +117,9 @@ StatusOr<TargetOptions> ToTargetOptions(const moe_target* target) {
   if (given.kernels != nullptr) options.kernels = given.kernels;
   MOE_ASSIGN_OR_RETURN(options.allocator, ToAllocator(given.allocator));
   options.writable_weights = given.writable_weights != 0;
+  if (given.probes != nullptr) options.probes.mode = given.probes;
+  if (given.cache != nullptr) options.probes.cache = given.cache;
+  options.probes.stream = given.stream;
   return options;
 }
 

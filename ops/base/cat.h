@@ -11,6 +11,7 @@ template <typename... Parts>
 std::string Cat(const Parts&... parts) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
+  text.exceptions(std::ios::badbit);  // Or a failed allocation would only cut the text short.
   (text << ... << parts);
   return std::move(text).str();
 }

@@ -7,11 +7,13 @@
 #include <ostream>
 
 #include "ops/base/float16.h"
+#include "ops/base/fp8.h"
 
 namespace moe {
 namespace {
 
-constexpr std::array<std::string_view, 5> kNames = {"f32", "bf16", "f16", "i32", "i64"};
+constexpr std::array<std::string_view, kDTypeCount> kNames = {"f32", "bf16", "f16", "i32",
+                                                              "i64", "e4m3", "e5m2"};
 
 template <typename From, typename To, typename Function>
 void Map(const void* source, void* target, int64_t count, Function function) {
@@ -29,6 +31,8 @@ void ConvertFloats(const void* source, DType to, void* target, int64_t count, Wi
     Map<From, float>(source, target, count, widen);
   } else if (to == DType::kBF16) {
     Map<From, uint16_t>(source, target, count, [&](From x) { return FloatToBf16(widen(x)); });
+  } else if (IsFp8(to)) {
+    Map<From, uint8_t>(source, target, count, [&](From x) { return FloatToFp8(widen(x), to); });
   } else {
     Map<From, Float16>(source, target, count,
                        [&](From x) { return static_cast<Float16>(widen(x)); });
@@ -63,6 +67,10 @@ void Convert(DType from, const void* source, DType to, void* target, int64_t cou
     case DType::kF16:
       return ConvertFloats<Float16>(source, to, target, count,
                                     [](Float16 x) { return static_cast<float>(x); });
+    case DType::kE4M3:
+    case DType::kE5M2:
+      return ConvertFloats<uint8_t>(source, to, target, count,
+                                    [from](uint8_t x) { return Fp8ToFloat(x, from); });
     case DType::kI32:
       return Map<int32_t, int64_t>(source, target, count, [](int32_t x) { return x; });
     case DType::kI64:

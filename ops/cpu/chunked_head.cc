@@ -28,6 +28,7 @@ class ChunkedHead {
   ChunkedHead(const Problem& problem, int first, const KernelTable& table, ThreadPool& pool)
       : table_(table),
         pool_(pool),
+        activation_(problem.activation),
         scale_(problem.attributes.Float("scale")),
         vocabulary_(problem.inputs[first + 1].dims[0]),
         hidden_(problem.inputs[first + 1].dims[1]),
@@ -115,8 +116,9 @@ class ChunkedHead {
 
   Status Prepare(Kernel& kernel, std::string_view op, Attributes attributes,
                  std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
-    const Problem problem{FindOp(op), std::move(attributes), std::move(inputs), std::move(outputs)};
-    const Variant* variant = table_.Select(problem, {});
+    Problem problem{FindOp(op), std::move(attributes), std::move(inputs), std::move(outputs)};
+    problem.activation = activation_;
+    const Variant* variant = table_.Part(problem);
     if (variant == nullptr) return Unsupported("this device has no kernel for ", op);
     MOE_ASSIGN_OR_RETURN(kernel, variant->prepare(problem));
     kernel_bytes_ = std::max(kernel_bytes_, kernel.workspace_bytes);
@@ -160,6 +162,7 @@ class ChunkedHead {
 
   const KernelTable& table_;
   ThreadPool& pool_;
+  DType activation_;
   double scale_;
   int64_t vocabulary_;
   int64_t hidden_;

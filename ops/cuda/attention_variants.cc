@@ -14,19 +14,26 @@ AttentionOptions AttentionOptionsOf(const Problem& problem) {
 bool FitsFlash(const Problem& problem) {
   const Tensor& q = problem.inputs[0];
   const Dims& cache = problem.inputs[4].dims;
-  return q.dtype == DType::kBF16 && (cache[4] == 64 || cache[4] == 128) &&
-         q.dims[1] <= kMaxFlashGroup * cache[2] * cache[4];
+  return (cache[4] == 64 || cache[4] == 128) && q.dims[1] <= kMaxFlashGroup * cache[2] * cache[4];
+}
+
+// A tile shares a head's pages among half or twice as many blocks, in a step that only decodes.
+Kernel PrepareFlash(Chip chip, const Problem& problem) {
+  const AttentionOptions options = AttentionOptionsOf(problem);
+  if (options.decode && problem.tile == "half") chip.multiprocessors /= 2;
+  if (options.decode && problem.tile == "double") chip.multiprocessors *= 2;
+  const auto& in = problem.inputs;
+  const FlashSplit split = PlanFlashSplit(chip, in[5].dims[0], in[0].dims, in[4].dims);
+  return WithWorkspace(split.workspace_bytes, Calling(FlashAttention, options, split.blocks));
 }
 
 int HeadSizeOf(const Problem& problem) {
   return static_cast<int>(problem.attributes.Int("head_size"));
 }
 
-// The first operand of each of these ops has the type of q.
 bool FitsTiledAttention(const Problem& problem) {
-  const Tensor& q = problem.inputs[0];
-  return q.dtype == DType::kBF16 && (HeadSizeOf(problem) == 64 || HeadSizeOf(problem) == 128) &&
-         q.dims[0] <= kMaxTiledAttentionRows;
+  return (HeadSizeOf(problem) == 64 || HeadSizeOf(problem) == 128) &&
+         problem.inputs[0].dims[0] <= kMaxTiledAttentionRows;
 }
 
 // A kernel of a launcher for packed rows.
@@ -53,18 +60,15 @@ void AddTiledAttention(const Adder& add, std::string_view name, Launcher forward
 }  // namespace
 
 void AddAttentionVariants(KernelTable& table, const Chip& chip) {
-  const Adder add(table);
-  add("paged_attention", "flash", FitsFlash, [chip](const Problem& problem) {
-    const auto& in = problem.inputs;
-    const FlashSplit split = PlanFlashSplit(chip, in[5].dims[0], in[0].dims, in[4].dims);
-    return WithWorkspace(split.workspace_bytes,
-                         Calling(FlashAttention, AttentionOptionsOf(problem), split.blocks));
-  });
-  const Adder add_for_invariance(table, Invariance::kSolePurpose);
+  const Adder add(table, Invariance::kNone, VectorRows());
+  add("paged_attention", "flash", FitsFlash, std::bind_front(PrepareFlash, chip),
+      {"half", "double"});
+  const Adder add_for_invariance(table, Invariance::kSolePurpose, VectorRows());
   add_for_invariance("paged_attention", "unsplit", FitsFlash, [](const Problem& problem) {
     return Calling(UnsplitFlashAttention, AttentionOptionsOf(problem));
   });
-  if (chip.capability == 90) AddTiledAttention(add, "hopper", HopperAttention, HopperAttentionGrad);
+  AddTiledAttention(add.Needing(OnHopper(VectorRows())), "hopper", HopperAttention,
+                    HopperAttentionGrad);
   AddTiledAttention(add, "mma", MmaAttention, MmaAttentionGrad);
 
   for (const char* op : {"attention", "keeping_attention"}) {

@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "ops/base/logging.h"
@@ -15,11 +16,11 @@ constexpr size_t kMaxWorkspaceBytes = size_t{32} << 20;
 constexpr uint32_t kOperandAlignment = 16;
 
 // The library is opened on demand: linking it would cost every process 60 ms and 200 MB.
-class Library {
+class LtSymbols {
  public:
   // Null when it cannot be opened.
-  static const Library* Get() {
-    static const Library library;
+  static const LtSymbols* Get() {
+    static const LtSymbols library;
     return library.complete_ ? &library : nullptr;
   }
 
@@ -44,6 +45,7 @@ class Library {
  public:
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is declared.
 #define MOE_SYMBOL(member, name) decltype(&(name)) member = Find<decltype(&(name))>(#name)
+  MOE_SYMBOL(version, cublasLtGetVersion);
   MOE_SYMBOL(create, cublasLtCreate);
   MOE_SYMBOL(destroy, cublasLtDestroy);
   MOE_SYMBOL(describe_status, cublasLtGetStatusString);
@@ -59,14 +61,14 @@ class Library {
 
 Status CheckLt(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return OkStatus();
-  return Unavailable("cuBLASLt failed: ", Library::Get()->describe_status(status));
+  return Unavailable("cuBLASLt failed: ", LtSymbols::Get()->describe_status(status));
 }
 
 // cuBLAS is column-major, so it sees every matrix transposed, and is asked for the second operand
 // times the first.
 struct Descriptors {
   Status Describe(const DenseProduct& p) {
-    const Library& lt = *Library::Get();
+    const LtSymbols& lt = *LtSymbols::Get();
     const auto layout = [&](cublasLtMatrixLayoutOpaque_t& described, const Strided& matrix) {
       return CheckLt(lt.init_layout(&described, sizeof described,
                                     matrix.dtype == DType::kF32 ? CUDA_R_32F : CUDA_R_16BF,
@@ -92,8 +94,8 @@ struct Descriptors {
 };
 
 StatusOr<cublasLtMatmulHeuristicResult_t> Choose(cublasLtHandle_t handle, Descriptors& d,
-                                                 size_t workspace_bytes) {
-  const Library& lt = *Library::Get();
+                                                 size_t workspace_bytes, int passed_over = 0) {
+  const LtSymbols& lt = *LtSymbols::Get();
   cublasLtMatmulPreferenceOpaque_t preference;
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     return CheckLt(lt.set_preference(&preference, attribute, &value, sizeof value));
@@ -108,12 +110,13 @@ StatusOr<cublasLtMatmulHeuristicResult_t> Choose(cublasLtHandle_t handle, Descri
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     MOE_RETURN_IF_ERROR(prefer(operand, kOperandAlignment));
   }
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> best(passed_over + 1);
   int found = 0;
-  MOE_RETURN_IF_ERROR(CheckLt(lt.choose(handle, &d.product, &d.weight, &d.input, &d.output,
-                                        &d.output, &preference, 1, &best, &found)));
+  MOE_RETURN_IF_ERROR(
+      CheckLt(lt.choose(handle, &d.product, &d.weight, &d.input, &d.output, &d.output, &preference,
+                        passed_over + 1, best.data(), &found)));
   if (found == 0) return Unsupported("cuBLASLt has no algorithm for this product");
-  return best;
+  return best[found - 1];
 }
 
 Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& choice,
@@ -121,15 +124,15 @@ Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& 
   Descriptors d;
   MOE_RETURN_IF_ERROR(d.Describe(p));
   if (const int32_t target = queue.multiprocessors(); queue.spare > 0) {
-    MOE_RETURN_IF_ERROR(CheckLt(Library::Get()->set_product(
+    MOE_RETURN_IF_ERROR(CheckLt(LtSymbols::Get()->set_product(
         &d.product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, &target, sizeof target)));
   }
   const float beta = p.accumulate ? 1 : 0;
   const auto multiply = [&](const cublasLtMatmulAlgo_t& algorithm) {
-    return Library::Get()->multiply(handle, &d.product, &p.scale, p.second.data, &d.weight,
-                                    p.first.data, &d.input, &beta, p.y.data, &d.output, p.y.data,
-                                    &d.output, &algorithm, workspace, choice.workspaceSize,
-                                    queue.stream);
+    return LtSymbols::Get()->multiply(handle, &d.product, &p.scale, p.second.data, &d.weight,
+                                      p.first.data, &d.input, &beta, p.y.data, &d.output, p.y.data,
+                                      &d.output, &algorithm, workspace, choice.workspaceSize,
+                                      queue.stream);
   };
   const cublasStatus_t status = multiply(choice.algo);
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) return CheckLt(status);
@@ -140,23 +143,29 @@ Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& 
 
 }  // namespace
 
-MultiplierChooser OpenCublasLt(const Chip& chip) {
+MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform) {
   const DeviceScope scope(chip.ordinal);
   // The library asks the driver for the context, which a new thread has only after a runtime call.
   cudaFree(nullptr);
-  const Library* lt = Library::Get();
+  const LtSymbols* lt = LtSymbols::Get();
   cublasLtHandle_t created = nullptr;
   if (lt == nullptr || lt->create(&created) != CUBLAS_STATUS_SUCCESS) {
     Log(Severity::kWarning,
         "libcublasLt.so.13 could not be started, so dense products take a slow kernel");
     return {};
   }
+  const auto version = static_cast<int64_t>(lt->version());
+  platform.libraries.push_back(
+      {LeastCublasLt().name, Version(version / 10000, version / 100 % 100, version % 100)});
   const std::shared_ptr<cublasLtContext> handle(created, lt->destroy);
-  return [=](const DenseProduct& like) -> StatusOr<Multiplier> {
+  return [=](const DenseProduct& like, std::string_view tile) -> StatusOr<Multiplier> {
     const DeviceScope choosing(chip.ordinal);
     Descriptors descriptors;
     MOE_RETURN_IF_ERROR(descriptors.Describe(like));
-    MOE_ASSIGN_OR_RETURN(const auto choice, Choose(handle.get(), descriptors, kMaxWorkspaceBytes));
+    const std::vector<std::string_view> tiles = CublasLtTiles();
+    const int passed_over = tile.empty() ? 0 : std::ranges::find(tiles, tile) - tiles.begin() + 1;
+    MOE_ASSIGN_OR_RETURN(const auto choice,
+                         Choose(handle.get(), descriptors, kMaxWorkspaceBytes, passed_over));
     const auto multiply = [=](const Queue& queue, const DenseProduct& product, void* workspace) {
       return Multiply(handle.get(), choice, queue, product, workspace);
     };

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
+#include <vector>
 
 #include "ops/base/status.h"
 #include "ops/cuda/kernels/head_launchers.h"
+#include "ops/device/platform.h"
 
 namespace moe::cuda {
 
@@ -12,10 +15,17 @@ struct Multiplier {
   std::function<Status(const Queue&, const DenseProduct&, void* workspace)> multiply;
   int64_t workspace_bytes = 0;
 };
-// Looks only at the product's form, types and sizes.
-using MultiplierChooser = std::function<StatusOr<Multiplier>(const DenseProduct&)>;
+// Looks only at the product's form, types and sizes. `tile` is empty or one of CublasLtTiles.
+using MultiplierChooser =
+    std::function<StatusOr<Multiplier>(const DenseProduct&, std::string_view tile)>;
 
-// Null when the library cannot be opened. Each matrix must begin at a multiple of 16 bytes.
-MultiplierChooser OpenCublasLt(const Chip& chip);
+// The algorithms that the library's heuristic ranks next. Where it has fewer, the last stands in.
+inline std::vector<std::string_view> CublasLtTiles() { return {"second", "third"}; }
+
+inline Library LeastCublasLt() { return {"cuBLASLt", Version(13, 0)}; }
+
+// Adds the library to `platform`, or gives null when it cannot be opened. Each matrix must begin at
+// a multiple of 16 bytes.
+MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform);
 
 }  // namespace moe::cuda

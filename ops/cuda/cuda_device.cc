@@ -1,5 +1,11 @@
 #include "ops/cuda/cuda_device.h"
 
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
 #include "ops/cuda/cuda_stream.h"
 #include "ops/cuda/variants.h"
 
@@ -8,16 +14,48 @@ namespace {
 
 constexpr int kOldestCapability = 80;
 
+// CUDA numbers 13.1 as 13010.
+int64_t VersionFrom(cudaError_t (*ask)(int*)) {
+  int version = 0;
+  ask(&version);
+  return Version(version / 1000, version % 1000 / 10);
+}
+
+// The driver's own release, as in 580.65.06, ends the name of its library's file.
+int64_t DriverRelease() {
+  Dl_info library{};
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (driver == nullptr) return 0;
+  const bool found = dladdr(dlsym(driver, "cuInit"), &library) != 0;
+  std::error_code error;
+  const std::string name =
+      found ? std::filesystem::canonical(library.dli_fname, error).filename() : "";
+  dlclose(driver);
+  std::array<int, 3> parts{};
+  // NOLINTNEXTLINE(cert-err34-c): what is not read stays 0.
+  std::sscanf(name.c_str(), "libcuda.so.%d.%d.%d", &parts[0], &parts[1], &parts[2]);
+  return Version(parts[0], parts[1], parts[2]);
+}
+
+std::vector<Library> DriverVersions() {
+  return {{"driver", DriverRelease()},
+          {"driver's CUDA", VersionFrom(cudaDriverGetVersion)},
+          {"CUDA runtime", VersionFrom(cudaRuntimeGetVersion)}};
+}
+
 class CudaDevice : public Device {
  public:
-  CudaDevice(const Chip& chip, std::string name)
+  CudaDevice(const Chip& chip, const std::string& name)
       : chip_(chip),
         info_{.kind = "cuda",
-              .name = std::move(name),
+              .name = name,
               .ordinal = chip.ordinal,
               .can_capture = true,
-              .speeds = kGpuSpeeds},
-        kernels_(MakeKernelTable(chip)) {}
+              .speeds = kGpuSpeeds,
+              .platform = {name, Cat("sm_", chip.capability), chip.capability, DriverVersions()}} {
+    const MultiplierChooser cublaslt = OpenCublasLt(chip, info_.platform);
+    kernels_ = MakeKernelTable(chip, info_.platform, cublaslt);
+  }
 
   const DeviceInfo& info() const override { return info_; }
   const KernelTable& kernels() const override { return kernels_; }
@@ -73,6 +111,38 @@ class CudaDevice : public Device {
     return queue(stream);
   }
 
+  bool IsCapturing(void* native) override {
+    if (CudaStream::ThreadCaptures()) return true;
+    if (native == nullptr) return false;  // The default stream cannot be captured.
+    cudaStreamCaptureStatus state = cudaStreamCaptureStatusNone;
+    return !Check(cudaStreamIsCapturing(static_cast<cudaStream_t>(native), &state), "asking")
+                .ok() ||
+           state != cudaStreamCaptureStatusNone;
+  }
+
+  Status Apart(const std::function<Status(Stream&)>& work) override {
+    const DeviceScope scope(chip_.ordinal);
+    const BesideCaptures beside;
+    MOE_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, CreateStream(Priority::kNormal));
+    return work(*stream);
+  }
+
+  // cudaFree would wait for the whole device.
+  StatusOr<Buffer> AllocateFor(Stream& stream, int64_t bytes) override {
+    const DeviceScope scope(chip_.ordinal);
+    cudaStream_t native = CudaStream::QueueOf(stream).stream;
+    void* data = nullptr;
+    const cudaError_t error = cudaMallocAsync(&data, bytes, native);
+    const Status taken = Check(error, "allocating " + ByteCount(bytes));
+    if (error == cudaErrorNotSupported) return Allocate(bytes, Memory::kDevice);
+    MOE_RETURN_IF_ERROR(taken);
+    return Buffer(static_cast<std::byte*>(data),
+                  [native, ordinal = chip_.ordinal](std::byte* held) {
+                    const DeviceScope scope(ordinal);
+                    cudaFreeAsync(held, native);
+                  });
+  }
+
   StatusOr<double> Time(Stream& stream, const std::function<Status()>& queue) override {
     MOE_ASSIGN_OR_RETURN(const auto start, CreateTimestamp());
     MOE_ASSIGN_OR_RETURN(const auto end, CreateTimestamp());
@@ -103,6 +173,7 @@ StatusOr<std::unique_ptr<Device>> OpenDevice(int ordinal) {
   }
   if (ordinal >= count) return NotFound("there is no GPU ", ordinal, ": the machine has ", count);
 
+  const BesideCaptures beside;
   cudaDeviceProp properties{};
   MOE_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal), "describing the GPU"));
   const Chip chip{ordinal, 10 * properties.major + properties.minor,

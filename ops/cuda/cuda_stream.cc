@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace moe::cuda {
 namespace {
 
@@ -11,6 +13,8 @@ struct CudaRecording : Recording {
   explicit CudaRecording(cudaGraphExec_t executable) : graph(executable) {}
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
 };
+
+thread_local bool thread_captures = false;
 
 cudaEvent_t Native(Event& event) { return static_cast<CudaEvent&>(event).native(); }
 
@@ -36,6 +40,8 @@ CudaStream::~CudaStream() {
   cudaStreamSynchronize(queue_.stream);
   cudaStreamDestroy(queue_.stream);
 }
+
+bool CudaStream::ThreadCaptures() { return thread_captures; }
 
 Status CudaStream::Launch(const Kernel& kernel, const Call& call) {
   const DeviceScope scope(queue_.chip.ordinal);
@@ -84,7 +90,11 @@ StatusOr<std::unique_ptr<Recording>> CudaStream::Capture(const std::function<Sta
   // Thread-local, so that the host's other threads may go on allocating.
   MOE_RETURN_IF_ERROR(Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
                             "starting a capture"));
-  Status status = queue();
+  Status status = [&] {
+    thread_captures = true;
+    const absl::Cleanup end = [] { thread_captures = false; };
+    return queue();
+  }();
   cudaGraph_t graph = nullptr;
   status.Update(Check(cudaStreamEndCapture(queue_.stream, &graph), "capturing"));
   const Owned<cudaGraph_t, cudaGraphDestroy> owned_graph(graph);

@@ -40,6 +40,9 @@ class CudaStream : public Stream {
   // `stream` is one of a CUDA device.
   static const Queue& QueueOf(Stream& stream) { return static_cast<CudaStream&>(stream).queue_; }
 
+  // Whether this thread is within the Capture of any stream.
+  static bool ThreadCaptures();
+
   Status Launch(const Kernel& kernel, const Call& call) override;
   Status Copy(void* target, const void* source, int64_t bytes) override;
   Status Fill(void* target, uint8_t byte, int64_t bytes) override;

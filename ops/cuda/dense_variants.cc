@@ -27,7 +27,7 @@ class DenseKernel {
       kernel.first_bytes_ = BytesOf(product.first);
     }
     if (form == Form::kWeightGrad) kernel.second_bytes_ = BytesOf(product.second);
-    MOE_ASSIGN_OR_RETURN(kernel.multiplier_, choose(product));
+    MOE_ASSIGN_OR_RETURN(kernel.multiplier_, choose(product, problem.tile));
     return Kernel{kernel,
                   kernel.first_bytes_ + kernel.second_bytes_ + kernel.multiplier_.workspace_bytes};
   }
@@ -88,7 +88,13 @@ void AddDenseVariants(KernelTable& table, const MultiplierChooser& cublaslt) {
         std::pair("linear_weight_grad", Form::kWeightGrad)}) {
     const auto prepare = std::bind_front(DenseKernel::Prepare, cublaslt, form);
     const auto supports = [=](const Problem& problem) { return prepare(problem).ok(); };
-    table.Add({.op = op, .name = "cublaslt", .supports = supports, .prepare = prepare});
+    table.Add({.op = op,
+               .name = "cublaslt",
+               .needs = {.libraries = {LeastCublasLt()}},
+               .supports = supports,
+               .prepare = prepare,
+               .tiles = CublasLtTiles(),
+               .writes_dead_rows = true});
   }
 }
 

@@ -5,10 +5,6 @@
 namespace moe::cuda {
 namespace {
 
-bool FitsTensorCores(const Problem& problem) {
-  return HasVectorRows(problem.inputs[1]) && HasVectorRows(problem.outputs[0]);
-}
-
 // From about 128 rows an expert on, arithmetic and not memory sets the pace.
 bool HasBusyExperts(const Problem& problem, int64_t rows_an_expert = 128) {
   return problem.outputs[0].dims[0] * problem.occupancy >=
@@ -21,23 +17,19 @@ bool FitsHopperSwiglu(const Problem& problem) {
   const int64_t columns = problem.inputs[1].dims[1];
   const bool wide_and_busy = (columns >= 4096 && HasBusyExperts(problem)) ||
                              (columns >= 2048 && HasBusyExperts(problem, 512));
-  return FitsTensorCores(problem) && !(problem.inputs[3].present() && wide_and_busy);
-}
-
-bool FitsHopperGradient(const Problem& problem) {
-  return HasVectorRows(problem.inputs[0]) && HasVectorRows(problem.inputs[1]);
+  return !(problem.inputs[3].present() && wide_and_busy);
 }
 
 // Likewise, where the pass also serves the gradient of the second product's weights.
 bool FitsHopperSwigluGrad(const Problem& problem) {
   const bool wide_and_busy = problem.inputs[1].dims[2] >= 1024 && HasBusyExperts(problem);
-  return FitsHopperGradient(problem) && !(problem.inputs[3].present() && wide_and_busy);
+  return !(problem.inputs[3].present() && wide_and_busy);
 }
 
 // Here a pair still shares the other operand, and gathering costs about a twentieth of the product.
 bool FitsHopperWeightGrad(const Problem& problem) {
   const Tensor& other = problem.inputs[problem.attributes.Bool("gathers_dy") ? 1 : 0];
-  return FitsHopperGradient(problem) && !(problem.inputs[3].present() && other.dims[1] > 4096);
+  return !(problem.inputs[3].present() && other.dims[1] > 4096);
 }
 
 Kernel PrepareHopperSwigluGrad(const Problem& problem) {
@@ -58,35 +50,42 @@ bool FitsStreamingExperts(const Problem& problem) {
   const Dims& ids = problem.outputs[0].dims;
   const bool few =
       ids[0] == 1 || (ids[0] <= kMaxStreamingTokens && 2 * ids.Count() <= w_out.dims[0]);
-  return few && HasVectorRows(problem.inputs[1]) && HasVectorRows(w_out) &&
-         std::max(w_out.dims[1], w_out.dims[2]) <= kMaxStreamingWidth;
+  return few && std::max(w_out.dims[1], w_out.dims[2]) <= kMaxStreamingWidth;
+}
+
+void AddHopperProducts(KernelTable& table) {
+  const auto pairing = [](auto launcher) {
+    return [=](const Problem& problem) {
+      return Calling(launcher,
+                     problem.tile.empty() ? HasBusyExperts(problem) : problem.tile == "paired");
+    };
+  };
+  const std::vector<std::string_view> tiles = {"single", "paired"};
+  // Their tiles follow the batch, but a row's sums do not, and gathering changes no bit.
+  const Adder add_invariant(table, Invariance::kClaimed, OnHopper(VectorRowsAndResults()));
+  add_invariant("grouped_gemm", "hopper", nullptr, pairing(HopperGroupedGemm), tiles);
+  add_invariant("grouped_swiglu", "hopper", FitsHopperSwiglu, pairing(HopperGroupedSwiglu), tiles);
+
+  const Adder add(table, Invariance::kNone, OnHopper(VectorRowsAndResults()));
+  add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing(HopperKeepingSwiglu), tiles);
+  add("grouped_input_grad", "hopper", nullptr, pairing(HopperGroupedInputGrad), tiles);
+  add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
+  add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
 }
 
 }  // namespace
 
-void AddExpertVariants(KernelTable& table, const Chip& chip) {
+void AddExpertVariants(KernelTable& table) {
   const Adder add(table);
-  // Their tiles follow the batch, but a row's sums do not, and gathering changes no bit.
-  const Adder add_invariant(table, Invariance::kClaimed);
-  add("routed_experts", "streaming", FitsStreamingExperts, [](const Problem& problem) {
-    const int64_t activations = problem.outputs[0].dims.Count() * problem.inputs[2].dims[2];
-    return WithWorkspace(activations * SizeOf(DType::kBF16),
-                         Calling(StreamingExperts, RouteOptionsOf(problem.attributes)));
-  });
-  if (chip.capability == 90) {
-    const auto pairing_when_busy = [](auto launcher) {
-      return [=](const Problem& problem) { return Calling(launcher, HasBusyExperts(problem)); };
-    };
-    add_invariant("grouped_gemm", "hopper", FitsTensorCores, pairing_when_busy(HopperGroupedGemm));
-    add_invariant("grouped_swiglu", "hopper", FitsHopperSwiglu,
-                  pairing_when_busy(HopperGroupedSwiglu));
-    add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing_when_busy(HopperKeepingSwiglu));
-    add("grouped_input_grad", "hopper", FitsHopperGradient,
-        pairing_when_busy(HopperGroupedInputGrad));
-    add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
-    add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
-  }
-  add_invariant("grouped_gemm", "mma", FitsTensorCores, Taking(MmaGroupedGemm));
+  add.Needing(VectorRows())(
+      "routed_experts", "streaming", FitsStreamingExperts, [](const Problem& problem) {
+        const int64_t activations = problem.outputs[0].dims.Count() * problem.inputs[2].dims[2];
+        return WithWorkspace(activations * SizeOf(DType::kBF16),
+                             Calling(StreamingExperts, RouteOptionsOf(problem.attributes)));
+      });
+  AddHopperProducts(table);
+  Adder(table, Invariance::kClaimed, VectorRowsAndResults())("grouped_gemm", "mma", nullptr,
+                                                             Taking(MmaGroupedGemm));
 
   add("ep_combine", Taking(EpCombine));
   add("ep_dispatch", Taking(EpDispatch));

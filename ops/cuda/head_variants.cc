@@ -45,7 +45,7 @@ class TiledHead {
       const Step step = head.StepAt(call, 0, head.rows_, first_id);
       for (int i = 0; i < head.product_count_; ++i) {
         Multiplier& multiplier = head.multipliers_[first_id == 0 ? 0 : 1][i];
-        MOE_ASSIGN_OR_RETURN(multiplier, choose(step.products[i]));
+        MOE_ASSIGN_OR_RETURN(multiplier, choose(step.products[i], problem.tile));
         library_bytes = std::max(library_bytes, multiplier.workspace_bytes);
       }
     }
@@ -185,7 +185,7 @@ class TiledHead {
   std::array<std::array<Multiplier, 3>, 2> multipliers_;
 };
 
-StatusOr<Multiplier> PortableMultiplier(const DenseProduct& /*like*/) {
+StatusOr<Multiplier> PortableMultiplier(const DenseProduct& /*like*/, std::string_view /*tile*/) {
   return Multiplier{[](const Queue& queue, const DenseProduct& product, void* /*workspace*/) {
     return Launched(PortableProduct(queue, product));
   }};
@@ -195,16 +195,13 @@ StatusOr<Multiplier> PortableMultiplier(const DenseProduct& /*like*/) {
 
 void AddHeadVariants(KernelTable& table, const MultiplierChooser& cublaslt) {
   const Adder add(table);
-  for (const auto& [op, weight] : {std::pair("head_loss", 1), std::pair("head_loss_grad", 3)}) {
+  for (const char* op : {"head_loss", "head_loss_grad"}) {
     add(op, std::bind_front(TiledHead::Prepare, PortableMultiplier));
-    if (!cublaslt) continue;
     const auto prepare = std::bind_front(TiledHead::Prepare, cublaslt);
-    const auto supports = [prepare, index = weight](const Problem& problem) {
-      // A range may begin at any row of the weight.
-      const Tensor& matrix = problem.inputs[index];
-      return matrix.columns() * SizeOf(matrix.dtype) % 16 == 0 && prepare(problem).ok();
-    };
-    table.Add({.op = op, .name = "cublaslt", .supports = supports, .prepare = prepare});
+    // A range may begin at any row of the weight, so each must be aligned.
+    add.Needing({.libraries = {LeastCublasLt()}, .alignment = 16})(
+        op, "cublaslt", [prepare](const Problem& problem) { return prepare(problem).ok(); },
+        prepare, CublasLtTiles());
   }
 }
 

@@ -42,24 +42,36 @@ auto TakingInts(Launcher launcher, Names... names) {
   };
 }
 
-// Rows that are whole 16-byte vectors of bf16.
-inline bool HasVectorRows(const Tensor& tensor) {
-  return tensor.dtype == DType::kBF16 && tensor.dims[tensor.dims.rank() - 1] % 8 == 0;
+// bf16 in rows of whole vectors, and the same for the result too.
+inline Needs VectorRows() { return {.types = {DType::kBF16}, .alignment = 16}; }
+inline Needs VectorRowsAndResults() {
+  return {.types = {DType::kBF16}, .alignment = 16, .result_alignment = 16};
+}
+
+// WGMMA exists on sm_90 alone.
+inline Needs OnHopper(Needs needs) {
+  needs.least_capability = needs.most_capability = 90;
+  return needs;
 }
 
 // Adds to a table: a tuned variant by its name, or the portable one.
 class Adder {
  public:
-  // The tuned ones have `invariance`.
-  explicit Adder(KernelTable& table, Invariance invariance = Invariance::kNone)
-      : table_(table), invariance_(invariance) {}
+  // The tuned ones have `invariance` and `needs`.
+  explicit Adder(KernelTable& table, Invariance invariance = Invariance::kNone, Needs needs = {})
+      : table_(table), invariance_(invariance), needs_(std::move(needs)) {}
 
-  void operator()(std::string_view op, std::string_view name, auto supports, auto prepare) const {
+  Adder Needing(Needs needs) const { return Adder(table_, invariance_, std::move(needs)); }
+
+  void operator()(std::string_view op, std::string_view name, auto supports, auto prepare,
+                  std::vector<std::string_view> tiles = {}) const {
     table_.Add({.op = op,
                 .name = name,
                 .invariance = invariance_,
+                .needs = needs_,
                 .supports = supports,
-                .prepare = prepare});
+                .prepare = prepare,
+                .tiles = std::move(tiles)});
   }
   void operator()(std::string_view op, auto prepare) const {
     table_.Add({.op = op, .name = "portable", .portable = true, .prepare = prepare});
@@ -68,6 +80,7 @@ class Adder {
  private:
   KernelTable& table_;
   Invariance invariance_;
+  Needs needs_;
 };
 
 }  // namespace moe::cuda

@@ -27,6 +27,19 @@ class DeviceScope {
   int previous_ = -1;  // -1 when nothing was changed.
 };
 
+// While it lives, this thread's allocations and waits are no error, and spoil no capture of another
+// stream.
+class BesideCaptures {
+ public:
+  BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 // Owns a handle of the runtime.
 template <typename Handle, cudaError_t (*kDestroy)(Handle)>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,

@@ -13,14 +13,12 @@ namespace moe::cuda {
 namespace {
 
 bool FitsStreamingLinear(const Problem& problem) {
-  return HasVectorRows(problem.inputs[1]) && problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
+  return problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
 }
 
-bool FitsMmaLinear(const Problem& problem) { return HasVectorRows(problem.inputs[1]); }
-
 bool FitsHopperLinear(const Problem& problem) {
-  return HasVectorRows(problem.inputs[1]) && HasVectorRows(problem.outputs[0]) &&
-         !problem.inputs[2].present() && Float(problem, "scale") == 1;
+  return problem.outputs[0].dtype == DType::kBF16 && !problem.inputs[2].present() &&
+         Float(problem, "scale") == 1;
 }
 
 // A grouped product with one expert, whose offsets are in the workspace.
@@ -62,20 +60,18 @@ AttentionInputOptions HeadOptionsOf(const Problem& problem) {
   return {Float(problem, "epsilon"), Float(problem, "limit"), Float(problem, "rope_scale")};
 }
 
-void AddTuned(KernelTable& table, const Chip& chip) {
+void AddTuned(KernelTable& table, const Chip& chip, const MultiplierChooser& cublaslt) {
   const Adder add(table);
-  add("linear", "streaming", FitsStreamingLinear, Taking(StreamingLinear, "scale"));
-  const MultiplierChooser cublaslt = OpenCublasLt(chip);
-  if (cublaslt) AddDenseVariants(table, cublaslt);
+  add.Needing(VectorRows())("linear", "streaming", FitsStreamingLinear,
+                            Taking(StreamingLinear, "scale"));
+  AddDenseVariants(table, cublaslt);
   AddHeadVariants(table, cublaslt);
 
-  const Adder add_for_invariance(table, Invariance::kSolePurpose);
-  if (chip.capability == 90) {
-    add_for_invariance("linear", "hopper", FitsHopperLinear, [](const Problem&) {
-      return WithWorkspace(2 * sizeof(int32_t), Calling(HopperLinear));
-    });
-  }
-  add_for_invariance("linear", "mma", FitsMmaLinear, Taking(MmaLinear, "scale"));
+  const Adder add_for_invariance(table, Invariance::kSolePurpose, VectorRows());
+  add_for_invariance.Needing(OnHopper(VectorRowsAndResults()))(
+      "linear", "hopper", FitsHopperLinear,
+      [](const Problem&) { return WithWorkspace(2 * sizeof(int32_t), Calling(HopperLinear)); });
+  add_for_invariance("linear", "mma", nullptr, Taking(MmaLinear, "scale"));
 
   const Adder add_invariant(table, Invariance::kClaimed);
   add_invariant("attention_inputs", "fused", FitsAttentionInputs, [](const Problem& problem) {
@@ -153,12 +149,13 @@ void AddPortable(KernelTable& table) {
 
 }  // namespace
 
-KernelTable MakeKernelTable(const Chip& chip) {
-  KernelTable table;
-  AddTuned(table, chip);
+KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
+                            const MultiplierChooser& cublaslt) {
+  KernelTable table(platform);
+  AddTuned(table, chip, cublaslt);
   AddPortable(table);
   AddAttentionVariants(table, chip);
-  AddExpertVariants(table, chip);
+  AddExpertVariants(table);
   AddTrainingVariants(table);
   return table;
 }

@@ -6,14 +6,15 @@
 
 namespace moe::cuda {
 
-// The variants that `chip` can run, with the problems that each takes.
-KernelTable MakeKernelTable(const Chip& chip);
+// Every variant, with what it needs and the problems that it takes. `cublaslt` is null where
+// `platform` lacks that library.
+KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
+                            const MultiplierChooser& cublaslt);
 
 // Its parts that have files of their own.
 void AddAttentionVariants(KernelTable& table, const Chip& chip);
 void AddDenseVariants(KernelTable& table, const MultiplierChooser& cublaslt);
-void AddExpertVariants(KernelTable& table, const Chip& chip);
-// `cublaslt` may be null.
+void AddExpertVariants(KernelTable& table);
 void AddHeadVariants(KernelTable& table, const MultiplierChooser& cublaslt);
 void AddTrainingVariants(KernelTable& table);
 

@@ -16,6 +16,8 @@ bool Holds(Element element, DType dtype, DType activation) {
       return IsFloat(dtype);
     case Element::kAny:
       return true;
+    case Element::kFp8:
+      return IsFp8(dtype);
     case Element::kF32:
       return dtype == DType::kF32;
     case Element::kI32:

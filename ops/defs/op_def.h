@@ -18,6 +18,7 @@ enum class Element {
   kActivation,  // The graph's activation type.
   kWeight,      // A matrix of any float type.
   kAny,         // Left as it is.
+  kFp8,         // E4M3 or E5M2.
   kF32,
   kI32,
   kI64,
@@ -64,6 +65,9 @@ struct Problem {
   // The share of its rows that are expected to be in use, where they are sized for the worst
   // routing.
   double occupancy = 1;
+  DType activation = DType::kF32;  // Of its graph.
+  // One of the variant's tiles. Empty leaves that to the variant's own rule.
+  std::string_view tile;
 };
 
 struct Cost {

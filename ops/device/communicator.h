@@ -35,7 +35,7 @@ struct Blocks {
 struct Transfer {
   std::string_view op;  // Has static storage. With `step`, it names the transfer in errors.
   int step = 0;         // The index in its plan.
-  std::array<Blocks, 3> parts;
+  std::array<Blocks, 4> parts;
   int part_count = 0;
   // Both null, or on the device the rows in use at the start of each block sent and received. A
   // transport may move the other rows too, whatever they hold.

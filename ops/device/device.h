@@ -9,6 +9,7 @@
 
 #include "ops/base/status.h"
 #include "ops/device/kernel.h"
+#include "ops/device/platform.h"
 
 namespace moe {
 
@@ -94,7 +95,7 @@ inline constexpr Speeds kCpuSpeeds;
 inline constexpr Speeds kGpuSpeeds = {7e14, 2e13, 3e12, 2.5e-6, 132};  // An H100's.
 
 struct DeviceInfo {
-  std::string kind;  // "cpu" or "cuda"
+  std::string kind;  // "cpu", "cuda", or one that has been registered.
   std::string name;  // For people.
   int ordinal = 0;
   // Kernels read host memory, so mapped weights are used in place.
@@ -103,6 +104,7 @@ struct DeviceInfo {
   bool widens_weights = false;
   bool can_capture = false;
   Speeds speeds = kCpuSpeeds;
+  Platform platform;
 };
 
 // Thread-safe. It must outlive its buffers, streams, events and kernels.
@@ -125,6 +127,17 @@ class Device {
   // Calls `queue` with the caller's own stream: a cudaStream_t, null being the default stream. The
   // CPU ignores `native` and does the work before it returns.
   virtual Status WithNativeStream(void* native, const std::function<Status(Stream&)>& queue) = 0;
+
+  // Whether the caller's stream `native` is being captured, or this thread is within a Capture.
+  virtual bool IsCapturing(void* /*native*/) { return false; }
+  // Calls `work` with a stream that waits for no other, and spoils no other thread's capture.
+  virtual Status Apart(const std::function<Status(Stream&)>& work) {
+    return WithNativeStream(nullptr, work);
+  }
+  // Memory for `stream` alone, which must outlive it. Neither taking nor freeing it waits for others.
+  virtual StatusOr<Buffer> AllocateFor(Stream& /*stream*/, int64_t bytes) {
+    return Allocate(bytes, Memory::kDevice);
+  }
 
   // The seconds that the device spends on what `queue` puts on `stream`. Waits for the stream.
   virtual StatusOr<double> Time(Stream& stream, const std::function<Status()>& queue) = 0;

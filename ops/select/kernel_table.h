@@ -9,6 +9,7 @@
 
 #include "ops/defs/op_def.h"
 #include "ops/device/kernel.h"
+#include "ops/select/needs.h"
 
 namespace moe {
 
@@ -21,46 +22,63 @@ enum class Invariance {
   kSolePurpose,  // Claimed, and the variant is chosen only where that is asked for.
 };
 
-// One way to compute an op on a device.
+// One way to compute an op on a device. Its names have static storage.
 struct Variant {
   std::string_view op;
   std::string_view name;
-  // A portable variant takes every problem, is invariant, and stands last. Fusion is done only for
-  // tuned ones.
+  // A portable variant takes every problem, is invariant, stands last, and is used without a probe.
+  // Fusion is done only for tuned ones.
   bool portable = false;
   Invariance invariance = Invariance::kNone;
-  // Null takes every problem.
+  Needs needs;
+  // Asked only where the needs are met. Null takes every such problem.
   std::function<bool(const Problem&)> supports;
   std::function<StatusOr<Kernel>(const Problem&)> prepare;
+  // The values of Problem::tile that are worth timing.
+  std::vector<std::string_view> tiles;
+  // A library cannot read a live count, so it computes every row up to the bound.
+  bool writes_dead_rows = false;
 
-  bool Supports(const Problem& problem) const { return !supports || supports(problem); }
+  // The table sets these three.
+  int index = 0;       // Among all of its variants.
+  std::string unmet;   // What the platform lacks of the needs.
+  std::string vetoed;  // Why the platform has declared it unfit.
+
+  bool Supports(const Problem& problem) const {
+    return portable || (unmet.empty() && needs.Takes(problem) && (!supports || supports(problem)));
+  }
+  // Why it is not even probed, or nothing.
+  const std::string& unfit() const { return unmet.empty() ? vetoed : unmet; }
+  // "grouped_gemm:hopper"
+  std::string FullName() const { return Cat(op, ":", name); }
 };
 
-// Which variants may be chosen.
-struct KernelPolicy {
-  bool portable_only = false;
-  bool invariant_only = false;
-  std::vector<std::string> excluded;
-
-  // "auto", "portable", "invariant", or names to leave out: "-hopper,-streaming".
-  static StatusOr<KernelPolicy> Parse(std::string_view text);
-  bool Allows(const Variant& variant) const;
-};
-
-// A device's variants of each op, best first.
+// A device's variants of each op, best first. It lists those that the device cannot run too.
 class KernelTable {
  public:
-  // Tuned variants keep the order of their adding, ahead of the portable ones.
+  explicit KernelTable(Platform platform = {}) : platform_(std::move(platform)) {}
+
+  // Tuned variants keep the order of their adding, ahead of the portable one. Of two with one name,
+  // or two portable ones, the first stays.
   void Add(Variant variant);
+  // Adds the variants of `base` behind this table's own. Its device must outlive this one.
+  void Inherit(const KernelTable& base);
+  // Closes a tuned variant without a probe, for a fault that is known.
+  Status DeclareUnfit(std::string_view op, std::string_view name, std::string reason);
 
   std::span<const Variant> VariantsOf(std::string_view op) const;
-  // The best allowed variant that supports `problem`, or null.
-  const Variant* Select(const Problem& problem, const KernelPolicy& policy) const;
-  // Refuses a policy that names a tuned variant which this table lacks.
-  Status Check(const KernelPolicy& policy) const;
+  // By op, and then best first.
+  std::vector<const Variant*> All() const;
+  const Variant* Find(std::string_view op, std::string_view name) const;
+  // For a variant that is made of others, whose own probe covers them: the best one that is fit for
+  // `problem`, or null. All else goes through a Selector.
+  const Variant* Part(const Problem& problem) const;
+  int size() const { return size_; }
 
  private:
+  Platform platform_;
   std::map<std::string_view, std::vector<Variant>> variants_;
+  int size_ = 0;
 };
 
 }  // namespace moe

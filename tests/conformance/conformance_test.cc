@@ -85,13 +85,11 @@ TEST_P(Conformance, cpu) {
 TEST_P(Conformance, cuda) {
   MOE_OPEN_DEVICE_OR_SKIP(const std::unique_ptr<Device> device, "cuda");
   std::vector<Subject> subjects;
-  for (const Variant& variant : VariantsOn(*device)) subjects.push_back({device.get(), &variant});
-  const bool hopper = device->kernels().Check({.excluded = {"hopper"}}).ok();
-  if (!hopper && (GetParam() == "grouped_swiglu" || GetParam() == "keeping_swiglu" ||
-                  GetParam() == "grouped_swiglu_grad")) {
-    GTEST_SKIP() << "only Hopper fuses this";
+  ASSERT_FALSE(VariantsOn(*device).empty()) << "the device has no variant of this op";
+  for (const Variant& variant : VariantsOn(*device)) {
+    if (test::IsOn(variant)) subjects.push_back({device.get(), &variant});
   }
-  ASSERT_FALSE(subjects.empty()) << "the device has no variant of this op";
+  if (subjects.empty()) GTEST_SKIP() << "this fusion is turned off, or needs another GPU";
   RunCases(subjects, /*large=*/true);
 }
 

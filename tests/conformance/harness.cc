@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "ops/cpu/cpu_device.h"
-#include "tests/conformance/judge.h"
+#include "ops/select/probe/judge.h"
 
 namespace moe::conformance {
 namespace {
@@ -87,7 +87,7 @@ void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(co
       ++trials_[i];
 
       Stream& stream = StreamOf(*device);
-      StatusOr<Results> got = trial.Run(*device, stream, *variant, twin ? 1 : 2);
+      StatusOr<Results> got = trial.Run(*device, stream, {variant}, twin ? 1 : 2);
       std::string fault =
           got.ok() ? Faults(test, trial, subjects_[i], *got, want) : Cat(got.status().message());
       if (fault.empty() && twin && previous.ok() && !SameBits(*got, *previous)) {
@@ -112,7 +112,8 @@ void Harness::Finish() {
 
 Results Harness::Reference(const Case& test, Precision precision) {
   const Trial trial(op_, test, precision, Fit::kExact);
-  return OrThrow(trial.Run(*cpu_, StreamOf(*cpu_), cpu_->kernels().VariantsOf(op_.name).back(), 1));
+  return OrThrow(
+      trial.Run(*cpu_, StreamOf(*cpu_), {&cpu_->kernels().VariantsOf(op_.name).back()}, 1));
 }
 
 Stream& Harness::StreamOf(Device& device) {

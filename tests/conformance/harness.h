@@ -8,8 +8,8 @@
 
 #include "ops/device/device.h"
 #include "ops/select/kernel_table.h"
+#include "ops/select/probe/trial.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/trial.h"
 
 namespace moe::conformance {
 

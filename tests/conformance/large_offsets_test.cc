@@ -5,12 +5,15 @@
 #include <stdexcept>
 
 #include "ops/select/kernel_table.h"
-#include "tests/conformance/judge.h"
+#include "ops/select/probe/judge.h"
+#include "ops/select/selector.h"
 #include "tests/support/devices.h"
 #include "tests/support/status.h"
 
 namespace moe::conformance {
 namespace {
+
+using namespace probe;  // NOLINT(google-build-using-namespace)
 
 using test::Must;
 
@@ -19,7 +22,8 @@ constexpr int64_t kTokens = 65537, kExperts = 8, kHidden = 4096, kWidth = 16;
 // Runs the layer op by op in bf16. Every token goes to every expert.
 class Layer {
  public:
-  Layer(Device& device, KernelPolicy policy) : device_(device), policy_(std::move(policy)) {}
+  Layer(Device& device, KernelPolicy policy)
+      : device_(device), selector_(device.kernels(), std::move(policy)) {}
 
   // The last token is the same whatever their number, and unlike the others.
   Operand LastRow(int64_t tokens, bool fused) {
@@ -82,8 +86,9 @@ class Layer {
     return tensor;
   }
 
-  const Variant* Select(const Problem& problem) const {
-    return device_.kernels().Select(problem, policy_);
+  const Variant* Select(Problem problem) const {
+    problem.activation = DType::kBF16;
+    return selector_.Select(problem).value_or(Choice{}).variant;
   }
 
   void Run(std::string_view op, const std::vector<Tensor>& inputs,
@@ -100,7 +105,7 @@ class Layer {
   }
 
   Device& device_;
-  KernelPolicy policy_;
+  Selector selector_;
   std::vector<Buffer> buffers_;
   std::unique_ptr<Stream> stream_ = Must(device_.CreateStream(Priority::kNormal));
 };

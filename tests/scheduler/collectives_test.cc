@@ -35,7 +35,7 @@ std::vector<float> RunOnRank(const std::string& kind, const Graph& graph, Commun
   const std::shared_ptr<Device> device = Must(test::OpenDevice(kind));
   Must(group.Attach(device));
   const Plan plan =
-      Must(MakePlan(graph, {}, device->kernels(),
+      Must(MakePlan(graph, {}, Selector(device->kernels()),
                     {.rank = group.rank(), .ranks = group.size(), .link = group.link()}));
   for (const Step& step : plan.steps)
     EXPECT_TRUE(!step.works() || step.stream == StreamKind::kCollective);
@@ -114,7 +114,7 @@ TEST(CollectiveStream, HasTheHighestPriorityAndKeepsItInACapture_cuda) {
                   {graph.Add({"y", Role::kOutput, type})},
                   {{"scale", 1.0}},
                   StreamKind::kCollective}};
-  const Plan plan = Must(MakePlan(graph, {}, device->kernels(), {}));
+  const Plan plan = Must(MakePlan(graph, {}, Selector(device->kernels()), {}));
   Executor executor;
   Must(executor.Reserve(*device, plan));
   int lowest = 0;

@@ -29,7 +29,7 @@ class Overlapping : public ::testing::Test {
   StatusOr<Plan> TryPlan(const Graph& graph, int64_t tokens) const {
     Sizes bucket;
     bucket[Symbol::kTokens] = tokens;
-    return MakePlan(graph, bucket, device_->kernels(), options_);
+    return MakePlan(graph, bucket, Selector(device_->kernels()), options_);
   }
   Plan PlanOf(const Graph& graph, int64_t tokens) const { return Must(TryPlan(graph, tokens)); }
 

@@ -48,7 +48,7 @@ Graph RandomGraph(uint32_t seed) {
 class Scheduler : public ::testing::Test {
  protected:
   Plan PlanOf(const Graph& graph, const Sizes& bucket = Tokens(kRows)) {
-    return Must(MakePlan(graph, bucket, device_->kernels(), {}));
+    return Must(MakePlan(graph, bucket, Selector(device_->kernels()), {}));
   }
 
   // Every input and output after two runs in a row on a dirty arena.

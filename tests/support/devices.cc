@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "ops/cpu/cpu_device.h"
+#include "ops/select/policy.h"
 #ifdef MOE_CUDA
 #include "ops/cuda/cuda_device.h"
 #endif
@@ -20,6 +21,12 @@ StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view kind) {
   if (kind == "cuda") return cuda::OpenDevice(0);
 #endif
   return Unsupported("this build has no ", kind, " back end");
+}
+
+bool IsOn(const Variant& variant) {
+  const char* rules = std::getenv("ENGINE_KERNELS");
+  const KernelPolicy policy = KernelPolicy::Parse(rules != nullptr ? rules : "").value();
+  return variant.unfit().empty() && policy.WishFor(variant) != KernelPolicy::Wish::kOff;
 }
 
 void ReportMissingDevice(std::string_view kind, const Status& cause) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "ops/device/device.h"
+#include "ops/select/kernel_table.h"
 
 namespace moe::test {
 
@@ -14,6 +15,9 @@ bool EnvironmentFlag(const char* name);
 
 // The first device of a kind, "cpu" or "cuda".
 StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view kind);
+
+// Whether its device can run `variant`, and ENGINE_KERNELS has not turned it off.
+bool IsOn(const Variant& variant);
 
 // Marks the running test as skipped when `kind` is a GPU that this machine or build lacks, and as
 // failed for the CPU or under ENGINE_REQUIRE_GPU=1.

@@ -68,7 +68,7 @@ double ErrorOf(const std::vector<float>& got, const std::vector<float>& want) {
 std::vector<Plan> Job::Plans(const Device& device) const {
   std::vector<Plan> plans(ranks());
   for (int rank = 0; rank < ranks(); ++rank) {
-    plans[rank] = Must(MakePlan(WithHomes(graph), Tokens(bucket), device.kernels(),
+    plans[rank] = Must(MakePlan(WithHomes(graph), Tokens(bucket), Selector(device.kernels()),
                                 {.rank = rank,
                                  .ranks = ranks(),
                                  .expert_ranks = expert_ranks,

@@ -134,8 +134,11 @@ typedef struct moe_allocator {
 typedef struct moe_target {
   size_t struct_size;
   const char* device; /* "auto" (default), "cpu", "cuda" or "cuda:N". */
-  /* "auto" (default), "portable", variants to leave out ("-hopper"), or "invariant": then a token's
-   * bits do not depend on its batch, or on how its sequence was cut into steps. */
+  /* A list, with commas. "auto" (default) takes the best variant that passes its probe, and
+   * "portable" no tuned one. With "invariant" a token's bits do not depend on its batch, or on how
+   * its sequence was cut into steps. "hopper" or "linear:cublaslt" asks for a variant, and fails if
+   * it cannot be had; "-NAME" turns one off, and "+NAME" admits one unprobed. ENGINE_KERNELS comes
+   * before it. */
   const char* kernels;
   int32_t dtype;   /* A moe_dtype. */
   int32_t threads; /* On the CPU. Default: one a core, shared among a machine's ranks. */
@@ -152,7 +155,22 @@ typedef struct moe_target {
    * little host memory itself, some of it pinned. */
   const moe_allocator* allocator;
   int64_t writable_weights; /* Non-zero: see moe_model_update_weight. */
+
+  /* Where tuned kernels prove themselves before their first use: "here", "child" (in an `engine`
+   * process, where a crash or a hang does no harm) or "skip". Default: ENGINE_PROBES, else "here".
+   */
+  const char* probes;
+  /* A folder that keeps their verdicts, and what `engine tune` has chosen; or "off". Default:
+   * ENGINE_CACHE, else "off". */
+  const char* cache;
+  /* A cudaStream_t that may be in a capture during this call. If it is, no probe runs, and the new
+   * handle does without the variants that have no verdict yet. See moe_warm_up. */
+  void* stream;
 } moe_target;
+
+/* Runs every probe that a model or a layer on `target` may need, so that none runs later. `target`
+ * may be NULL, and has no group. */
+MOE_API moe_error* moe_warm_up(const moe_target* target);
 
 typedef struct moe_model moe_model;
 

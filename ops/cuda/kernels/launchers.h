@@ -46,8 +46,6 @@ cudaError_t SumBlocks(const Queue& queue, const Call& call);
 cudaError_t SumRows(const Queue& queue, const Call& call);
 cudaError_t Swiglu(const Queue& queue, const Call& call);
 cudaError_t TakeRows(const Queue& queue, const Call& call);
-// Rounds the f32 `source` to the type of `target`.
-cudaError_t Narrow(const Queue& queue, const Tensor& source, const Tensor& target);
 // Sets each row of `target` to the f32 vector `row`.
 cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target);
 

@@ -193,14 +193,13 @@ struct SwigluOp {
   }
 };
 
-struct FromF32Op {
-  const float* x;
-  bool one_row;  // That stands for all.
+struct RepeatRowOp {
+  const float* row;
   void* y;
 
   template <typename R>
   __device__ void Apply(Place at) const {
-    R::Store(y, at.index(), Run<float, R::kLength>::Load(x, one_row ? at.column : at.index()));
+    R::Store(y, at.index(), Run<float, R::kLength>::Load(row, at.column));
   }
 };
 
@@ -310,11 +309,7 @@ cudaError_t Swiglu(const Queue& queue, const Call& call) {
 }
 
 cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target) {
-  return ForEachRun(queue, target, FromF32Op{row.as<float>(), true, target.data});
-}
-
-cudaError_t Narrow(const Queue& queue, const Tensor& source, const Tensor& target) {
-  return ForEachRun(queue, target, FromF32Op{source.as<float>(), false, target.data});
+  return ForEachRun(queue, target, RepeatRowOp{row.as<float>(), target.data});
 }
 
 }  // namespace moe::cuda

@@ -51,7 +51,7 @@ class HighwayProducts : public testing::TestWithParam<std::vector<int32_t>> {
                 {{{got.data(), DType::kF32, dims}}}};
       Problem problem{FindOp(op), {}, {call.inputs.begin(), call.inputs.end()}, {call.outputs[0]}};
       ASSERT_TRUE(CompleteAttributes(*problem.op, problem.attributes).ok());
-      const Variant* variant = device->kernels().Select(problem, {});
+      const Variant* variant = device->kernels().Part(problem);
       ASSERT_EQ(variant->name, "highway");
       const Kernel kernel = variant->prepare(problem).value();
       const Buffer workspace = device->Allocate(kernel.workspace_bytes, Memory::kDevice).value();

@@ -29,7 +29,7 @@ enum class Overlap { kAuto = MOE_OVERLAP_AUTO, kOff = MOE_OVERLAP_OFF };
 struct Target {
   std::string device = "auto";  // auto, cpu, cuda or cuda:N
   Precision dtype = Precision::kBf16;
-  std::string kernels = "auto";  // auto, portable, invariant, or some to leave out: "-hopper"
+  std::string kernels = "auto";  // auto, portable, invariant, or variants: see moe_target.
   int threads = 0;               // On the CPU; 0 is one a core, shared among a machine's ranks.
 
   // With a group, Model::Load, Model::Run, Context::Create and Context::Step are collective.
@@ -40,6 +40,10 @@ struct Target {
 
   const moe_allocator* allocator = nullptr;  // Of the device's memory.
   bool writable_weights = false;             // See Model::UpdateWeight.
+  // See moe_target. Empty leaves these two to the environment.
+  std::string probes = {};  // here, child or skip
+  std::string cache = {};   // A folder, or off.
+  void* stream = nullptr;   // That may be in a capture.
 };
 
 namespace internal {
@@ -56,7 +60,10 @@ inline moe_target ToC(const Target& target) {
           static_cast<int32_t>(target.overlap),
           target.chunks,
           target.allocator,
-          target.writable_weights ? 1 : 0};
+          target.writable_weights ? 1 : 0,
+          target.probes.c_str(),
+          target.cache.c_str(),
+          target.stream};
 }
 
 // A moe_progress_callback whose `user` is ToUser(progress).
@@ -67,6 +74,12 @@ inline int Report(void* user, int64_t done, int64_t total) {
 inline void* ToUser(const Progress& progress) { return const_cast<Progress*>(&progress); }
 
 }  // namespace internal
+
+// Runs every probe that a model or a layer on `target` may need, so that none runs later.
+inline Result<void> WarmUp(const Target& target = {}) {
+  const moe_target where = internal::ToC(target);
+  return internal::Check(moe_warm_up(&where));
+}
 
 // Its views live as long as the checkpoint.
 struct CheckpointInfo {

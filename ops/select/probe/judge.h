@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "tests/conformance/operand.h"
+#include "ops/select/probe/operand.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 
 // The relative error that a row of this type may have. It leaves room for intermediate values
 // rounded to the same type.
@@ -21,4 +21,4 @@ std::string Judge(const Operand& got, const Operand& want, double tolerance,
 // The index of the first element that differs in any bit.
 std::optional<int64_t> FirstDifferentBits(const Operand& a, const Operand& b);
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

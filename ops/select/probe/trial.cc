@@ -1,13 +1,13 @@
-#include "tests/conformance/trial.h"
+#include "ops/select/probe/trial.h"
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <stdexcept>
 
-#include "tests/conformance/judge.h"
+#include "ops/select/probe/judge.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 namespace {
 
 constexpr int64_t kGuardBytes = 4096;
@@ -20,10 +20,9 @@ std::vector<std::byte> Dirt(int64_t bytes) {
 }
 
 DType DTypeOf(Element element, const Operand& operand, Precision precision) {
-  if (element == Element::kAny) {
-    if (!operand.ints.empty()) return DType::kI32;
-    return operand.stays_f32 ? DType::kF32 : precision.activation;
-  }
+  if (operand.dtype) return *operand.dtype;
+  if (element == Element::kAny) return operand.ints.empty() ? precision.activation : DType::kI32;
+  if (element == Element::kFp8) return DType::kE4M3;
   if (element == Element::kActivation) return precision.activation;
   if (element == Element::kWeight) return precision.weight;
   if (element == Element::kF32) return DType::kF32;
@@ -120,7 +119,7 @@ class Trial::Placement {
 
  private:
   StatusOr<std::byte*> Allocate(int64_t bytes) {
-    MOE_ASSIGN_OR_RETURN(Buffer buffer, device_.Allocate(bytes, Memory::kDevice));
+    MOE_ASSIGN_OR_RETURN(Buffer buffer, device_.AllocateFor(stream_, bytes));
     return buffers_.emplace_back(std::move(buffer)).get();
   }
 
@@ -160,7 +159,10 @@ class Trial::Placement {
 Trial::Trial(const OpDef& op, const Case& test, Precision precision, Fit fit)
     : case_(test),
       fit_(fit),
-      problem_{&op, test.attributes, std::vector<Tensor>(op.inputs.size())} {
+      problem_{.op = &op,
+               .attributes = test.attributes,
+               .inputs = std::vector<Tensor>(op.inputs.size()),
+               .activation = precision.activation} {
   std::vector<std::optional<TensorType>> types(op.inputs.size());
   for (int i = 0; i < test.inputs.size(); ++i) {
     const Operand& input = test.inputs[i];
@@ -226,9 +228,9 @@ std::vector<Trial::Result> Trial::results() const {
   return results;
 }
 
-StatusOr<Results> Trial::Run(Device& device, Stream& stream, const Variant& variant,
+StatusOr<Results> Trial::Run(Device& device, Stream& stream, const Choice& choice,
                              int launches) const {
-  MOE_ASSIGN_OR_RETURN(const Kernel kernel, variant.prepare(problem_));
+  MOE_ASSIGN_OR_RETURN(const Kernel kernel, choice.Prepare(problem_));
   Placement placement(*this, device, stream);
   MOE_RETURN_IF_ERROR(placement.Create(kernel.workspace_bytes));
 
@@ -236,8 +238,7 @@ StatusOr<Results> Trial::Run(Device& device, Stream& stream, const Variant& vari
   for (int launch = 0; launch < launches; ++launch) {
     if (launch > 0) MOE_RETURN_IF_ERROR(placement.RestoreResults());
     MOE_RETURN_IF_ERROR(stream.Launch(kernel, placement.call()));
-    // A library's product cannot read a live count, so it computes every row up to the bound.
-    MOE_ASSIGN_OR_RETURN(Results results, placement.FetchResults(variant.name == "cublaslt"));
+    MOE_ASSIGN_OR_RETURN(Results results, placement.FetchResults(choice.variant->writes_dead_rows));
     for (int i = 0; i < first.size(); ++i) {
       const std::optional<int64_t> at = FirstDifferentBits(first[i], results[i]);
       MOE_REQUIRE(!at, "two launches differ in ", slots_[i].name, ", first in row ",
@@ -249,4 +250,4 @@ StatusOr<Results> Trial::Run(Device& device, Stream& stream, const Variant& vari
   return first;
 }
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "ops/device/device.h"
-#include "ops/select/kernel_table.h"
-#include "tests/conformance/case.h"
+#include "ops/select/probe/case.h"
+#include "ops/select/selector.h"
 
-namespace moe::conformance {
-
-struct Precision {
-  DType activation;
-  DType weight;
-};
+namespace moe::probe {
 
 // How a launch relates to the problem that its kernel was prepared for.
 enum class Fit {
@@ -41,9 +36,9 @@ class Trial {
   };
   std::vector<Result> results() const;
 
-  // Launches `variant` `launches` times on the same buffers. Fails if the launches differ in a bit,
+  // Launches `choice` `launches` times on the same buffers. Fails if the launches differ in a bit,
   // or if one of them wrote where it must not.
-  StatusOr<Results> Run(Device& device, Stream& stream, const Variant& variant, int launches) const;
+  StatusOr<Results> Run(Device& device, Stream& stream, const Choice& choice, int launches) const;
 
  private:
   struct Slot {
@@ -69,4 +64,4 @@ class Trial {
   std::vector<Slot> slots_;  // Outputs, updated inputs, other inputs.
 };
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

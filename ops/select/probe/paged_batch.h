@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "tests/conformance/operand.h"
+#include "ops/select/probe/operand.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 
 struct Sequence {
   int past = 0;  // Tokens before this step.
@@ -24,4 +24,4 @@ struct PagedBatch {
   Operand positions, table_starts, page_table, cache, sequences;
 };
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "ops/defs/routing.h"
-#include "tests/conformance/case.h"
+#include "ops/select/probe/case.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 
 // Expert ids, with what ep_prepare makes of them. Sources that are not in use are wild.
 struct Routing {
@@ -32,4 +32,4 @@ Attributes AttributesOf(const RouteOptions& options);
 Operand ClearLogits(Random& random, int64_t tokens, int64_t experts, const Operand& bias,
                     const RouteOptions& options);
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

@@ -1,11 +1,11 @@
-#include "tests/conformance/paged_batch.h"
+#include "ops/select/probe/paged_batch.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/defs/paging.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 namespace {
 
 constexpr int kSparePages = 3;
@@ -54,4 +54,4 @@ PagedBatch::PagedBatch(Random& random, const std::vector<Sequence>& batch, int h
   sequences = By(Symbol::kSequences, Ints({std::ssize(batch), 2}, spans));
 }
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

@@ -1,4 +1,4 @@
-#include "tests/conformance/operand.h"
+#include "ops/select/probe/operand.h"
 
 #include <cmath>
 #include <numeric>
@@ -7,7 +7,7 @@
 #include "ops/base/cat.h"
 #include "ops/defs/sampling.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 namespace {
 
 void RequireCount(const Dims& dims, int64_t count) {
@@ -95,4 +95,4 @@ std::vector<int32_t> Random::Permutation(int64_t size) {
   return order;
 }
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

@@ -1,4 +1,4 @@
-#include "tests/conformance/judge.h"
+#include "ops/select/probe/judge.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 
 #include "ops/base/cat.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 namespace {
 
 // A row that cancels to nearly zero is judged against this share of the typical element instead.
@@ -58,7 +58,11 @@ RowError CompareInts(std::span<const int32_t> got, std::span<const int32_t> want
 
 }  // namespace
 
-double ToleranceOf(DType dtype) { return dtype == DType::kF32 ? 3e-5 : 1.2e-2; }
+double ToleranceOf(DType dtype) {
+  // A value near a tie may round either way, and FP8's steps are an eighth and a quarter.
+  if (IsFp8(dtype)) return dtype == DType::kE4M3 ? 0.13 : 0.26;
+  return dtype == DType::kF32 ? 3e-5 : 1.2e-2;
+}
 
 std::string Judge(const Operand& got, const Operand& want, double tolerance,
                   bool nan_rows_are_free) {
@@ -111,4 +115,4 @@ std::optional<int64_t> FirstDifferentBits(const Operand& a, const Operand& b) {
   return std::nullopt;
 }
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

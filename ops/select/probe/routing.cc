@@ -1,10 +1,10 @@
-#include "tests/conformance/routing.h"
+#include "ops/select/probe/routing.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-namespace moe::conformance {
+namespace moe::probe {
 namespace {
 
 constexpr int32_t kWildIndex = 0x7FA57FA5;
@@ -103,4 +103,4 @@ Operand ClearLogits(Random& random, int64_t tokens, int64_t experts, const Opera
   return ByToken(Floats({tokens, experts}, logits));
 }
 
-}  // namespace moe::conformance
+}  // namespace moe::probe

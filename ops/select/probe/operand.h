@@ -2,11 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ops/base/shape.h"
 
-namespace moe::conformance {
+namespace moe::probe {
 
 // A tensor on the host, before a precision is chosen for it. Rank 0 is an absent operand.
 struct Operand {
@@ -16,8 +17,8 @@ struct Operand {
   // With a symbol, dims[0] is `per_count` times the size of that symbol.
   Symbol symbol = Symbol::kNone;
   int64_t per_count = 1;
-  // Floats that an op takes in any type have the activations' type, unless this is set.
-  bool stays_f32 = false;
+  // Where the op leaves a choice. By default the trial's precision decides, and FP8 is E4M3.
+  std::optional<DType> dtype;
 
   bool present() const { return dims.rank() > 0; }
 
@@ -52,4 +53,4 @@ class Random {
   uint64_t state_ = 0;
 };
 
-}  // namespace moe::conformance
+}  // namespace moe::probe
