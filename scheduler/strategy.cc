@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/passes/fp8_training.h"
 #include "graph/passes/fuse.h"
 #include "graph/passes/recompute.h"
 #include "graph/passes/shard.h"
@@ -83,6 +84,7 @@ class Candidates {
                   bucket_[Symbol::kTokens], " tokens on each of ", options_.ranks,
                   " ranks are too many for one step");
     }
+    MOE_RETURN_IF_ERROR(LowerFp8Training(graph, schedule.sizes));
     Fuse(graph, [&](const Node& fused) {
       return kernels_.HasTuned(graph.ProblemOf(fused, schedule.sizes));
     });
