@@ -39,3 +39,4 @@ moe_library(cpu
     reference/variants.cc
     thread_pool.cc
   DEPS moe_select absl::function_ref PkgConfig::moe_highway Threads::Threads)
+add_subdirectory(fp8)

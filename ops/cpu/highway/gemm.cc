@@ -1,10 +1,13 @@
-// linear, grouped_gemm and the SwiGLU products: one grouped product, with an epilogue each.
+// linear, grouped_gemm, scaled_gemm and the SwiGLU products: one grouped product, with an epilogue
+// each.
 
 #include <array>
 #include <span>
 
+#include "ops/cpu/fp8/recipes.h"
 #include "ops/cpu/highway/gemm_block.h"
 #include "ops/cpu/highway/kernels.h"
+#include "ops/defs/fp8/scaling.h"
 
 namespace moe::cpu::highway {
 namespace {
@@ -18,6 +21,8 @@ struct GroupedProduct {
   std::span<const int32_t> offsets;  // One more than there are matrices of weights.
   const int32_t* sources = nullptr;
   int parts = 1;  // Sums that make one output. A matrix holds one part's rows after another's.
+  const Tensor* x_scales = nullptr;
+  const Tensor* weight_scales = nullptr;
 };
 
 // Some rows of one group.
@@ -49,7 +54,8 @@ int64_t ColumnsPerTask(int64_t columns, int parts, int64_t row_blocks, int threa
 }
 
 // Multiplies x = in(0) by the weights in(1) into out(), all groups in one parallel region.
-// finish(sums, row, first column, columns) turns some of a row's sums into outputs, in place.
+// finish(sums, row, first column, columns) turns some of a row's sums into outputs, in place. For
+// an FP8 out() those are one block, whose scale goes to out(1).
 template <typename Finish>
 void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
   const std::span<RowBlock> blocks = CutRows(product.offsets, static_cast<RowBlock*>(op.shared()));
@@ -58,8 +64,10 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
   std::ranges::sort(blocks, std::greater(), &RowBlock::rows);
 
   const int64_t columns = op.out().dims[1];
+  const bool quantises = IsFp8(op.out().dtype);
   const int64_t width =
-      ColumnsPerTask(columns, product.parts, std::ssize(blocks), op.pool.threads());
+      quantises ? kScaleBlock
+                : ColumnsPerTask(columns, product.parts, std::ssize(blocks), op.pool.threads());
   const int64_t across = CeilDiv(columns, width);
   op.pool.Run(std::ssize(blocks) * across, [&](int64_t task, int lane) {
     const RowBlock& rows = blocks[task / across];
@@ -73,10 +81,15 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
                           .columns = std::min(width, columns - first),
                           .parts = product.parts,
                           .part_stride = columns,
-                          .invariant = op.invariant};
+                          .invariant = op.invariant,
+                          .x_scales = product.x_scales,
+                          .weight_scales = product.weight_scales};
     Multiply(op.simd, block, op.scratch(lane), [&](int64_t row, float* sums) {
       finish(sums, row, first, block.columns);
-      op.Store(sums, op.out(), row * columns + first, block.columns);
+      if (!quantises) return op.Store(sums, op.out(), row * columns + first, block.columns);
+      op.out(1).as<float>()[row * across + task % across] =
+          QuantiseRun(op.simd, sums, block.columns, 0, op.out().dtype,
+                      ElementAt(op.out(), row * columns + first));
     });
   });
 }
@@ -118,6 +131,34 @@ Recipe GroupedSwiglu(const Problem& problem) {
           }
           op.simd.swiglu(sums, sums + columns, columns);
         });
+  });
+}
+
+Recipe ScaledGemm(const Problem& problem) {
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
+    Run(op, {.offsets = OffsetsOf(op), .x_scales = &op.in(3), .weight_scales = &op.in(4)},
+        [](auto... /*unchanged*/) {});
+  });
+}
+
+Recipe ScaledSwiglu(const Problem& problem) {
+  const DType activation = problem.activation;
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [activation](const Launch& op) {
+    const auto round = [&](float* values, int64_t count) {
+      std::array<std::byte, sizeof(float) * 2 * kScaleBlock> stored;
+      op.simd.narrow(values, activation, stored.data(), count);
+      op.simd.widen(stored.data(), activation, values, count);
+    };
+    const GroupedProduct product{.offsets = OffsetsOf(op),
+                                 .sources = op.in(3).as<const int32_t>(),
+                                 .parts = 2,
+                                 .x_scales = &op.in(4),
+                                 .weight_scales = &op.in(5)};
+    Run(op, product, [&](float* sums, int64_t /*row*/, int64_t /*first*/, int64_t columns) {
+      round(sums, 2 * columns);
+      op.simd.swiglu(sums, sums + columns, columns);
+      round(sums, columns);
+    });
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/cpu/highway/kernels.h"
+#include "ops/defs/fp8/scaling.h"
 
 namespace moe::cpu::highway {
 namespace {
@@ -10,6 +11,8 @@ namespace {
 // Up to here the dot products win, since the tiled form pays for whole vectors of rows.
 constexpr int64_t kMaxStreamedRows = 12;
 constexpr int64_t kStreamBytesAhead = 4096;
+// Rows of FP8 weights that are decoded at a time, which is one tile of the dot products.
+constexpr int64_t kDecodedRows = 4;
 
 // The tiled form takes the depth in slabs, so that a tile of weights stays in the first cache.
 constexpr int64_t kSlab = 256;
@@ -26,17 +29,62 @@ struct Buffers {
   float finished[kFinishedRows * GemmBlock::kMaxSums];  // [row][sum]
 };
 
-const std::byte* InputAt(const GemmBlock& block, int64_t row, int64_t step) {
-  const int64_t index = block.first_row + row;
-  return ElementAt(block.x,
-                   (block.sources ? block.sources[index] : index) * block.x.dims[1] + step);
+// Codes from the start of a block on, whose scales start at index `first_scale`.
+void DecodeBlocks(const Simd& simd, const std::byte* codes, DType format, const Tensor& scales,
+                  int64_t first_scale, float* target, int64_t count) {
+  for (int64_t done = 0; done < count; done += kScaleBlock) {
+    simd.decode(codes + done, format, FloatAt(scales, first_scale++), target + done,
+                std::min<int64_t>(kScaleBlock, count - done));
+  }
 }
 
-// Where the weights of a row's sum number `sum` reach `step`.
+void WidenInput(const Simd& simd, const GemmBlock& block, int64_t row, int64_t step, float* target,
+                int64_t steps) {
+  const int64_t index = block.first_row + row;
+  const int64_t source = block.sources ? block.sources[index] : index;
+  const std::byte* start = ElementAt(block.x, source * block.x.dims[1] + step);
+  if (block.x_scales == nullptr) return simd.widen(start, block.x.dtype, target, steps);
+  DecodeBlocks(simd, start, block.x.dtype, *block.x_scales,
+               source * block.x_scales->dims[1] + step / kScaleBlock, target, steps);
+}
+
+// The row of weights for a row's sum number `sum`.
+int64_t WeightRow(const GemmBlock& block, int64_t sum) {
+  return block.first_weight + sum / block.columns * block.part_stride + sum % block.columns;
+}
+
 const std::byte* WeightAt(const GemmBlock& block, int64_t sum, int64_t step) {
-  const int64_t row =
-      block.first_weight + sum / block.columns * block.part_stride + sum % block.columns;
-  return ElementAt(block.weights, row * block.x.dims[1] + step);
+  return ElementAt(block.weights, WeightRow(block, sum) * block.x.dims[1] + step);
+}
+
+void WidenWeights(const Simd& simd, const GemmBlock& block, int64_t row, int64_t step,
+                  float* target, int64_t steps) {
+  const std::byte* start = ElementAt(block.weights, row * block.x.dims[1] + step);
+  if (block.weight_scales == nullptr) return simd.widen(start, block.weights.dtype, target, steps);
+  const Dims& blocks = block.weight_scales->dims;
+  const int64_t rows = block.weights.dims[1];
+  const int64_t scale_row = row / rows * blocks[1] + row % rows / kScaleBlock;
+  DecodeBlocks(simd, start, block.weights.dtype, *block.weight_scales,
+               scale_row * blocks[2] + step / kScaleBlock, target, steps);
+}
+
+// The dot products of one part of FP8 weights, which pass through `decoded`.
+void DotDecoded(const Simd& simd, const GemmBlock& block, int part, DotProducts products,
+                float* decoded) {
+  const int64_t first_row = WeightRow(block, part * block.columns);
+  products.weights = reinterpret_cast<const std::byte*>(decoded);
+  products.dtype = DType::kF32;
+  products.weights_row = products.x_row;
+  products.bytes_ahead = 0;
+  for (int64_t done = 0; done < block.columns; done += kDecodedRows) {
+    products.columns = std::min(kDecodedRows, block.columns - done);
+    for (int64_t i = 0; i < products.columns; ++i) {
+      WidenWeights(simd, block, first_row + done + i, 0, decoded + i * products.weights_row,
+                   products.depth);
+    }
+    simd.dot_products(products);
+    products.sums += kDecodedRows;
+  }
 }
 
 // Few rows: the time goes to reading the weights, which pass through the registers once.
@@ -46,20 +94,26 @@ void MultiplyStreamed(const Simd& simd, const GemmBlock& block, float* scratch, 
   float* const sums = scratch;
   float* const x = scratch + kMaxStreamedRows * GemmBlock::kMaxSums;
   for (int64_t row = 0; row < block.rows; ++row) {
-    simd.widen(InputAt(block, row, 0), block.x.dtype, x + row * x_row, depth);
+    WidenInput(simd, block, row, 0, x + row * x_row, depth);
   }
   for (int part = 0; part < block.parts; ++part) {
-    simd.dot_products({.rows = block.rows,
-                       .columns = block.columns,
-                       .depth = depth,
-                       .x = x,
-                       .x_row = x_row,
-                       .weights = WeightAt(block, part * block.columns, 0),
-                       .dtype = block.weights.dtype,
-                       .weights_row = depth,
-                       .sums = sums + part * block.columns,
-                       .sums_row = GemmBlock::kMaxSums,
-                       .bytes_ahead = kStreamBytesAhead + 4 * depth * SizeOf(block.weights.dtype)});
+    const DotProducts products{
+        .rows = block.rows,
+        .columns = block.columns,
+        .depth = depth,
+        .x = x,
+        .x_row = x_row,
+        .weights = WeightAt(block, part * block.columns, 0),
+        .dtype = block.weights.dtype,
+        .weights_row = depth,
+        .sums = sums + part * block.columns,
+        .sums_row = GemmBlock::kMaxSums,
+        .bytes_ahead = kStreamBytesAhead + 4 * depth * SizeOf(block.weights.dtype)};
+    if (block.weight_scales != nullptr) {
+      DotDecoded(simd, block, part, products, x + block.rows * x_row);
+    } else {
+      simd.dot_products(products);
+    }
   }
   for (int64_t row = 0; row < block.rows; ++row) {
     epilogue(block.first_row + row, sums + row * GemmBlock::kMaxSums);
@@ -73,8 +127,7 @@ void PackRows(const Simd& simd, const GemmBlock& block, int64_t step, int64_t st
     const int64_t rows = std::min<int64_t>(simd.panel, block.rows - first);
     const int64_t padded = RoundUp(rows, simd.lanes);
     for (int64_t i = 0; i < rows; ++i) {
-      simd.widen(InputAt(block, first + i, step), block.x.dtype, buffers.widened + i * kSlabStride,
-                 steps);
+      WidenInput(simd, block, first + i, step, buffers.widened + i * kSlabStride, steps);
     }
     // Nothing reads the padding's sums, but denormals in it would be slow.
     std::fill(buffers.widened + rows * kSlabStride, buffers.widened + padded * kSlabStride, 0);
@@ -91,10 +144,9 @@ void MultiplySlab(const Simd& simd, const GemmBlock& block, int64_t step, int64_
   const int64_t sums = block.parts * block.columns;
   for (int64_t sum = 0; sum < sums;) {
     const int64_t tile = std::min<int64_t>(kTileRows, block.columns - sum % block.columns);
-    const std::byte* weights = WeightAt(block, sum, step);
+    const int64_t first_row = WeightRow(block, sum);
     for (int64_t i = 0; i < tile; ++i) {
-      simd.widen(weights + i * depth * weight_bytes, block.weights.dtype,
-                 buffers.widened + i * kSlabStride, steps);
+      WidenWeights(simd, block, first_row + i, step, buffers.widened + i * kSlabStride, steps);
     }
     const std::byte* next =
         sum + tile < sums ? WeightAt(block, sum + tile, step) : WeightAt(block, 0, step + steps);
@@ -138,7 +190,8 @@ void MultiplyTiled(const Simd& simd, const GemmBlock& block, Buffers& buffers, E
 }  // namespace
 
 int64_t GemmScratchFloats(int64_t depth) {
-  const int64_t streamed = kMaxStreamedRows * (GemmBlock::kMaxSums + depth + 2 * kMaxLanes);
+  const int64_t streamed = kMaxStreamedRows * GemmBlock::kMaxSums +
+                           (kMaxStreamedRows + kDecodedRows) * (depth + 2 * kMaxLanes);
   return std::max<int64_t>(streamed, sizeof(Buffers) / sizeof(float));
 }
 

@@ -27,6 +27,10 @@ struct GemmBlock {
   int64_t part_stride;
 
   bool invariant = false;  // Many rows are summed as few are.
+
+  // Both are set if x and the weights are FP8 codes.
+  const Tensor* x_scales = nullptr;
+  const Tensor* weight_scales = nullptr;
 };
 
 // Takes the sums of one row, part after part, and may overwrite them.

@@ -3,6 +3,7 @@
 // The tuned kernels, and what they share.
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "ops/cpu/highway/simd.h"
@@ -14,6 +15,13 @@ namespace moe::cpu::highway {
 
 inline std::byte* ElementAt(const Tensor& tensor, int64_t index) {
   return tensor.as<std::byte>() + index * SizeOf(tensor.dtype);
+}
+
+// Of an f32 tensor, which in a mapped file need not be aligned.
+inline float FloatAt(const Tensor& tensor, int64_t index) {
+  float value = 0;
+  std::memcpy(&value, ElementAt(tensor, index), sizeof(value));
+  return value;
 }
 
 // Asks for memory that the processor would not foresee: short pieces that lie far apart.

@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "ops/cpu/highway/elementwise-inl.h"
+#include "ops/cpu/highway/fp8-inl.h"
 #include "ops/cpu/highway/gradients-inl.h"
 #include "ops/cpu/highway/products-inl.h"
 
@@ -39,6 +40,9 @@ const Simd* Routines() {
       .swiglu_gradient = SwigluGradient,
       .softmax_gradient = RunSoftmaxGradient,
       .adamw = RunAdamw,
+      .decode = Decode,
+      .encode = Encode,
+      .amax = Amax,
   };
   return &routines;
 }

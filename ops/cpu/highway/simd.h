@@ -133,6 +133,12 @@ struct Simd {
   float (*swiglu_gradient)(float* x, float* dy, float factor, int64_t width);
   void (*softmax_gradient)(const SoftmaxGradient& step);
   void (*adamw)(const AdamwStep& step, int64_t count);
+
+  // FP8 codes times `scale`, and the codes of values times `factor`.
+  void (*decode)(const std::byte* codes, DType format, float scale, float* target, int64_t count);
+  void (*encode)(const float* source, float factor, DType format, std::byte* codes, int64_t count);
+  // The largest finite magnitude, or 0.
+  float (*amax)(const float* x, int64_t count);
 };
 
 // For the best instruction set that this processor has.

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "ops/cpu/fp8/recipes.h"
 #include "ops/cpu/highway/kernels.h"
 
 namespace moe::cpu {
@@ -37,6 +38,7 @@ constexpr Entry kEntries[] = {
     {"ep_dispatch", EpDispatch},
     {"ep_dispatch_grad", EpDispatchGrad},
     {"ep_prepare", EpPrepare},
+    {"expert_amax", ExpertAmax},
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
@@ -48,6 +50,9 @@ constexpr Entry kEntries[] = {
     {"linear_input_grad", LinearInputGrad},
     {"linear_weight_grad", LinearWeightGrad, 2},
     {"paged_attention", PagedAttention},
+    {"quantise_columns", QuantiseColumns},
+    {"quantise_rows", QuantiseRows},
+    {"quantise_weights", QuantiseWeights},
     {"rms_norm", RmsNorm},
     {"rms_norm_input_grad", RmsNormInputGrad},
     {"rms_norm_weight_grad", RmsNormWeightGrad},
@@ -55,6 +60,9 @@ constexpr Entry kEntries[] = {
     {"rope_grad", RopeGrad},
     {"routed_swiglu_grad", RoutedSwigluGrad},
     {"sample", Sample},
+    {"scaled_gemm", ScaledGemm},
+    {"scaled_swiglu", ScaledSwiglu},
+    {"scaled_weight_grad", ScaledWeightGrad},
     {"sgd", Sgd},
     {"sigmoid_gate", SigmoidGate},
     {"sigmoid_gate_grad", SigmoidGateGrad},
@@ -68,13 +76,14 @@ constexpr Entry kEntries[] = {
 
 // These take each row by itself.
 constexpr std::string_view kInvariantOps[] = {
-    "add",          "add_rms_norm", "attention_inputs", "cache_write", "clamp", "embedding",
-    "ep_combine",   "ep_dispatch",  "ep_prepare",       "rms_norm",    "rope",  "sample",
-    "sigmoid_gate", "slice",        "swiglu",           "take_rows"};
+    "add",       "add_rms_norm", "attention_inputs", "cache_write",  "clamp",
+    "embedding", "ep_combine",   "ep_dispatch",      "ep_prepare",   "quantise_rows",
+    "rms_norm",  "rope",         "sample",           "sigmoid_gate", "slice",
+    "swiglu",    "take_rows"};
 
 // These choose a form by the number of rows, unless Launch::invariant is set.
-constexpr std::string_view kOpsWithInvariantForm[] = {"grouped_gemm", "grouped_swiglu", "linear",
-                                                      "paged_attention"};
+constexpr std::string_view kOpsWithInvariantForm[] = {
+    "grouped_gemm", "grouped_swiglu", "linear", "paged_attention", "scaled_gemm", "scaled_swiglu"};
 
 bool Takes(const Entry& entry, const Problem& problem) {
   return std::ranges::none_of(problem.inputs | std::views::drop(entry.operands),
