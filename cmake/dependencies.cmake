@@ -49,6 +49,10 @@ if(ENGINE_APPS)
   pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 endif()
 
+if(ENGINE_TESTS)
+  find_package(benchmark REQUIRED)
+endif()
+
 # glog is linked statically and hidden: the shared one would share its sinks, levels and flags with
 # the host. gcc_s comes before unwind so that C++ exceptions keep the compiler's unwinder.
 add_library(moe_glog INTERFACE)

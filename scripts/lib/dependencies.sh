@@ -75,7 +75,7 @@ need_build_packages() {
   need_apt build-essential cmake ninja-build ccache pkg-config \
     libabsl-dev libgoogle-glog-dev libunwind-dev libflatbuffers-dev flatbuffers-compiler \
     libhwy-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libdlpack-dev libutf8proc-dev \
-    libpcre2-dev libcpp-httplib-dev libgtest-dev libgmock-dev
+    libpcre2-dev libcpp-httplib-dev libgtest-dev libgmock-dev libbenchmark-dev
   [[ -z ${OMPI_COMM_WORLD_SIZE:-} ]] || need_mpi
 }
 
