@@ -79,7 +79,8 @@ int64_t PlaceBuffers(const Schedule& schedule, const Ordering& ordering, bool ke
     Step& step = steps[index];
     const auto allocate = [&](Buffer& buffer, int64_t bytes) {
       if (buffer.offset < 0)
-        buffer.offset = arena.Allocate(bytes, buffer.kept ? kStart : ordering.after[index]);
+        buffer.offset =
+            arena.Allocate(bytes, step.stream, buffer.kept ? kStart : ordering.after[index]);
       return buffer.offset;
     };
     const auto finish_use = [&](Buffer& buffer) {

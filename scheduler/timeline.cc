@@ -7,8 +7,12 @@
 #include <map>
 #include <tuple>
 
+#include "absl/container/inlined_vector.h"
+
 namespace moe {
 namespace {
+
+using NodeList = absl::InlinedVector<int, 4>;
 
 std::vector<double> Durations(const Graph& graph, const Sizes& sizes, const CostModel& model,
                               bool overlapped) {
@@ -22,10 +26,10 @@ std::vector<double> Durations(const Graph& graph, const Sizes& sizes, const Cost
 }
 
 // For each node, the later ones that must follow it.
-std::vector<std::vector<int>> Successors(const Graph& graph) {
-  std::vector<std::vector<int>> successors(graph.nodes.size());
-  std::vector<std::vector<int>> writers(graph.values.size());
-  std::vector<std::vector<int>> readers(graph.values.size());
+std::vector<NodeList> Successors(const Graph& graph) {
+  std::vector<NodeList> successors(graph.nodes.size());
+  std::vector<NodeList> writers(graph.values.size());
+  std::vector<NodeList> readers(graph.values.size());
   for (int index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -51,8 +55,7 @@ std::vector<std::vector<int>> Successors(const Graph& graph) {
 }
 
 // The least time from the start of each node to the start of a collective that depends on it.
-std::vector<double> TimesToCollective(const Graph& graph,
-                                      const std::vector<std::vector<int>>& successors,
+std::vector<double> TimesToCollective(const Graph& graph, const std::vector<NodeList>& successors,
                                       const std::vector<double>& seconds) {
   std::vector<double> times(graph.nodes.size(), std::numeric_limits<double>::infinity());
   for (int index = static_cast<int>(times.size()) - 1; index >= 0; --index) {
@@ -63,27 +66,60 @@ std::vector<double> TimesToCollective(const Graph& graph,
   return times;
 }
 
-// Holds back the nodes that lie too far ahead. Otherwise work that nothing waits for would be put
-// off to the end, and its operands, of all layers, kept until then.
+// The nodes whose inputs are all queued. It holds back those that lie too far ahead. Otherwise work
+// that nothing waits for would be put off to the end, and its operands, of all layers, kept until
+// then.
 class Window {
  public:
   explicit Window(const Graph& graph) {
-    for (const Node& node : graph.nodes) ++waiting_[KeyOf(node)];
+    for (const Node& node : graph.nodes) {
+      ++waiting_[keys_.emplace_back(node.stage.backward, node.stage.index)];
+    }
   }
 
-  bool Admits(const Node& node) const {
-    const auto [backward, index] = waiting_.begin()->first;
-    return node.stage.backward == backward && node.stage.index <= index + 1;
+  bool empty() const { return admitted_.empty() && held_.empty(); }
+
+  void Add(int index) {
+    if (Admits(keys_[index])) {
+      admitted_.push_back(index);
+    } else {
+      held_.emplace(keys_[index], index);
+    }
   }
-  void Remove(const Node& node) {
-    if (--waiting_[KeyOf(node)] == 0) waiting_.erase(KeyOf(node));
+
+  // Removes the node of the least `rank`. One that is held back comes only if no other can.
+  template <typename Rank>
+  int Take(Rank rank) {
+    int index = 0;
+    if (admitted_.empty()) {
+      const auto best =
+          std::ranges::min_element(held_, {}, [&](const auto& held) { return rank(held.second); });
+      index = best->second;
+      held_.erase(best);
+    } else {
+      const auto best = std::ranges::min_element(admitted_, {}, rank);
+      index = *best;
+      admitted_.erase(best);
+    }
+    if (--waiting_[keys_[index]] == 0) waiting_.erase(keys_[index]);
+    for (; !held_.empty() && Admits(held_.begin()->first); held_.erase(held_.begin())) {
+      admitted_.push_back(held_.begin()->second);
+    }
+    return index;
   }
 
  private:
   using Key = std::pair<bool, int>;
-  static Key KeyOf(const Node& node) { return {node.stage.backward, node.stage.index}; }
 
-  std::map<Key, int> waiting_;
+  bool Admits(const Key& key) const {
+    const auto [backward, index] = waiting_.begin()->first;
+    return key.first == backward && key.second <= index + 1;
+  }
+
+  std::vector<Key> keys_;
+  std::map<Key, int> waiting_;  // How many nodes of each stage are still to be taken.
+  std::vector<int> admitted_;
+  std::multimap<Key, int> held_;
 };
 
 }  // namespace
@@ -111,15 +147,15 @@ Timeline SerialTimeline(const Graph& graph, const Sizes& sizes, const CostModel&
 
 Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model) {
   const std::vector<double> seconds = Durations(graph, sizes, model, /*overlapped=*/true);
-  const std::vector<std::vector<int>> successors = Successors(graph);
+  const std::vector<NodeList> successors = Successors(graph);
   const std::vector<double> urgency = TimesToCollective(graph, successors, seconds);
   std::vector<int> awaited(graph.nodes.size());
-  for (const std::vector<int>& list : successors) {
+  for (const NodeList& list : successors) {
     for (const int next : list) ++awaited[next];
   }
-  std::vector<int> ready;
+  Window ready(graph);
   for (int index = 0; index < awaited.size(); ++index) {
-    if (awaited[index] == 0) ready.push_back(index);
+    if (awaited[index] == 0) ready.Add(index);
   }
 
   std::vector<double> inputs_done(graph.nodes.size());
@@ -130,17 +166,14 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
   };
   Timeline timeline;
   std::vector<Node> ordered;
-  Window window(graph);
+  ordered.reserve(graph.nodes.size());
   while (!ready.empty()) {
-    const auto best = std::ranges::min_element(ready, {}, [&](int index) {
+    const int index = ready.Take([&](int index) {
       // Among collectives, the one that has waited longest.
       const bool collective = graph.nodes[index].stream == StreamKind::kCollective;
-      return std::tuple(!window.Admits(graph.nodes[index]), start_of(index), !collective,
+      return std::tuple(start_of(index), !collective,
                         collective ? inputs_done[index] : urgency[index], index);
     });
-    const int index = *best;
-    ready.erase(best);
-    window.Remove(graph.nodes[index]);
     if (!ordered.empty() && ordered.back().stage.backward != graph.nodes[index].stage.backward) {
       free_at.fill(timeline.total);
     }
@@ -150,7 +183,7 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
     timeline.total = std::max(timeline.total, end);
     for (const int next : successors[index]) {
       inputs_done[next] = std::max(inputs_done[next], end);
-      if (--awaited[next] == 0) ready.push_back(next);
+      if (--awaited[next] == 0) ready.Add(next);
     }
     ordered.push_back(std::move(graph.nodes[index]));
   }

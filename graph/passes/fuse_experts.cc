@@ -65,25 +65,19 @@ std::optional<Node> GroupedSwigluGrad(Match& match) {
 constexpr int kSourcesOperand = 3;
 constexpr int kCarryOperand = 4;
 
-void EraseNodes(Graph& graph, const std::vector<int>& rising) {
-  for (auto index = rising.rbegin(); index != rising.rend(); ++index) {
-    graph.nodes.erase(graph.nodes.begin() + *index);
-  }
-}
-
 // grouped_weight_grad -> accumulate. Unlike Rewrite this keeps the occupancy of the first node.
 void CarryWeightGradients(Graph& graph, const FusionFilter& filter) {
-  const Uses uses(graph);
-  std::vector<int> moved;
+  const FlatUses uses(graph);
+  std::vector<bool> moved(graph.nodes.size());
   for (Node& sum : graph.nodes) {
     if (!sum.Is("accumulate")) continue;
     for (const int side : {1, 0}) {
       const ValueId part = sum.inputs[side], carry = sum.inputs[1 - side];
       if (graph.values[part].role != Role::kTemporary || part == carry ||
-          uses.consumers[part].size() != 1) {
+          uses.consumers(part).size() != 1) {
         continue;
       }
-      Node fused = graph.nodes[uses.producer[part]];
+      Node fused = graph.nodes[uses.producer(part)];
       if (!fused.Is("grouped_weight_grad") || fused.inputs[kCarryOperand] != kAbsent ||
           fused.stage.index != sum.stage.index) {
         continue;
@@ -92,11 +86,10 @@ void CarryWeightGradients(Graph& graph, const FusionFilter& filter) {
       fused.outputs = sum.outputs;
       if (!filter(fused)) continue;
       sum = std::move(fused);
-      moved.push_back(uses.producer[part]);
+      moved[uses.producer(part)] = true;
       break;
     }
   }
-  std::ranges::sort(moved);
   EraseNodes(graph, moved);
 }
 
@@ -124,13 +117,13 @@ std::optional<Node> Gathering(Node reader, const Node& gather) {
 // A gather goes into all of its readers or into none: while one needs its rows, the others read
 // them more quickly than they would gather.
 void GatherInLoads(Graph& graph, const FusionFilter& filter) {
-  const Uses uses(graph);
-  std::vector<int> needless;
+  const FlatUses uses(graph);
+  std::vector<bool> needless(graph.nodes.size());
   for (int index = 0; index < graph.nodes.size(); ++index) {
     const Node& gather = graph.nodes[index];
     if (!gather.Is("ep_dispatch") && !gather.Is("ep_combine_grad")) continue;
     if (graph.values[gather.outputs[0]].role != Role::kTemporary) continue;
-    const std::vector<int>& readers = uses.consumers[gather.outputs[0]];
+    const std::span<const int> readers = uses.consumers(gather.outputs[0]);
     std::vector<Node> fused;
     for (const int reader : readers) {
       std::optional<Node> node = Gathering(graph.nodes[reader], gather);
@@ -138,7 +131,7 @@ void GatherInLoads(Graph& graph, const FusionFilter& filter) {
     }
     if (readers.empty() || fused.size() < readers.size()) continue;
     for (size_t i = 0; i < readers.size(); ++i) graph.nodes[readers[i]] = std::move(fused[i]);
-    needless.push_back(index);
+    needless[index] = true;
   }
   EraseNodes(graph, needless);
 }

@@ -13,24 +13,25 @@ bool Has(const std::vector<ValueId>& values, ValueId id) {
   return std::ranges::find(values, id) != values.end();
 }
 
-// Adds the first `op` of the match's pass that `fits`, and returns it; otherwise null.
+// Adds the first `op` of the match's pass that reads `value` and `fits`, and returns it; otherwise
+// null.
 template <typename Fits>
-const Node* TakeIf(Match& match, std::string_view op, Fits fits) {
-  for (const Node& node : match.graph().nodes) {
+const Node* TakeIf(Match& match, ValueId value, std::string_view op, Fits fits) {
+  for (const int reader : match.uses().consumers(value)) {
+    const Node& node = match.graph().nodes[reader];
     if (node.Is(op) && fits(node) && match.Take(node.outputs[0], op)) return &node;
   }
   return nullptr;
 }
 
 const Node* TakeReader(Match& match, ValueId value, std::string_view op) {
-  return TakeIf(match, op, [&](const Node& node) { return Has(node.inputs, value); });
+  return TakeIf(match, value, op, [&](const Node& node) { return Has(node.inputs, value); });
 }
 
 // The `op` of either pass that writes `value`, which stays where it is; otherwise null.
-const Node* WriterOf(const Graph& graph, ValueId value, std::string_view op) {
-  const auto found = std::ranges::find_if(
-      graph.nodes, [&](const Node& node) { return Has(node.outputs, value) && node.Is(op); });
-  return found == graph.nodes.end() ? nullptr : &*found;
+const Node* WriterOf(const Match& match, ValueId value, std::string_view op) {
+  const int index = match.uses().producer(value);
+  return index >= 0 && match.graph().nodes[index].Is(op) ? &match.graph().nodes[index] : nullptr;
 }
 
 // What `add` adds to `value`, if it is a plain sum of that and something else.
@@ -46,13 +47,13 @@ std::optional<Node> InPlace(Match& match) {
   std::optional<Node> fused = kPattern(match);
   if (!fused) return {};
   const Graph& graph = match.graph();
-  const auto read = [&](ValueId id) { return Has(fused->inputs, id); };
+  const auto late = [&](ValueId id) {
+    return id != kAbsent && match.uses().producer(id) >= match.nodes().front();
+  };
   const auto lost = [&](ValueId id) {
     return graph.values[id].whole != kAbsent && !Has(fused->outputs, id);
   };
-  for (size_t later = match.nodes().front(); later < graph.nodes.size(); ++later) {
-    if (std::ranges::any_of(graph.nodes[later].outputs, read)) return {};
-  }
+  if (std::ranges::any_of(fused->inputs, late)) return {};
   for (const int index : match.nodes()) {
     if (std::ranges::any_of(graph.nodes[index].outputs, lost)) return {};
   }
@@ -66,7 +67,7 @@ constexpr int kMoreDy = 4;
 
 const Node* TakeNormWeightGrad(Match& match, const Node& input_grad) {
   const int64_t length = match.graph().values[input_grad.inputs[2]].type.dims[0];
-  return TakeIf(match, "rms_norm_weight_grad", [&](const Node& node) {
+  return TakeIf(match, input_grad.inputs[0], "rms_norm_weight_grad", [&](const Node& node) {
     return node.inputs[0] == input_grad.inputs[0] && node.inputs[1] == input_grad.inputs[1] &&
            node.attributes.Int("length") == length &&
            node.attributes.Float("epsilon") == input_grad.attributes.Float("epsilon");
@@ -103,7 +104,8 @@ std::optional<Node> WithResidual(Match& match) {
 std::optional<Node> WithBranch(Match& match) {
   Node fused = match.last();
   const std::vector twice = {fused.outputs[0], fused.outputs[0]};
-  const Node* add = TakeIf(match, "add", [&](const Node& node) { return node.inputs == twice; });
+  const Node* add =
+      TakeIf(match, twice[0], "add", [&](const Node& node) { return node.inputs == twice; });
   if (!add) return {};
   fused.attributes["branch_scale"] = 1 + add->attributes.Float("scale");
   fused.outputs.push_back(add->outputs[0]);
@@ -156,7 +158,7 @@ std::optional<Node> SplitHeads(Match& match) {
   const Node& first = match.last();
   const ValueId qkv = first.inputs[0];
   const auto next = [&](const Node& slice) {
-    return TakeIf(match, "slice", [&](const Node& node) {
+    return TakeIf(match, qkv, "slice", [&](const Node& node) {
       return node.inputs[0] == qkv && node.attributes.Int("begin") == slice.attributes.Int("end");
     });
   };
@@ -185,15 +187,15 @@ HeadSteps TakeStepsBefore(Match& match, const Node& slice_grad) {
 }
 
 // The projection from which the forward values that `steps` read can be computed again, or kAbsent.
-ValueId ProjectionOf(const Graph& graph, const HeadSteps& steps, const Node& slice_grad) {
+ValueId ProjectionOf(const Match& match, const HeadSteps& steps, const Node& slice_grad) {
   if (!steps.norm && !steps.clamp) return kAbsent;
   ValueId sliced = (steps.clamp ? steps.clamp : steps.norm)->inputs[1];
   if (steps.clamp && steps.norm) {
-    const Node* norm = WriterOf(graph, sliced, "rms_norm");
+    const Node* norm = WriterOf(match, sliced, "rms_norm");
     sliced = steps.norm->inputs[1];
     if (!norm || norm->inputs != std::vector{sliced, steps.weight()}) return kAbsent;
   }
-  const Node* slice = WriterOf(graph, sliced, "slice");
+  const Node* slice = WriterOf(match, sliced, "slice");
   const bool same = slice && slice->attributes.Int("begin") == slice_grad.attributes.Int("begin");
   return same ? slice->inputs[0] : kAbsent;
 }
@@ -218,9 +220,9 @@ std::optional<Node> SplitHeadsGrad(Match& match) {
   const HeadSteps k = TakeStepsBefore(match, *slices[1]);
   const HeadSteps v = TakeStepsBefore(match, *slices[2]);
   const std::optional<Attributes> settings = SharedSettings(q, k, v);
-  const ValueId qkv = ProjectionOf(graph, q, *slices[0]);
-  if (!settings || ProjectionOf(graph, k, *slices[1]) != qkv ||
-      (v.clamp && ProjectionOf(graph, v, *slices[2]) != qkv)) {
+  const ValueId qkv = ProjectionOf(match, q, *slices[0]);
+  if (!settings || ProjectionOf(match, k, *slices[1]) != qkv ||
+      (v.clamp && ProjectionOf(match, v, *slices[2]) != qkv)) {
     return {};
   }
   std::vector results = {sum};

@@ -25,10 +25,10 @@ void MakeKeeping(Graph& graph, Node& attention, const FusionFilter& filter) {
 }  // namespace
 
 void KeepLogSums(Graph& graph, const FusionFilter& filter) {
-  const Uses uses(graph);
+  const FlatUses uses(graph);
   for (Node& gradient : graph.nodes) {
     if (!gradient.Is("attention_grad") || gradient.inputs[kKeptLogSums] != kAbsent) continue;
-    const int producer = uses.producer[gradient.inputs[kAttended]];
+    const int producer = uses.producer(gradient.inputs[kAttended]);
     if (producer < 0) continue;
     Node& forward = graph.nodes[producer];
     if (forward.attributes != gradient.attributes) continue;

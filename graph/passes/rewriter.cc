@@ -1,6 +1,8 @@
 #include "graph/passes/rewriter.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "graph/builder.h"
 
@@ -12,7 +14,7 @@ bool Contains(const std::vector<T>& list, T item) {
   return std::ranges::find(list, item) != list.end();
 }
 
-bool CanReplace(const Match& match, const Uses& uses, const Node& fused) {
+bool CanReplace(const Match& match, const Node& fused) {
   const Graph& graph = match.graph();
   const int place = match.nodes().front();
   for (const int index : match.nodes()) {
@@ -21,7 +23,7 @@ bool CanReplace(const Match& match, const Uses& uses, const Node& fused) {
       if (!kept && (graph.values[id].role != Role::kTemporary || Contains(fused.inputs, id))) {
         return false;
       }
-      for (const int reader : uses.consumers[id]) {
+      for (const int reader : match.uses().consumers(id)) {
         if (!Contains(match.nodes(), reader) && (!kept || reader < place)) return false;
       }
     }
@@ -31,7 +33,40 @@ bool CanReplace(const Match& match, const Uses& uses, const Node& fused) {
                                           [&](ValueId id) { return graph.values[id].type; });
 }
 
+// From the last read to the first. To read a part is to read the whole.
+template <typename Visit>
+void ForEachReadBackwards(const Graph& graph, Visit visit) {
+  for (int index = static_cast<int>(graph.nodes.size()) - 1; index >= 0; --index) {
+    for (const ValueId id : graph.nodes[index].inputs) {
+      if (id == kAbsent) continue;
+      visit(id, index);
+      if (graph.Root(id) != id) visit(graph.Root(id), index);
+    }
+  }
+}
+
 }  // namespace
+
+FlatUses::FlatUses(const Graph& graph)
+    : producers_(graph.values.size(), -1), starts_(graph.values.size() + 1) {
+  for (int index = 0; index < graph.nodes.size(); ++index) {
+    for (const ValueId id : graph.nodes[index].outputs) producers_[id] = index;
+  }
+  // Each value's start begins as its end, and moves down as its consumers are filled in.
+  ForEachReadBackwards(graph, [&](ValueId id, int /*index*/) { ++starts_[id]; });
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  consumers_.resize(starts_.back());
+  ForEachReadBackwards(graph, [&](ValueId id, int index) { consumers_[--starts_[id]] = index; });
+}
+
+bool HasNode(const Graph& graph, std::string_view op) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) { return node.Is(op); });
+}
+
+void EraseNodes(Graph& graph, const std::vector<bool>& erased) {
+  const Node* first = graph.nodes.data();
+  std::erase_if(graph.nodes, [&](const Node& node) { return erased[&node - first]; });
+}
 
 std::optional<Node> Fused(std::string_view op, std::vector<ValueId> inputs,
                           std::vector<ValueId> outputs, Attributes attributes) {
@@ -41,7 +76,7 @@ std::optional<Node> Fused(std::string_view op, std::vector<ValueId> inputs,
 }
 
 const Node* Match::Take(ValueId value, std::string_view op) {
-  const int index = uses_.producer[value];
+  const int index = uses_.producer(value);
   if (index < 0 || !graph_.nodes[index].Is(op) ||
       graph_.nodes[index].stage.backward != last().stage.backward)
     return nullptr;
@@ -51,9 +86,10 @@ const Node* Match::Take(ValueId value, std::string_view op) {
 
 void Rewrite(Graph& graph, std::string_view last_op, const Pattern& pattern,
              const FusionFilter& filter) {
-  const Uses uses(graph);
+  if (!HasNode(graph, last_op)) return;
+  const FlatUses uses(graph);
   std::vector<bool> taken(graph.nodes.size());
-  std::map<int, Node> replacements;
+  std::vector<std::pair<int, Node>> replacements;
   for (int index = 0; index < graph.nodes.size(); ++index) {
     if (!graph.nodes[index].Is(last_op)) continue;
     Match match(graph, uses, index);
@@ -63,23 +99,17 @@ void Rewrite(Graph& graph, std::string_view last_op, const Pattern& pattern,
     fused->chunk = match.last().chunk;
     fused->stage = match.last().stage;
     if (std::ranges::any_of(match.nodes(), [&](int node) { return taken[node]; }) ||
-        !CanReplace(match, uses, *fused) || !filter(*fused)) {
+        !CanReplace(match, *fused) || !filter(*fused)) {
       continue;
     }
     for (const int node : match.nodes()) taken[node] = true;
-    replacements.emplace(index, *std::move(fused));
+    replacements.emplace_back(index, *std::move(fused));
   }
-  if (replacements.empty()) return;
-
-  std::vector<Node> nodes;
-  for (int index = 0; index < graph.nodes.size(); ++index) {
-    if (!taken[index]) {
-      nodes.push_back(std::move(graph.nodes[index]));
-    } else if (const auto found = replacements.find(index); found != replacements.end()) {
-      nodes.push_back(std::move(found->second));
-    }
+  for (auto& [index, fused] : replacements) {
+    graph.nodes[index] = std::move(fused);
+    taken[index] = false;
   }
-  graph.nodes = std::move(nodes);
+  EraseNodes(graph, taken);
 }
 
 }  // namespace moe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -11,13 +12,35 @@ namespace moe {
 // Says whether a fused node is worth having: whether the device has a tuned kernel for it.
 using FusionFilter = std::function<bool(const Node&)>;
 
+// What Uses tells, in three allocations and not one a value: every candidate schedule of every
+// bucket needs it anew after each fusion.
+class FlatUses {
+ public:
+  explicit FlatUses(const Graph& graph);
+
+  int producer(ValueId id) const { return producers_[id]; }
+  std::span<const int> consumers(ValueId id) const {
+    return std::span(consumers_).subspan(starts_[id], starts_[id + 1] - starts_[id]);
+  }
+
+ private:
+  std::vector<int> producers_;
+  std::vector<int> starts_;
+  std::vector<int> consumers_;
+};
+
+bool HasNode(const Graph& graph, std::string_view op);
+// `erased` has a flag for each node.
+void EraseNodes(Graph& graph, const std::vector<bool>& erased);
+
 // The nodes that a pattern has matched so far, found by walking back from its last one.
 class Match {
  public:
-  Match(const Graph& graph, const Uses& uses, int last)
+  Match(const Graph& graph, const FlatUses& uses, int last)
       : graph_(graph), uses_(uses), nodes_{last} {}
 
   const Graph& graph() const { return graph_; }
+  const FlatUses& uses() const { return uses_; }
   const Node& last() const { return graph_.nodes[nodes_.front()]; }
   const std::vector<int>& nodes() const { return nodes_; }
 
@@ -27,7 +50,7 @@ class Match {
 
  private:
   const Graph& graph_;
-  const Uses& uses_;
+  const FlatUses& uses_;
   std::vector<int> nodes_;
 };
 
