@@ -46,6 +46,7 @@ StatusOr<ParameterLayout> ParameterLayout::Make(const Graph& graph,
     int64_t& rows = layout.groups_[entry.group].rows;
     entry.offset = rows * kColumns;
     rows += CeilDiv(entry.own_dims.Count(), kColumns);
+    layout.indices_[entry.name] = layout.entries_.size();
     layout.entries_.push_back(std::move(entry));
   }
   for (Group& group : layout.groups_) {
@@ -55,8 +56,8 @@ StatusOr<ParameterLayout> ParameterLayout::Make(const Graph& graph,
 }
 
 const ParameterLayout::Entry* ParameterLayout::Find(std::string_view name) const {
-  const auto found = std::ranges::find(entries_, name, &Entry::name);
-  return found == entries_.end() ? nullptr : &*found;
+  const auto found = indices_.find(name);
+  return found == indices_.end() ? nullptr : &entries_[found->second];
 }
 
 TensorType ParameterLayout::WeightsType(int group) const {

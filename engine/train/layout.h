@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -64,6 +65,7 @@ class ParameterLayout {
   int ranks_ = 1;
   std::vector<Group> groups_;
   std::vector<Entry> entries_;
+  std::map<std::string, size_t, std::less<>> indices_;  // Of the entries, by name.
 };
 
 // The arrays that a group has, by which the graphs of a trainer name them.

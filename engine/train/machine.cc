@@ -1,6 +1,7 @@
 #include "engine/train/machine.h"
 
 #include <algorithm>
+#include <set>
 
 #include "engine/train/update_graphs.h"
 #include "engine/value_block.h"
@@ -38,9 +39,11 @@ Status TrainingMachine::AddRoutine(StatusOr<Graph> graph, const Sizes& bucket) {
   Bound& routine = routines_.emplace_back();
   MOE_ASSIGN_OR_RETURN(routine.graph, std::move(graph));
   // Sharding would add these itself, where they could not be bound.
+  std::set<int64_t> known;
   for (const Node& node : routine.graph.nodes) {
-    if (node.Is("ep_prepare") && target().ranks)
-      HomesParameter(routine.graph, node.attributes.Int("experts"));
+    if (!node.Is("ep_prepare") || !target().ranks) continue;
+    const int64_t experts = node.attributes.Int("experts");
+    if (known.insert(experts).second) HomesParameter(routine.graph, experts);
   }
   MOE_ASSIGN_OR_RETURN(routine.plan, target().MakePlan(routine.graph, bucket));
   return executor_.Reserve(*target().device, routine.plan);
@@ -48,14 +51,14 @@ Status TrainingMachine::AddRoutine(StatusOr<Graph> graph, const Sizes& bucket) {
 
 Status TrainingMachine::Allocate(const TrainingProgram& program,
                                  std::span<const std::string> steered) {
+  const std::set<std::string_view> moving(steered.begin(), steered.end());
   ValueBlock block;
   const auto reserve = [&](const std::string& name, int64_t bytes) {
     if (!offsets_.contains(name)) offsets_[name] = block.Reserve(bytes);
   };
   const auto reserve_values = [&](const Graph& graph) {
     for (const Value& value : graph.values) {
-      const bool held =
-          value.role == Role::kParameter && std::ranges::count(steered, value.name) == 0;
+      const bool held = value.role == Role::kParameter && !moving.contains(value.name);
       if (value.role == Role::kTemporary || held || value.whole != kAbsent) continue;
       reserve(value.name, value.type.Bytes(program.bucket));
     }
@@ -85,14 +88,18 @@ Status TrainingMachine::Allocate(const TrainingProgram& program,
                                     ByteCount(bytes_ - lasting), " for ",
                                     program.bucket[Symbol::kTokens], " tokens at a time)")));
 
-  const std::vector<void*> held = model_->Addresses(model_->graph());
+  const Graph& served = model_->graph();
+  const std::vector<void*> addresses = model_->Addresses(served);
+  std::map<std::string_view, void*> held;
+  for (const ValueId id : served.WithRole(Role::kParameter))
+    held[served.values[id].name] = addresses[id];
   for (Bound& routine : routines_) {
     for (const Value& value : routine.graph.values) {
       void*& address = routine.addresses.emplace_back();
       if (offsets_.contains(value.name)) {
         address = Address(value.name);
       } else if (value.role == Role::kParameter) {
-        address = held[model_->graph().Find(value.name)];
+        address = held.at(value.name);
       }
     }
   }

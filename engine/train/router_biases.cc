@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "graph/validate.h"
 
@@ -17,6 +18,8 @@ int64_t TotalOf(std::span<const int64_t> load) { return std::reduce(load.begin()
 Status AddRouterBiases(Checkpoint& checkpoint) {
   Graph& graph = checkpoint.graph;
   const Uses uses(graph);
+  std::set<std::string> names;
+  for (const Value& value : graph.values) names.insert(value.name);
   const auto zeros = [](int64_t /*first*/, std::span<std::byte> elements) {
     std::ranges::fill(elements, std::byte{0});
     return OkStatus();
@@ -28,7 +31,7 @@ Status AddRouterBiases(Checkpoint& checkpoint) {
     const bool linear = producer >= 0 && graph.nodes[producer].Is("linear");
     std::string name =
         Cat(linear ? graph.values[graph.nodes[producer].inputs[1]].name : "router", "_bias");
-    if (graph.Find(name) != kAbsent) name += Cat(".", index);
+    if (!names.insert(name).second) name += Cat(".", index);
     const int64_t experts = graph.values[route.inputs[0]].type.dims[1];
     route.inputs[kBiasOperand] = graph.Add({name, Role::kParameter, {DType::kF32, {experts}}});
     checkpoint.tensors[name].pieces = {{.dtype = DType::kF32, .make = zeros, .count = experts}};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "serialization/hub/companions.h"
 #include "serialization/storable.h"
@@ -11,9 +12,11 @@ namespace moe::hub {
 namespace {
 
 Status CheckEachHasAPlace(const Graph& graph, const Graph& expected, std::string_view family) {
+  std::set<std::string_view> places;
+  for (const Value& value : expected.values) places.insert(value.name);
   for (const ValueId id : graph.WithRole(Role::kParameter)) {
     const std::string& name = graph.values[id].name;
-    if (expected.Find(name) != kAbsent) continue;
+    if (places.contains(name)) continue;
     return Unsupported(
         "cannot export: a ", family, " model has no place for the parameter ", Quoted(name),
         name.ends_with("router_bias")
