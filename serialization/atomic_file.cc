@@ -12,6 +12,8 @@
 #include <cstdio>
 #include <ctime>
 
+#include "serialization/listing.h"
+
 namespace moe {
 namespace {
 
@@ -23,12 +25,6 @@ constexpr time_t kStaleSeconds = 3600;
 
 // How the temporary names of one target begin. The cut keeps them within NAME_MAX.
 std::string PrefixFor(std::string_view name) { return Cat(kPartial, name.substr(0, 128), "-"); }
-
-std::string TemporaryName(std::string_view name) {
-  static std::atomic<uint64_t> count = 0;
-  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
-  return Cat(PrefixFor(name), getpid(), "-", now, "-", count++);
-}
 
 // Whether `name` ends as TemporaryName makes it end, with three numbers.
 bool IsTemporaryName(std::string_view name) {
@@ -43,14 +39,13 @@ bool IsTemporaryName(std::string_view name) {
 // A writer locks its file while it is still empty, and only its death frees the lock. Some network
 // file systems keep locks to one machine, so the file of another target must also lie idle.
 void RemoveAbandoned(const std::filesystem::path& folder, std::string_view target) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::filesystem::path& path = entry->path();
-    const std::string name = path.filename();
+  const StatusOr<std::vector<std::string>> names = NamesIn(folder);
+  if (!names.ok()) return;
+  for (const std::string& name : *names) {
+    if (!IsTemporaryName(name)) continue;
+    const std::filesystem::path path = folder / name;
     struct stat info = {};
-    if (!IsTemporaryName(name) || lstat(path.c_str(), &info) != 0) continue;
-    if (!S_ISREG(info.st_mode) || info.st_size == 0) continue;
+    if (lstat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode) || info.st_size == 0) continue;
     const bool idle = std::time(nullptr) - info.st_mtime > kStaleSeconds;
     if (!idle && !name.starts_with(PrefixFor(target))) continue;
     const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
@@ -65,6 +60,12 @@ void RemoveAbandoned(const std::filesystem::path& folder, std::string_view targe
 std::string PathOf(const Descriptor& file) { return Cat("/proc/self/fd/", file.get()); }
 
 }  // namespace
+
+std::string TemporaryName(std::string_view name) {
+  static std::atomic<uint64_t> count = 0;
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
+  return Cat(PrefixFor(name), getpid(), "-", now, "-", count++);
+}
 
 AtomicFile::~AtomicFile() {
   if (!temporary_name_.empty()) unlinkat(folder_.get(), temporary_name_.c_str(), 0);

@@ -5,11 +5,15 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "ops/base/status.h"
 #include "serialization/descriptor.h"
 
 namespace moe {
+
+// A name for a file beside `name` that no other has, and that AtomicFile::Open knows as abandoned.
+std::string TemporaryName(std::string_view name);
 
 // A file that takes its name, in place of any earlier one, only once it is whole and on disk. Until
 // then it has no name at all where the file system allows, so a killed process leaves nothing.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,11 +26,12 @@ class FolderUpdate {
   // A new file of `size` bytes that begins with `start`. It lives as long as this.
   StatusOr<AtomicFile*> Add(const std::string& name, std::string_view start, int64_t size);
   // Several files cannot be renamed at once. So config.json, which must have been added, goes first
-  // and comes back last: a crash in between leaves no model, rather than a mixture of two.
+  // and comes back last: a crash in between leaves no model, rather than a mixture of two. A
+  // failure puts the earlier files back.
   Status Commit();
 
  private:
-  std::vector<std::string> EarlierModel() const;
+  StatusOr<std::set<std::string>> EarlierModel() const;
 
   const std::filesystem::path folder_;
   std::vector<std::filesystem::path> made_;  // Folders, the innermost first.

@@ -5,6 +5,7 @@
 
 #include "serialization/in_file.h"
 #include "serialization/json.h"
+#include "serialization/listing.h"
 #include "serialization/mapped_file.h"
 
 namespace moe::hub {
@@ -38,10 +39,8 @@ StatusOr<std::set<std::string>> ReadIndex(const fs::path& path) {
 
 // Says what a folder holds in place of weights that can be read.
 Status NoWeights(const fs::path& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  MOE_ASSIGN_OR_RETURN(const std::vector<std::string> names, NamesIn(folder));
+  for (const std::string& name : names) {
     if (name.starts_with("pytorch_model") && name.ends_with(".bin")) {
       return Unsupported(
           "the weights are PyTorch .bin files, which are pickles; load the model in ",
