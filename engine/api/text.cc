@@ -63,10 +63,11 @@ MOE_API moe_error* moe_tokenizer_create(const moe_checkpoint* checkpoint,
     if (!source.blobs.contains("tokenizer.json"))
       return NotFound("the model has no tokenizer.json");
     MOE_ASSIGN_OR_RETURN(Tokenizer parsed, Tokenizer::FromJson(BlobOf(source, "tokenizer.json")));
-    return new moe_tokenizer{std::move(parsed),
-                             ChatFormat::Recognise(BlobOf(source, "tokenizer_config.json"),
-                                                   BlobOf(source, "chat_template.jinja")),
-                             checkpoint->stop_tokens};
+    StatusOr<ChatFormat> chat = ChatFormat::Recognise(BlobOf(source, "tokenizer_config.json"),
+                                                      BlobOf(source, "chat_template.jinja"));
+    // That is no fault of the template, and must not be remembered as one.
+    if (absl::IsResourceExhausted(chat.status())) return chat.status();
+    return new moe_tokenizer{std::move(parsed), std::move(chat), checkpoint->stop_tokens};
   });
 }
 

@@ -95,6 +95,9 @@ StatusOr<Pattern> Pattern::Compile(std::string_view source, bool literal) {
   pattern.literal_ = literal;
   pattern.code_.reset(
       pcre2_compile(Bytes(source), source.size(), options, &error, &offset, nullptr));
+  if (pattern.code_ == nullptr && error == PCRE2_ERROR_HEAP_FAILED) {
+    return OutOfMemory("no memory to compile a pattern");
+  }
   MOE_REQUIRE(pattern.code_ != nullptr, "cannot read the pattern ", Quoted(source), ": ",
               ErrorText(error), " at byte ", offset);
   // Where the system forbids generated code this fails, and PCRE2 interprets the pattern.
@@ -117,6 +120,7 @@ Status Pattern::ForEachMatch(std::string_view text, Scratch& scratch,
     const int result = pcre2_match(code_.get(), Bytes(text), text.size(), at, PCRE2_NO_UTF_CHECK,
                                    scratch.data_.get(), scratch.context_.get());
     if (result == PCRE2_ERROR_NOMATCH) break;
+    if (result == PCRE2_ERROR_NOMEMORY) return OutOfMemory("no memory to match a pattern");
     MOE_REQUIRE(result >= 0, "the tokenizer's pattern fails on this text: ", ErrorText(result));
     const size_t* range = pcre2_get_ovector_pointer(scratch.data_.get());
     if (range[1] == last_end) {  // an empty match that touches the one before

@@ -23,6 +23,10 @@ using std::chrono::microseconds;
 constexpr microseconds kStreamPatience{200};
 constexpr microseconds kHostPatience{10};
 
+// Made at load, since it cannot be when it is needed, and never freed, since streams may outlast
+// main.
+const Status* const kKernelOutOfMemory = new Status(OutOfMemory("a CPU kernel ran out of memory"));
+
 // How far a stream has got. Events share it, so it may outlive the stream.
 class Progress {
  public:
@@ -165,11 +169,20 @@ class CpuStream : public Stream {
   }
 
  private:
-  Status Attempt(const Command& command) {
+  // An exception would end the process from a stream's thread.
+  Status Attempt(const Command& command) noexcept {
+    try {
+      return RunOrExplain(command);
+    } catch (...) {
+      return *kKernelOutOfMemory;
+    }
+  }
+
+  Status RunOrExplain(const Command& command) {
     try {
       return std::visit([this](const auto& work) { return work.Run(*this); }, command);
     } catch (const std::bad_alloc&) {
-      return OutOfMemory("a CPU kernel ran out of memory");
+      return *kKernelOutOfMemory;
     } catch (const std::exception& error) {
       return Internal("a CPU kernel threw: ", error.what());
     } catch (...) {
