@@ -28,8 +28,10 @@ std::string Operands(const Json& operands) {
 }
 
 std::string Details(const Json& step) {
-  return Cat(Left(Text(step["variant"]), 12), Operands(step["inputs"]),
-             step["outputs"].empty() ? "" : " -> ", Operands(step["outputs"]));
+  const std::string tile = Text(step["tile"]);
+  return Cat(Left(Cat(Text(step["variant"]), tile.empty() ? "" : "/", tile), 12),
+             Operands(step["inputs"]), step["outputs"].empty() ? "" : " -> ",
+             Operands(step["outputs"]));
 }
 
 std::string Sent(const Json& json) {

@@ -109,6 +109,7 @@ Json StepOf(const Planned& planned, const Step& step, int waits_for) {
           {"chunk", step.chunk},
           {"waits_for", waits_for >= 0 ? Json(waits_for) : Json()},
           {"variant", step.variant},
+          {"tile", step.tile},
           {"inputs", OperandsOf(planned, step.inputs)},
           {"outputs", OperandsOf(planned, step.outputs)},
           {"workspace", {{"offset", step.workspace.offset}, {"bytes", step.workspace.bytes}}},

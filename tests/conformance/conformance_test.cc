@@ -72,6 +72,10 @@ TEST_P(Conformance, cpu) {
     subjects.push_back({.device = threaded.get(), .variant = &variant, .slow = variant.portable});
     if (variant.portable) continue;
     subjects.push_back({.device = serial.get(), .variant = &VariantsOn(*serial)[i], .twin = true});
+    for (const std::string_view tile : variant.tiles) {
+      subjects.push_back(
+          {.device = threaded.get(), .variant = &variant, .slow = true, .tile = tile});
+    }
     for (const std::unique_ptr<Device>& device : narrower) {
       subjects.push_back(
           {.device = device.get(), .variant = &VariantsOn(*device)[i], .slow = true});
@@ -87,7 +91,11 @@ TEST_P(Conformance, cuda) {
   std::vector<Subject> subjects;
   ASSERT_FALSE(VariantsOn(*device).empty()) << "the device has no variant of this op";
   for (const Variant& variant : VariantsOn(*device)) {
-    if (test::IsOn(variant)) subjects.push_back({device.get(), &variant});
+    if (!test::IsOn(variant)) continue;
+    subjects.push_back({device.get(), &variant});
+    for (const std::string_view tile : variant.tiles) {
+      subjects.push_back({.device = device.get(), .variant = &variant, .tile = tile});
+    }
   }
   if (subjects.empty()) GTEST_SKIP() << "this fusion is turned off, or needs another GPU";
   RunCases(subjects, /*large=*/true);

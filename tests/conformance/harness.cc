@@ -81,13 +81,15 @@ void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(co
     if (trial.idle() && fit != Fit::kPadded) continue;
     StatusOr<Results> previous;
     for (int i = 0; i < subjects_.size(); ++i) {
-      const auto& [device, variant, slow, twin] = subjects_[i];
+      const auto& [device, variant, slow, twin, tile] = subjects_[i];
+      if (!tile.empty() && fit != Fit::kPadded) continue;
+      const Choice choice{variant, tile};
       if (!runs(subjects_[i]) || !variant->Supports(trial.problem())) continue;
       if (want.empty() && !test.check) want = Reference(test, precision);
       ++trials_[i];
 
       Stream& stream = StreamOf(*device);
-      StatusOr<Results> got = trial.Run(*device, stream, {variant}, twin ? 1 : 2);
+      StatusOr<Results> got = trial.Run(*device, stream, choice, twin ? 1 : 2);
       std::string fault =
           got.ok() ? Faults(test, trial, subjects_[i], *got, want) : Cat(got.status().message());
       if (fault.empty() && twin && previous.ok() && !SameBits(*got, *previous)) {
@@ -95,7 +97,7 @@ void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(co
       }
       previous = std::move(got);
       if (fault.empty()) continue;
-      report_(Cat(op_.name, ", variant ", variant->name, ", case ", test.name, " (",
+      report_(Cat(op_.name, ", variant ", choice.ToText(), ", case ", test.name, " (",
                   precision.activation, " x ", precision.weight, ", ", NameOf(fit), ") on ",
                   device->info().name, ": ", fault));
       if (!stream.Synchronize().ok()) throw std::runtime_error("the device has failed");

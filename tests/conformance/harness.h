@@ -21,6 +21,8 @@ struct Subject {
   bool slow = false;
   // Must give the very bits of the subject before it.
   bool twin = false;
+  // One of the variant's tiles, which meets the cases in one fit only.
+  std::string_view tile;
 };
 
 // Runs the cases of one op on some variants, in every precision and fit, against the reference.

@@ -23,7 +23,13 @@ struct GroupedProduct {
   int parts = 1;  // Sums that make one output. A matrix holds one part's rows after another's.
   const Tensor* x_scales = nullptr;
   const Tensor* weight_scales = nullptr;
+  GemmForm form = GemmForm::kByRows;
 };
+
+GemmForm GemmFormOf(const Problem& problem) {
+  if (problem.tile.empty()) return GemmForm::kByRows;
+  return problem.tile == "dots" ? GemmForm::kDots : GemmForm::kBlocks;
+}
 
 // Some rows of one group.
 struct RowBlock {
@@ -81,7 +87,7 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
                           .columns = std::min(width, columns - first),
                           .parts = product.parts,
                           .part_stride = columns,
-                          .invariant = op.invariant,
+                          .form = op.invariant ? GemmForm::kDots : product.form,
                           .x_scales = product.x_scales,
                           .weight_scales = product.weight_scales};
     Multiply(op.simd, block, op.scratch(lane), [&](int64_t row, float* sums) {
@@ -104,25 +110,32 @@ Recipe ProductRecipe(const Problem& problem, int64_t groups,
 
 Recipe Linear(const Problem& problem) {
   const float scale = problem.attributes.Float("scale");
-  return ProductRecipe(problem, 1, [scale](const Launch& op) {
+  return ProductRecipe(problem, 1, [scale, form = GemmFormOf(problem)](const Launch& op) {
     const std::array offsets = {0, static_cast<int32_t>(op.out().rows().Live())};
     const auto* bias = op.in(2).as<const float>();
-    Run(op, {offsets}, [&](float* sums, int64_t /*row*/, int64_t first, int64_t columns) {
-      if (scale != 1) op.simd.scale(sums, scale, columns);
-      if (bias != nullptr) op.simd.add_scaled(sums, bias + first, 1, columns);
-    });
+    Run(op, {.offsets = offsets, .form = form},
+        [&](float* sums, int64_t /*row*/, int64_t first, int64_t columns) {
+          if (scale != 1) op.simd.scale(sums, scale, columns);
+          if (bias != nullptr) op.simd.add_scaled(sums, bias + first, 1, columns);
+        });
   });
 }
 
 Recipe GroupedGemm(const Problem& problem) {
-  return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
-    Run(op, {OffsetsOf(op)}, [](auto... /*unchanged*/) {});
+  const GemmForm form = GemmFormOf(problem);
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [form](const Launch& op) {
+    Run(op, {.offsets = OffsetsOf(op), .form = form}, [](auto... /*unchanged*/) {});
   });
 }
 
 Recipe GroupedSwiglu(const Problem& problem) {
-  return ProductRecipe(problem, problem.inputs[1].dims[0], [](const Launch& op) {
-    Run(op, {.offsets = OffsetsOf(op), .sources = op.in(3).as<const int32_t>(), .parts = 2},
+  const GemmForm form = GemmFormOf(problem);
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [form](const Launch& op) {
+    Run(op,
+        {.offsets = OffsetsOf(op),
+         .sources = op.in(3).as<const int32_t>(),
+         .parts = 2,
+         .form = form},
         [&](float* sums, int64_t row, int64_t first, int64_t columns) {
           if (const Tensor& kept = op.out(1); kept.present()) {
             const int64_t gate = row * kept.dims[1] + first;

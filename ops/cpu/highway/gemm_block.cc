@@ -196,9 +196,10 @@ int64_t GemmScratchFloats(int64_t depth) {
 }
 
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue) {
-  if (block.rows <= kMaxStreamedRows) return MultiplyStreamed(simd, block, scratch, epilogue);
-  if (!block.invariant)
+  if (block.form == GemmForm::kBlocks ||
+      (block.form == GemmForm::kByRows && block.rows > kMaxStreamedRows)) {
     return MultiplyTiled(simd, block, *reinterpret_cast<Buffers*>(scratch), epilogue);
+  }
   GemmBlock few = block;
   for (int64_t done = 0; done < block.rows; done += kMaxStreamedRows) {
     few.first_row = block.first_row + done;

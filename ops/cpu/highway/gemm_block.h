@@ -10,6 +10,9 @@
 
 namespace moe::cpu::highway {
 
+// Dot products suit few rows, and blocks of packed rows many.
+enum class GemmForm { kByRows, kDots, kBlocks };
+
 struct GemmBlock {
   // The packed rows and the sums of the largest block fit the second cache.
   static constexpr int64_t kMaxRows = 192;
@@ -26,7 +29,7 @@ struct GemmBlock {
   int parts;
   int64_t part_stride;
 
-  bool invariant = false;  // Many rows are summed as few are.
+  GemmForm form = GemmForm::kByRows;
 
   // Both are set if x and the weights are FP8 codes.
   const Tensor* x_scales = nullptr;
@@ -38,8 +41,7 @@ using Epilogue = absl::FunctionRef<void(int64_t row, float* sums)>;
 
 int64_t GemmScratchFloats(int64_t depth);
 
-// Unless the block is `invariant`, a row's sums depend on whether it has few rows or many. They
-// depend on nothing else about it.
+// A row's sums depend on the form that the block takes, and on nothing else about it.
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue);
 
 }  // namespace moe::cpu::highway

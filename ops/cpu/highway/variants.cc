@@ -85,6 +85,10 @@ constexpr std::string_view kInvariantOps[] = {
 constexpr std::string_view kOpsWithInvariantForm[] = {
     "grouped_gemm", "grouped_swiglu", "linear", "paged_attention", "scaled_gemm", "scaled_swiglu"};
 
+// A tile holds these to one of the forms of GemmForm.
+constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu",
+                                              "linear"};
+
 bool Takes(const Entry& entry, const Problem& problem) {
   return std::ranges::none_of(problem.inputs | std::views::drop(entry.operands),
                               &Tensor::present) &&
@@ -111,7 +115,11 @@ Kernel Bind(Recipe recipe, const Simd& simd, ThreadPool& pool, bool invariant) {
 void AddHighwayVariants(KernelTable& table, ThreadPool& pool) {
   const highway::Simd& simd = highway::BestSimd();
   for (const highway::Entry& entry : highway::kEntries) {
+    const auto among = [&](const auto& ops) { return std::ranges::count(ops, entry.op) > 0; };
     const auto add = [&](std::string_view name, Invariance invariance) {
+      std::vector<std::string_view> tiles;
+      if (invariance == Invariance::kNone && among(highway::kOpsWithTiles))
+        tiles = {"dots", "blocks"};
       table.Add(
           {.op = entry.op,
            .name = name,
@@ -121,9 +129,9 @@ void AddHighwayVariants(KernelTable& table, ThreadPool& pool) {
                [&entry, &simd, &pool, invariance](const Problem& problem) {
                  return highway::Bind(entry.recipe(problem), simd, pool,
                                       invariance != Invariance::kNone);
-               }});
+               },
+           .tiles = std::move(tiles)});
     };
-    const auto among = [&](const auto& ops) { return std::ranges::count(ops, entry.op) > 0; };
     add("highway", among(highway::kInvariantOps) ? Invariance::kClaimed : Invariance::kNone);
     if (among(highway::kOpsWithInvariantForm)) add("invariant", Invariance::kSolePurpose);
   }
