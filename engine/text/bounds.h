@@ -1,4 +1,4 @@
-// What a tokenizer file or a text may ask of us. docs/text.md lists the same figures.
+// What a tokenizer file or a text may ask of us. docs/limits.md lists the same figures.
 
 #pragma once
 
