@@ -145,11 +145,12 @@ StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpo
 
 StatusOr<Model::Weights> Model::ChooseWeights() {
   Weights weights;
-  for (const ValueId id : checkpoint_->graph.WithRole(Role::kParameter)) {
-    const StoredTensor& stored = checkpoint_->tensors.at(graph_.values[id].name);
-    const ValueId scales = ScalesOf(graph_, id);
-    weights[id] = scales == kAbsent ? stored : stored.quantised->codes;
-    if (scales != kAbsent) weights[scales] = stored.quantised->scales;
+  for (const ValueId id : checkpoint_->graph.WithRole(Role::kParameter))
+    weights[id] = checkpoint_->tensors.at(graph_.values[id].name);
+  for (const auto& [codes, scales] : ScalesOfWeights(graph_)) {
+    const std::shared_ptr<const Quantised> stored = weights[codes].quantised;
+    weights[codes] = stored->codes;
+    weights[scales] = stored->scales;
   }
   const PlanOptions& planning = target_.planning;
   if (planning.ranks == 1) return weights;
@@ -182,6 +183,8 @@ Status Model::UpdateWeight(std::string_view name, const Tensor& whole, bool on_d
   MOE_REQUIRE(target_.writable_weights, "the model was loaded without writable_weights");
   if (!checkpoint_->tensors.contains(name))
     return NotFound("the model has no parameter ", Quoted(name));
+  MOE_REQUIRE(!IsFp8(whole.dtype), name, " is ", whole.dtype,
+              ", which means nothing without scales");
   const ValueId id = graph_.Find(name);
   const TensorType& type = graph_.values[id].type;
   MOE_REQUIRE(whole.dims == type.dims && (on_device ? whole.dtype == type.dtype

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/passes/fp8.h"
 #include "graph/passes/fp8_training.h"
 #include "graph/passes/fuse.h"
 #include "graph/passes/recompute.h"
@@ -85,6 +86,7 @@ class Candidates {
                   " ranks are too many for one step");
     }
     MOE_RETURN_IF_ERROR(LowerFp8Training(graph, schedule.sizes));
+    MOE_RETURN_IF_ERROR(LowerToFp8(graph));
     Fuse(graph, [&](const Node& fused) {
       return kernels_.HasTuned(graph.ProblemOf(fused, schedule.sizes));
     });

@@ -25,14 +25,18 @@ std::vector<int64_t> TokensOf(const BenchLayerOptions& options, bool cpu) {
 
 // The floor is the time of the arithmetic or of the traffic at the device's ceiling, if longer.
 void AddFloor(const Json& ceilings, Json& cell) {
-  const double computing = cell["flops"].get<double>() / ceilings["flops_per_second"].get<double>();
+  // The ceiling is measured in 16 bits, and a GPU multiplies FP8 at twice that rate.
+  const double speed_up = ceilings["fp8"] == true && ceilings["device"] != "cpu" ? 2 : 1;
+  const double computing =
+      cell["flops"].get<double>() / (speed_up * ceilings["flops_per_second"].get<double>());
   const double moving = cell["bytes"].get<double>() / ceilings["bytes_per_second"].get<double>();
   cell["floor_us"] = 1e6 * std::max(computing, moving);
   cell["bound_by"] = computing > moving ? "compute" : "memory";
 }
 
 void PrintHeader(const Json& ceilings) {
-  Print(Text(ceilings["device_name"]), ", ", Text(ceilings["dtype"]), ": dense ",
+  Print(Text(ceilings["device_name"]), ", ", Text(ceilings["dtype"]),
+        ceilings["fp8"] == true ? " with FP8 experts" : "", ": dense ",
         Metric(ceilings["flops_per_second"]), "FLOP/s, copy ", Metric(ceilings["bytes_per_second"]),
         "B/s\n", Left("shape", 24), Right("tokens", 10), Right("us", 12), Right("floor us", 12),
         Right("x floor", 9), "  bound by\n");
@@ -45,7 +49,7 @@ void PrintCell(const Json& cell) {
         Right(Fixed(floor, 1), 12), Right(Fixed(time / floor, 2), 9), "  ", Text(cell["bound_by"]),
         "\n");
   for (const Json& step : cell.value("steps", Json::array())) {
-    Print("  ", Left(Text(step["op"]), 17), Left(Text(step["variant"]), 15),
+    Print("  ", Left(Text(step["op"]), 22), Left(Text(step["variant"]), 10),
           Right(Fixed(step["us"], 1), 12), "\n");
   }
 }
@@ -59,10 +63,12 @@ void BenchLayer(const BenchLayerOptions& options) {
   if (options.sizes.hidden > 0) Layer::Create(options.sizes, options.target).value();
   Json report = Json::parse(experimental::MeasureCeilings(options.target).value());
   const bool cpu = report["device"] == "cpu";
+  report["fp8"] = options.fp8;
   if (!options.json) PrintHeader(report);
 
   const auto usual = std::span(kShapes).first(cpu ? 1 : kShapes.size());
-  for (const Shape& shape : ChooseShapes(kShapes, options.shapes, options.sizes, usual)) {
+  for (Shape& shape : ChooseShapes(kShapes, options.shapes, options.sizes, usual)) {
+    if (options.fp8) shape.sizes.quantisation = "fp8";
     auto bench = experimental::LayerBench::Create(shape.sizes, options.target).value();
     for (const int64_t tokens : TokensOf(options, cpu)) {
       Json cell = CellOf(shape, tokens);

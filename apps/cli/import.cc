@@ -9,16 +9,21 @@
 namespace moe::cli {
 
 void Import(const ImportOptions& options) {
-  const Checkpoint checkpoint = OpenModel(options.source);
-  // A .moe file may replace itself, since the new one holds all that the old one did.
+  Checkpoint checkpoint = OpenModel(options.source);
+  // A .moe file may replace itself, if the new one holds all that the old one did.
   std::error_code ignored;
-  const bool from_moe = std::filesystem::is_regular_file(options.source, ignored);
+  const bool may_replace =
+      !options.quantisation && std::filesystem::is_regular_file(options.source, ignored);
   CheckOutput("--output", options.output,
-              from_moe ? std::vector<std::filesystem::path>() : FilesOf(options.source));
+              may_replace ? std::vector<std::filesystem::path>() : FilesOf(options.source));
   const Result<Tokenizer> tokenizer = Tokenizer::Create(checkpoint);
 
   const Stopwatch stopwatch;
   const InterruptScope interruptible;
+  if (options.quantisation) {
+    checkpoint =
+        checkpoint.Quantise(*options.quantisation, ProgressBar("verifying").AsCallback()).value();
+  }
   checkpoint.Save(options.output, ProgressBar("importing").AsCallback()).value();
   if (!tokenizer && tokenizer.error().code() != MOE_NOT_FOUND) {
     Complain("warning: ", tokenizer.error().message(),

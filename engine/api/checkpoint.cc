@@ -8,6 +8,7 @@
 #include "serialization/moe_reader.h"
 #include "serialization/moe_writer.h"
 #include "serialization/open.h"
+#include "serialization/quantisation.h"
 
 namespace moe::api {
 extern "C" {
@@ -49,6 +50,18 @@ MOE_API moe_error* moe_checkpoint_get_info(const moe_checkpoint* checkpoint,
   });
 }
 
+MOE_API moe_error* moe_checkpoint_quantise(const moe_checkpoint* checkpoint, const char* scheme,
+                                           moe_progress_callback progress, void* user,
+                                           moe_checkpoint** quantised) {
+  return Produce(quantised, [&]() -> StatusOr<moe_checkpoint*> {
+    MOE_REQUIRE_POINTER(checkpoint);
+    MOE_REQUIRE_POINTER(scheme);
+    MOE_ASSIGN_OR_RETURN(Checkpoint made, QuantiseExperts(*checkpoint->checkpoint, scheme,
+                                                          ToProgress(progress, user)));
+    return new moe_checkpoint(std::move(made));
+  });
+}
+
 MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const char* path,
                                        moe_progress_callback progress, void* user) {
   return Guard([&]() -> Status {
@@ -78,7 +91,10 @@ MOE_API moe_error* moe_checkpoint_verify(const moe_checkpoint* checkpoint,
                                          moe_progress_callback progress, void* user) {
   return Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(checkpoint);
-    const auto lacks_hash = [](const auto& named) { return !named.second.hash; };
+    const auto lacks_hash = [](const auto& named) {
+      const StoredTensor& tensor = named.second;
+      return !(tensor.quantised ? tensor.quantised->codes : tensor).hash;
+    };
     if (std::ranges::any_of(checkpoint->checkpoint->tensors, lacks_hash)) {
       return Unsupported("only a .moe file has hashes to verify");
     }

@@ -4,12 +4,14 @@
 
 #include "engine/api/boundary.h"
 #include "engine/api/handles.h"
+#include "engine/gemm.h"
 #include "ops/defs/routing.h"
 
 namespace moe::api {
 namespace {
 
-constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16, DType::kI32, DType::kI64};
+constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16,
+                                DType::kI32, DType::kI64,  DType::kE4M3};
 // More than an address space holds, and far from overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 56;
 
@@ -20,7 +22,7 @@ StatusOr<DType> ToDType(DLDataType given) {
     if (known.code == given.code && known.bits == given.bits) return dtype;
   }
   return InvalidArgument("has DLPack type code ", int{given.code}, " with ", int{given.bits},
-                         " bits, expected f32, bf16, f16, int32 or int64");
+                         " bits, expected f32, bf16, f16, int32, int64 or E4M3");
 }
 
 Status CheckDevice(const DLDevice& given, DLDevice expected) {
@@ -152,6 +154,13 @@ StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options) {
                    .scale = options->scale == 0 ? 1 : options->scale};
 }
 
+StatusOr<bool> AsksForFp8(const moe_layer_options* options) {
+  MOE_READ_STRUCT("moe_layer_options", options);
+  if (options->quantisation == nullptr) return false;
+  if (std::string_view(options->quantisation) == "fp8") return true;
+  return Unsupported("there is no quantisation ", Quoted(options->quantisation), ", only fp8");
+}
+
 StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device) {
   StatusOr<Tensor> result = ToTensor(tensor, device);
   if (result.ok()) return result;
@@ -175,6 +184,8 @@ StatusOr<NamedViews> ToHostViews(const moe_named_tensor* tensors, size_t count) 
 }
 
 DLDataType ToDlpack(DType dtype) {
+  if (dtype == DType::kE4M3) return {MOE_DL_E4M3, 8, 1};
+  if (dtype == DType::kE5M2) return {MOE_DL_E5M2, 8, 1};
   const DLDataTypeCode floating = dtype == DType::kBF16 ? kDLBfloat : kDLFloat;
   return {static_cast<uint8_t>(IsFloat(dtype) ? floating : kDLInt),
           static_cast<uint8_t>(8 * SizeOf(dtype)), 1};

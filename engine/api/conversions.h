@@ -19,6 +19,7 @@ StatusOr<Target> OpenLoneTarget(const moe_target* target, std::string_view user)
 Communicator* RanksOf(const moe_target* target);
 Progress ToProgress(moe_progress_callback callback, void* user);
 StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options);
+StatusOr<bool> AsksForFp8(const moe_layer_options* options);
 
 // A dense tensor in the memory of `device`. It allocates nothing.
 StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device);

@@ -137,7 +137,9 @@ MOE_API moe_error* moe_experimental_layer_bench_create(const moe_layer_options* 
   return Produce(bench, [&]() -> StatusOr<moe_experimental_layer_bench*> {
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
     MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
-    MOE_ASSIGN_OR_RETURN(auto created, tools::LayerBench::Create(opened, options->hidden, config));
+    MOE_ASSIGN_OR_RETURN(const bool fp8, AsksForFp8(options));
+    MOE_ASSIGN_OR_RETURN(auto created,
+                         tools::LayerBench::Create(opened, options->hidden, config, fp8));
     return new moe_experimental_layer_bench{std::move(created)};
   });
 }
@@ -163,6 +165,8 @@ MOE_API moe_error* moe_experimental_overlap_bench_create(const moe_layer_options
                                                          moe_experimental_overlap_bench** bench) {
   return Produce(bench, [&]() -> StatusOr<moe_experimental_overlap_bench*> {
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
+    MOE_ASSIGN_OR_RETURN(const bool fp8, AsksForFp8(options));
+    if (fp8) return Unsupported("the benchmark of overlap takes no quantisation");
     MOE_ASSIGN_OR_RETURN(Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(auto created,
                          tools::OverlapBench::Create(opened, options->hidden, config, ranks));

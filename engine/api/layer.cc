@@ -26,6 +26,10 @@ StatusOr<LayerTensors> ToTensors(const Call& call, DLDevice device, bool with_y 
   if constexpr (std::is_same_v<Call, moe_layer_call>) {
     MOE_ASSIGN_OR_RETURN(tensors.expert_ids,
                          OptionalFromDlpack("expert_ids", call.expert_ids, device));
+    MOE_ASSIGN_OR_RETURN(tensors.w_in_scales,
+                         OptionalFromDlpack("w_in_scales", call.w_in_scales, device));
+    MOE_ASSIGN_OR_RETURN(tensors.w_out_scales,
+                         OptionalFromDlpack("w_out_scales", call.w_out_scales, device));
   }
   MOE_ASSIGN_OR_RETURN(tensors.w_in, FromDlpack("w_in", call.w_in, device));
   MOE_ASSIGN_OR_RETURN(tensors.w_out, FromDlpack("w_out", call.w_out, device));
@@ -57,6 +61,7 @@ MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_
   const auto convert = [&]() -> StatusOr<Arguments> {
     Arguments arguments;
     MOE_ASSIGN_OR_RETURN(arguments.second, ToMoeConfig(options));
+    MOE_RETURN_IF_ERROR(AsksForFp8(options).status());
     MOE_ASSIGN_OR_RETURN(arguments.first, ToTargetOptions(target));
     return arguments;
   };
@@ -66,7 +71,8 @@ MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_
     const LayerOptions uses{
         .max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens,
         .trains = options->trains != 0,
-        .caller_routes = options->caller_routes != 0};
+        .caller_routes = options->caller_routes != 0,
+        .fp8 = *AsksForFp8(options)};
     MOE_ASSIGN_OR_RETURN(auto created,
                          Layer::Create(std::move(opened), options->hidden, arguments.second, uses));
     return new moe_layer{std::move(created)};
@@ -95,6 +101,23 @@ MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_cal
     });
   });
   return AbortOn(error, layer != nullptr ? layer->layer->target().ranks.get() : nullptr);
+}
+
+MOE_API moe_error* moe_layer_quantise_weights(const moe_layer* layer, const DLTensor* weights,
+                                              const DLTensor* codes, const DLTensor* scales,
+                                              void* stream) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(layer);
+    Device& device = *layer->layer->target().device;
+    const DLDevice where = ToDlpack(device.info());
+    MOE_ASSIGN_OR_RETURN(const Tensor wide, FromDlpack("weights", weights, where));
+    MOE_ASSIGN_OR_RETURN(const Tensor narrow, FromDlpack("codes", codes, where));
+    MOE_ASSIGN_OR_RETURN(const Tensor blocks, FromDlpack("scales", scales, where));
+    const auto run = [&](Stream& native) {
+      return layer->layer->QuantiseWeights(wide, narrow, blocks, native);
+    };
+    return device.WithNativeStream(stream, std::cref(run));
+  });
 }
 
 MOE_API moe_error* moe_layer_training_bytes(const moe_layer* layer, int64_t tokens,

@@ -26,6 +26,7 @@ class Fp8Lowering {
   explicit Fp8Lowering(Graph& graph)
       : graph_(graph),
         uses_(graph),
+        scales_(ScalesOfWeights(graph)),
         wanted_as_codes_(graph.values.size()),
         wanted_as_is_(graph.values.size()) {}
 
@@ -106,8 +107,7 @@ class Fp8Lowering {
 
   Status LowerProduct(Node node) {
     const ValueId x = node.inputs[0], weights = node.inputs[1], offsets = node.inputs[2];
-    const ValueId scales = ScalesOf(graph_, weights);
-    MOE_REQUIRE(scales != kAbsent, graph_.Label(weights), " is FP8, but has no scales");
+    MOE_REQUIRE(scales_.contains(weights), graph_.Label(weights), " is FP8, but has no scales");
     Pair rows;
     if (const auto found = quantised_.find(x); found != quantised_.end()) {
       rows = found->second;
@@ -115,7 +115,7 @@ class Fp8Lowering {
       MOE_ASSIGN_OR_RETURN(rows, Append(node, "quantise_rows", {x, offsets}));
     }
     node.op = FindOp("scaled_gemm");
-    node.inputs = {rows[0], weights, offsets, rows[1], scales};
+    node.inputs = {rows[0], weights, offsets, rows[1], scales_.at(weights)};
     node.attributes.clear();
     MOE_RETURN_IF_ERROR(graph_.Infer(node).status());
     graph_.nodes.push_back(std::move(node));
@@ -124,6 +124,7 @@ class Fp8Lowering {
 
   Graph& graph_;
   const Uses uses_;
+  const std::map<ValueId, ValueId> scales_;
   std::vector<Node> nodes_;  // As they were given.
   std::vector<bool> wanted_as_codes_;
   std::vector<bool> wanted_as_is_;
@@ -151,9 +152,16 @@ ValueId MakeFp8(Graph& graph, ValueId weights) {
   return graph.Add({ScalesName(value), Role::kParameter, types[1]});
 }
 
-ValueId ScalesOf(const Graph& graph, ValueId weights) {
-  const Value& value = graph.values[weights];
-  return IsFp8(value.type.dtype) ? graph.Find(ScalesName(value)) : kAbsent;
+std::map<ValueId, ValueId> ScalesOfWeights(const Graph& graph) {
+  std::map<std::string, ValueId> awaited;  // Scales come after their weights.
+  std::map<ValueId, ValueId> scales;
+  for (const ValueId id : graph.WithRole(Role::kParameter)) {
+    const Value& value = graph.values[id];
+    if (IsFp8(value.type.dtype)) awaited[ScalesName(value)] = id;
+    if (const auto found = awaited.find(value.name); found != awaited.end())
+      scales[found->second] = id;
+  }
+  return scales;
 }
 
 Status LowerToFp8(Graph& graph) {

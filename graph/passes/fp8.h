@@ -3,6 +3,7 @@
 // Experts whose weights are FP8. Until LowerToFp8, their products stay grouped_gemm nodes, marked
 // only by the weights' type, so the passes that match those nodes need not know of it.
 
+#include <map>
 #include <vector>
 
 #include "graph/graph.h"
@@ -15,8 +16,8 @@ std::vector<ValueId> QuantisableWeights(const Graph& graph);
 
 // Makes one of those E4M3, and returns a new parameter for the scales of its blocks.
 ValueId MakeFp8(Graph& graph, ValueId weights);
-// That parameter, or kAbsent.
-ValueId ScalesOf(const Graph& graph, ValueId weights);
+// Each such parameter, by its weights.
+std::map<ValueId, ValueId> ScalesOfWeights(const Graph& graph);
 
 // Turns each product with such weights into scaled_gemm. Its rows are quantised before anything
 // moves them, so they are gathered, and sent to other ranks, as FP8 with their scales.

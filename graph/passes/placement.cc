@@ -42,12 +42,10 @@ std::vector<ValueId> ExpertWeights(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const OperandDef& operand = node.op->inputs[i];
-      if (operand.element != Element::kWeight || operand.rank != 3) continue;
-      ids.insert(node.inputs[i]);
-      if (const ValueId scales = ScalesOf(graph, node.inputs[i]); scales != kAbsent)
-        ids.insert(scales);
+      if (operand.element == Element::kWeight && operand.rank == 3) ids.insert(node.inputs[i]);
     }
   }
+  for (const auto& [weights, scales] : ScalesOfWeights(graph)) ids.insert(scales);
   return {ids.begin(), ids.end()};
 }
 

@@ -59,7 +59,7 @@ TEST_F(SafetensorsFile, WriterRefusesBadTensors) {
 
 TEST_F(SafetensorsFile, NamesWhatIsWrongWithAHeader) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {Entry("w", "F8_E4M3", "[8]", "[0,8]"), "tensor 'w': dtype 'F8_E4M3' is not supported"},
+      {Entry("w", "F8_E8M0", "[8]", "[0,8]"), "tensor 'w': dtype 'F8_E8M0' is not supported"},
       {Entry("w", "F32", "[3]", "[0,8]"), "has 8 bytes, but f32[3] takes 12"},
       {Entry("w", "F32", "[3]", "[0,12]"), "truncated"},
       {Entry("w", "F32", "[1]", "[0,4]"), "4 bytes follow the last tensor"},

@@ -28,6 +28,10 @@ void AddImport(CLI::App& app) {
   auto [command, options] = AddCommand(app, "import", "Convert a model to a .moe file", Import);
   command.add_option("SOURCE", options.source, kModelHelp)->required()->type_name("");
   AddOutput(command, options.output, "Appears whole or not at all");
+  AddOptional(command, "--quantize", options.quantisation,
+              "Store the routed experts' weights so: fp8 is E4M3 in blocks of 128 x 128")
+      ->type_name("SCHEME")
+      ->check(CLI::IsMember({"fp8"}));
 }
 
 void AddInspect(CLI::App& app) {

@@ -96,12 +96,18 @@ MOE_API moe_error* moe_checkpoint_from_config(const char* path, uint64_t seed,
                                               moe_checkpoint** checkpoint);
 MOE_API moe_error* moe_checkpoint_get_info(const moe_checkpoint* checkpoint,
                                            moe_checkpoint_info* info);
+/* The same model with its routed experts' weights in `scheme`: "fp8" is E4M3 with a scale for each
+ * block of 128 x 128. They are encoded as they are saved or loaded, so this takes no memory. Only
+ * the hashes that a .moe file has for them are checked here. An optimiser's state is left out. */
+MOE_API moe_error* moe_checkpoint_quantise(const moe_checkpoint* checkpoint, const char* scheme,
+                                           moe_progress_callback progress, void* user,
+                                           moe_checkpoint** quantised);
 /* Writes a .moe file. A failure leaves an earlier file at `path` whole. */
 MOE_API moe_error* moe_checkpoint_save(const moe_checkpoint* checkpoint, const char* path,
                                        moe_progress_callback progress, void* user);
 typedef enum moe_export_flags { MOE_EXPORT_BF16 = 1, MOE_EXPORT_F32 = 2 } moe_export_flags;
 /* Writes a folder that transformers loads. Weights keep their stored type unless `flags` gives one.
- */
+ * Quantised ones are widened to bf16 first. */
 MOE_API moe_error* moe_checkpoint_export(const moe_checkpoint* checkpoint, const char* folder,
                                          uint32_t flags, moe_progress_callback progress,
                                          void* user);
@@ -154,7 +160,7 @@ typedef struct moe_target {
   /* Gives weights, caches and workspaces. Default: the device's own. The library still takes a
    * little host memory itself, some of it pinned. */
   const moe_allocator* allocator;
-  int64_t writable_weights; /* Non-zero: see moe_model_update_weight. */
+  int64_t writable_weights; /* Non-zero: see moe_model_update_weight. Widens quantised weights. */
 
   /* Where tuned kernels prove themselves before their first use: "here", "child" (in an `engine`
    * process, where a crash or a hang does no harm) or "skip". Default: ENGINE_PROBES, else "here".
@@ -318,6 +324,9 @@ typedef struct moe_layer_options {
   int64_t trains;     /* Non-zero: also plan the backward pass. */
   /* Non-zero: a call brings expert_ids and expert_weights, and no router. */
   int64_t caller_routes;
+  /* "fp8": w_in and w_out are E4M3 (DLPack's type code 10) with scales, and a call quantises the
+   * rows that it multiplies them by. Such a layer cannot train. Default: none. */
+  const char* quantisation;
 } moe_layer_options;
 
 /* Tensors are on the layer's device and in its dtype; on a GPU they are aligned to 16 bytes. */
@@ -340,6 +349,10 @@ typedef struct moe_layer_call {
   const DLTensor* expert_weights; /* f32 [tokens, top_k] */
   /* With a group: the same on all ranks, and at least the tokens of each. Default: this rank's. */
   int64_t most_tokens;
+  /* With "fp8": f32 [experts, ceil(rows / 128), ceil(columns / 128)] for each of the two, where a
+   * weight is its code times the scale of its block. See moe_layer_quantise_weights. */
+  const DLTensor* w_in_scales;
+  const DLTensor* w_out_scales;
 } moe_layer_call;
 
 /* Each has the shape and dtype of the tensor whose gradient it is. */
@@ -366,6 +379,11 @@ MOE_API moe_error* moe_layer_workspace_bytes(const moe_layer* layer, int64_t tok
 /* y = the SwiGLU experts' outputs, mixed by the router. On a GPU it queues the work and returns;
  * it allocates and reads back nothing, so a CUDA graph can capture it. On the CPU it computes. */
 MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_call* call);
+/* For a layer with a quantisation: queues, as forward does, the writing of `codes` and `scales` for
+ * `weights`, which is w_in or w_out in the layer's dtype. It concerns one rank alone. */
+MOE_API moe_error* moe_layer_quantise_weights(const moe_layer* layer, const DLTensor* weights,
+                                              const DLTensor* codes, const DLTensor* scales,
+                                              void* stream);
 /* The sizes for a forward or backward call of `tokens` tokens that has `saved`. */
 MOE_API moe_error* moe_layer_training_bytes(const moe_layer* layer, int64_t tokens,
                                             size_t* workspace_bytes, size_t* saved_bytes);

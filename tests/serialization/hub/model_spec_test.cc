@@ -119,7 +119,7 @@ TEST(ModelSpec, JoinsStopTokens) {
 TEST(ModelSpec, NamesWhatItDoesNotImplement) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"("hidden_act": "gelu")", R"(hidden_act is "gelu")"},
-      {R"("quantization_config": {"quant_method": "awq"})", "quantization_config is"},
+      {R"("quantization_config": {"quant_method": "awq"})", "quant_method is \"awq\""},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", R"(rope_scaling.type is "dynamic")"},
       {R"("rope_parameters": {"rope_type": "longrope"})", "rope_parameters.rope_type"},
       {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "share one rotation"},

@@ -24,6 +24,7 @@ struct LayerOptions {
   double scale = 1;            // Of the mixing weights.
   bool trains = false;         // Also plans the backward pass.
   bool caller_routes = false;  // A call brings expert_ids and expert_weights, and no router.
+  const char* quantisation = nullptr;  // "fp8": w_in and w_out are kFloat8E4M3, with scales.
 };
 
 // On the layer's device and in its dtype; on a GPU, aligned to 16 bytes.
@@ -37,6 +38,9 @@ struct LayerTensors {
   TensorView expert_ids = {};
   TensorView expert_weights = {};
   int64_t most_tokens = 0;  // With a group: the same on all ranks, and at least the tokens of each.
+  // With "fp8": f32, one for each block of 128 x 128. See Layer::QuantiseWeights.
+  TensorView w_in_scales = {};
+  TensorView w_out_scales = {};
 };
 
 // The sizes for a forward or backward call that has `saved`.
@@ -58,6 +62,8 @@ class LayerViews {
         router_(tensors.router.dlpack()),
         ids_(tensors.expert_ids.dlpack()),
         weights_(tensors.expert_weights.dlpack()),
+        in_scales_(tensors.w_in_scales.dlpack()),
+        out_scales_(tensors.w_out_scales.dlpack()),
         most_tokens_(tensors.most_tokens) {}
 
   moe_layer_call Call(std::span<std::byte> workspace, void* stream,
@@ -75,7 +81,9 @@ class LayerViews {
             saved.size(),
             OrNull(ids_),
             OrNull(weights_),
-            most_tokens_};
+            most_tokens_,
+            OrNull(in_scales_),
+            OrNull(out_scales_)};
   }
   moe_layer_gradients Gradients() const {
     return {
@@ -84,7 +92,7 @@ class LayerViews {
 
  private:
   DLTensor x_, w_in_, w_out_, y_;
-  DLTensor router_, ids_, weights_;
+  DLTensor router_, ids_, weights_, in_scales_, out_scales_;
   int64_t most_tokens_;
 };
 
@@ -99,7 +107,8 @@ inline moe_layer_options ToC(const LayerOptions& options) {
           options.renormalise ? 0 : 1,
           options.scale,
           options.trains ? 1 : 0,
-          options.caller_routes ? 1 : 0};
+          options.caller_routes ? 1 : 0,
+          options.quantisation};
 }
 
 }  // namespace internal
@@ -128,6 +137,14 @@ class Layer {
     const internal::LayerViews views(tensors);
     const moe_layer_call call = views.Call(workspace, stream, saved);
     return internal::Check(moe_layer_forward(get(), &call));
+  }
+
+  // With a quantisation: queues the writing of `codes` and `scales` for `weights`, which is w_in or
+  // w_out in the layer's dtype.
+  Result<void> QuantiseWeights(const TensorView& weights, const TensorView& codes,
+                               const TensorView& scales, void* stream = nullptr) const {
+    const DLTensor wide = weights.dlpack(), narrow = codes.dlpack(), blocks = scales.dlpack();
+    return internal::Check(moe_layer_quantise_weights(get(), &wide, &narrow, &blocks, stream));
   }
 
   Result<TrainingBytes> BytesForTraining(int64_t tokens) const {

@@ -117,6 +117,13 @@ class Checkpoint {
             info.experts,    info.top_k,          {info.stop_tokens, info.stop_token_count}};
   }
 
+  // The same model with its routed experts in `scheme`, "fp8". See moe_checkpoint_quantise.
+  Result<Checkpoint> Quantise(const std::string& scheme, const Progress& progress = {}) const {
+    return internal::Receive<Checkpoint, moe_checkpoint*>(moe_checkpoint_quantise, get(),
+                                                          scheme.c_str(), internal::Report,
+                                                          internal::ToUser(progress));
+  }
+
   // Writes a .moe file. A failure leaves an earlier file at `path` whole.
   Result<void> Save(const std::filesystem::path& path, const Progress& progress = {}) const {
     return internal::Check(
