@@ -7,6 +7,7 @@ set(commands
   cli/bench_overlap.cc
   cli/chat.cc
   cli/console.cc
+  cli/doctor.cc
   cli/export.cc
   cli/generate.cc
   cli/generator.cc
@@ -45,6 +46,7 @@ set(training
 set(grammar
   cli/grammar/bench_commands.cc
   cli/grammar/command_line.cc
+  cli/grammar/doctor_command.cc
   cli/grammar/model_commands.cc
   cli/grammar/serve_command.cc
   cli/grammar/shared_options.cc

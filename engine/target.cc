@@ -63,7 +63,7 @@ Target Target::Imagine(int size, const Link& link) const {
 
 StatusOr<Plan> Target::MakePlan(const Graph& graph, const Sizes& bucket) const {
   StatusOr<Plan> plan = moe::MakePlan(graph, bucket, kernels->selector(), planning);
-  kernels->Settle();
+  kernels->Settle().IgnoreError();
   return plan;
 }
 

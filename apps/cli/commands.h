@@ -117,6 +117,13 @@ struct PlanOptions : ModelOptions {
 };
 void Plan(const PlanOptions& options);
 
+struct DoctorOptions {
+  Target target;
+  bool json = false;
+};
+void Doctor(const DoctorOptions& options);
+void ServeProbes();
+
 // In the benchmarks, an empty list or a 0 takes a default that suits the device.
 
 struct BenchLayerOptions {

@@ -8,6 +8,7 @@ moe_library(api
     graph.cc
     graph_finish.cc
     handles.cc
+    kernels.cc
     layer.cc
     model.cc
     ranks.cc

@@ -44,23 +44,22 @@ StatusOr<ProbeOptions> Completed(ProbeOptions options) {
   return options;
 }
 
-StatusOr<KernelPolicy> PolicyFor(const KernelTable& table, std::string_view text) {
-  MOE_ASSIGN_OR_RETURN(KernelPolicy policy, KernelPolicy::Parse(text));
-  for (const KernelPolicy::Rule& rule : policy.rules) MOE_RETURN_IF_ERROR(CheckRule(rule, table));
-
-  const StatusOr<KernelPolicy> general = KernelPolicy::Parse(Variable("ENGINE_KERNELS"));
-  MOE_RETURN_IF_ERROR(Within("ENGINE_KERNELS", general.status()));
-  policy.portable_only |= general->portable_only;
-  policy.invariant_only |= general->invariant_only;
-  for (auto place = policy.rules.begin(); const KernelPolicy::Rule& rule : general->rules) {
+StatusOr<KernelPolicy> PolicyFor(const KernelTable& table, std::string_view text, bool for_all) {
+  MOE_ASSIGN_OR_RETURN(const KernelPolicy given, KernelPolicy::Parse(text));
+  StatusOr<KernelPolicy> policy = KernelPolicy::Parse(Variable("ENGINE_KERNELS"));
+  MOE_RETURN_IF_ERROR(Within("ENGINE_KERNELS", policy.status()));
+  for (const KernelPolicy::Rule& rule : policy->rules) {
     const Status known = Within("ENGINE_KERNELS", CheckRule(rule, table));
-    if (known.ok()) {
-      place = policy.rules.insert(place, rule) + 1;
-      continue;
-    }
+    if (known.ok() || for_all) continue;
     if (rule.wish == KernelPolicy::Wish::kAsked) return known;
-    Log(Severity::kWarning, known.message(), "; ignoring it");
+    Log(Severity::kWarning, known.message());
   }
+  for (const KernelPolicy::Rule& rule : given.rules) {
+    if (!for_all) MOE_RETURN_IF_ERROR(CheckRule(rule, table));
+    policy->rules.push_back(rule);
+  }
+  policy->portable_only |= given.portable_only;
+  policy->invariant_only |= given.invariant_only;
   return policy;
 }
 

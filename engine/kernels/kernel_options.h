@@ -20,7 +20,8 @@ struct ProbeOptions {
 StatusOr<ProbeOptions> Completed(ProbeOptions options);
 
 // That of ENGINE_KERNELS, followed by that of `text`. The variable is meant for all devices, so it
-// may turn off or force what this one lacks.
-StatusOr<KernelPolicy> PolicyFor(const KernelTable& table, std::string_view text);
+// may turn off or force what this one lacks. With `for_all`, so may `text`.
+StatusOr<KernelPolicy> PolicyFor(const KernelTable& table, std::string_view text,
+                                 bool for_all = false);
 
 }  // namespace moe

@@ -28,33 +28,33 @@ size_t HashOf(const TunedChoices& choices) {
 
 }  // namespace
 
-KernelSource::KernelSource(std::shared_ptr<Device> device, KernelPolicy policy, DType dtype)
+KernelSource::KernelSource(std::shared_ptr<Device> device, KernelPolicy policy, DType dtype,
+                           const ProbeOptions& probes)
     : device_(std::move(device)),
       dtype_(dtype),
       selector_(device_->kernels(), std::move(policy)),
-      verdicts_(Verdicts::Of(*device_)) {}
+      verdicts_(Verdicts::Of(*device_)) {
+  // A child would not disturb a capture, but it would hold it up.
+  const bool capturing = device_->IsCapturing(probes.stream);
+  if (probes.mode == "child" && !capturing) {
+    prober_ = std::make_unique<ChildProber>(*device_, probes.command, probes.seconds);
+  } else {
+    prober_ = std::make_unique<LocalProber>(*device_, capturing);
+  }
+  selector_.Consult(*verdicts_, probes.mode == "skip" ? nullptr : static_cast<Prober*>(this));
+  if (probes.cache.empty()) return;
+  cache_.emplace(probes.cache, *device_);
+  ReadCache();
+}
 
 StatusOr<std::shared_ptr<KernelSource>> KernelSource::Open(std::shared_ptr<Device> device,
                                                            std::string_view kernels, DType dtype,
                                                            const ProbeOptions& options) {
   MOE_ASSIGN_OR_RETURN(const ProbeOptions probes, Completed(options));
   MOE_ASSIGN_OR_RETURN(KernelPolicy policy, PolicyFor(device->kernels(), kernels));
-  auto source = std::make_shared<KernelSource>(device, std::move(policy), dtype);
-  // A child would not disturb a capture, but it would hold it up.
-  const bool capturing = device->IsCapturing(probes.stream);
-  if (probes.mode == "child" && !capturing) {
-    source->prober_ = std::make_unique<ChildProber>(*device, probes.command, probes.seconds);
-  } else {
-    source->prober_ = std::make_unique<LocalProber>(*device, capturing);
-  }
-  source->selector_.Consult(*source->verdicts_,
-                            probes.mode == "skip" ? nullptr : static_cast<Prober*>(source.get()));
-  if (!probes.cache.empty()) {
-    source->cache_.emplace(probes.cache, *device);
-    source->ReadCache();
-  }
+  auto source = std::make_shared<KernelSource>(std::move(device), std::move(policy), dtype, probes);
   const Status possible = source->selector_.CheckWishes(dtype);
-  source->Settle();
+  source->Settle().IgnoreError();
   MOE_RETURN_IF_ERROR(possible);
   return source;
 }
@@ -90,17 +90,17 @@ StatusOr<Verdict> KernelSource::ProbeAgain(const Variant& variant, Precision pre
   return verdict;
 }
 
-void KernelSource::Settle() {
+Status KernelSource::Settle() {
   prober_->Rest();
   KernelFacts news;
   {
     const std::lock_guard lock(mutex_);
     std::swap(news, news_);
   }
-  if (!cache_ || news.empty()) return;
-  if (const Status stored = cache_->Add(news); !stored.ok()) {
-    Log(Severity::kInfo, "the probes' verdicts are not cached: ", stored.message());
-  }
+  if (!cache_ || news.empty()) return OkStatus();
+  Status stored = cache_->Add(news);
+  if (!stored.ok()) Log(Severity::kInfo, "the probes' verdicts are not cached: ", stored.message());
+  return stored;
 }
 
 std::vector<KernelSource::Subject> KernelSource::Subjects() const {
@@ -129,7 +129,7 @@ Status KernelSource::WarmUp() {
     return OkStatus();
   };
   Status status = admit_all();
-  Settle();
+  Settle().IgnoreError();
   return status;
 }
 
@@ -144,7 +144,7 @@ Status KernelSource::AgreeWith(Communicator& ranks) {
     status = verdict.status();
     usable[i] = verdict.ok() && verdict->passed() ? 1 : 0;
   }
-  Settle();
+  Settle().IgnoreError();
   constexpr std::string_view kWhat = "choosing kernels";
   MOE_RETURN_IF_ERROR(
       Agree(&ranks, kWhat, status,

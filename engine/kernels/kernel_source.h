@@ -21,7 +21,9 @@ class KernelSource : private Prober {
                                                       std::string_view kernels, DType dtype,
                                                       const ProbeOptions& options);
 
-  KernelSource(std::shared_ptr<Device> device, KernelPolicy policy, DType dtype);
+  // `probes` has been Completed.
+  KernelSource(std::shared_ptr<Device> device, KernelPolicy policy, DType dtype,
+               const ProbeOptions& probes);
 
   const Selector& selector() const { return selector_; }
   // Null when there is none.
@@ -31,8 +33,9 @@ class KernelSource : private Prober {
   Status WarmUp();
   // Probes whatever is known, and keeps the new verdict.
   StatusOr<Verdict> ProbeAgain(const Variant& variant, Precision precision);
-  // After the selector has been used: ends the child process, and caches what is new.
-  void Settle();
+  // After the selector has been used: ends the child process, and caches what is new. A failure to
+  // cache it does no harm, and has been logged.
+  Status Settle();
 
   // Collective. Leaves to the selector only what every rank may use, and only timed choices that
   // all have.

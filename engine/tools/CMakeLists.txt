@@ -1,5 +1,5 @@
 moe_library(tools
-  SOURCES ceilings.cc emulated_link.cc footprint.cc layer_bench.cc overlap_bench.cc
+  SOURCES ceilings.cc doctor.cc emulated_link.cc footprint.cc layer_bench.cc overlap_bench.cc
     plan_report.cc reports.cc workbench.cc
   DEPS moe_train nlohmann_json::nlohmann_json)
 if(TARGET moe_cuda)

@@ -2,6 +2,7 @@ moe_test(cli
   SOURCES
     command.cc
     demo_test.cc
+    doctor_test.cc
     failures_test.cc
     hub_test.cc
     launcher.cc

@@ -149,7 +149,7 @@ TEST_F(Failures, WrongUsageIsStatus2) {
        {"--temperature=nan", "--temperature=-1", "--top-p=0", "--max-tokens=0", "--seed=-1",
         "--max-tokens=99999999999999999999", "--dtype=f64", "--device=tpu", "--ranks=0",
         "--ranks=1025", "--overlap=maybe", "--chunks=9", "--timeout=0", "--link-speed=nan",
-        "--expert-ranks=0,x", "--kernels=foo", "--kernels=-highway,foo", "--threads=100000",
+        "--expert-ranks=0,x", "--kernels=-highway;foo", "--probes=maybe", "--threads=100000",
         "--nope"}) {
     ExpectFailure(generate(option), option.substr(0, option.find('=')), 2);
   }

@@ -17,3 +17,5 @@ moe_benchmark(scaling SOURCES scaling_benchmark.cc DEPS moe_test_heap moe_test_w
 moe_interposer(test_comparisons OBJECT comparisons.cc)
 moe_test(scaling SOURCES scaling_test.cc DEPS moe_test_comparisons moe_test_heap moe_test_workloads)
 set_target_properties(scaling_test PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+
+moe_benchmark(probes SOURCES probes_benchmark.cc DEPS moe_runtime moe_test_support)

@@ -17,3 +17,4 @@ moe_test(cpu
   DEPS moe_cpu)
 
 add_subdirectory(ranks)
+add_subdirectory(probe)

@@ -1,5 +1,9 @@
 """The PyTorch layer as a guest on the caller's streams and in the caller's CUDA graphs."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -101,3 +105,38 @@ def test_compiling_into_graphs(cuda):
         torch.compiler.cudagraph_mark_step_begin()
         assert_all_near(with_gradients(compiled, leaves, dy), with_gradients(plain_moe, leaves, dy))
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+FIRST_USE_IN_A_CAPTURE = """
+import sys, torch
+from moe_engine.torch import moe, warm_up
+from support import TOLERANCE, TOP_K, assert_near, operands, plain_moe
+
+def kernels_of(run):
+    with torch.profiler.profile() as profile:
+        run()
+        torch.cuda.synchronize()
+    return " ".join(event.name for event in profile.events())
+
+torch.set_grad_enabled(False)
+leaves = operands("cuda", 200, dtype=torch.bfloat16)
+if sys.argv[1] == "warm":
+    warm_up("cuda")
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    y = moe(*leaves, TOP_K)
+captured = kernels_of(graph.replay)
+assert_near(y, plain_moe(*leaves, TOP_K), TOLERANCE[torch.bfloat16])
+moe(*leaves, TOP_K)
+eager = kernels_of(lambda: moe(*leaves, TOP_K))
+print(*("::ProductKernel" in names for names in (captured, eager)))
+"""
+
+
+@pytest.mark.parametrize(("start", "portable"), [("cold", True), ("warm", False)])
+def test_probes_wait_until_after_a_capture(cuda, start, portable):
+    # Verdicts last as long as a process, so this takes a new one.
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "ENGINE_CACHE": "off"}
+    command = [sys.executable, "-c", FIRST_USE_IN_A_CAPTURE, start]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == [str(portable), "False"], done.stderr

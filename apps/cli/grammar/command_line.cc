@@ -38,6 +38,7 @@ int RunCommandLine(int argc, char** argv) {
   AddTokenize(app);
   AddInspect(app);
   AddPlan(app);
+  AddDoctor(app);
   AddBench(app);
   app.require_subcommand(1);
 

@@ -21,6 +21,7 @@ void AddPlan(CLI::App& app);
 void AddTrain(CLI::App& app);
 void AddExport(CLI::App& app);
 
+void AddDoctor(CLI::App& app);
 void AddBench(CLI::App& app);
 
 }  // namespace moe::cli

@@ -1,6 +1,9 @@
 #include "cli/grammar/shared_options.h"
 
 #include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <cstring>
 
 #include "cli/console.h"
 
@@ -12,14 +15,29 @@ constexpr int kMaxThreads = 1024;
 
 // Which names there are depends on the device, so the library judges those.
 std::string CheckKernels(const std::string& list) {
-  if (list.empty() || list == "auto" || list == "portable" || list == "invariant") return "";
-  const auto starts_badly = [](char a, char b) { return a == ',' && b != '-'; };
-  const std::string items =
-      list.starts_with("invariant,") ? list.substr(list.find(',')) : "," + list;
-  if (!list.ends_with(',') && std::ranges::adjacent_find(items, starts_badly) == items.end())
-    return "";
+  const auto fits = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::strchr("_+-:, ", c) != nullptr;
+  };
+  if (std::ranges::all_of(list, fits)) return "";
   return Cat("got '", list,
-             "', expected auto, portable, invariant, or variants to leave out: -NAME,-NAME");
+             "', expected auto, portable, invariant, or variants: NAME,-NAME,+OP:NAME");
+}
+
+// Empty leaves it to the library, which reads ENGINE_CACHE.
+std::string DefaultCacheFolder() {
+  const auto variable = [](const char* name) -> std::string {
+    const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
+    return value != nullptr ? value : "";
+  };
+  if (!variable("ENGINE_CACHE").empty()) return "";
+  if (const std::string base = variable("XDG_CACHE_HOME"); base.starts_with('/'))
+    return base + "/engine";
+  const std::string home = variable("HOME");
+  return home.empty() ? "" : home + "/.cache/engine";
+}
+
+CLI::Option* ForDevice(CLI::Option* option, const char* type) {
+  return option->group("Device")->type_name(type);
 }
 
 // An output is written whole and then given its name, which a stream cannot be.
@@ -62,32 +80,43 @@ void AddTrace(CLI::App& command, std::optional<std::string>& path, const char* h
   AddOptional(command, "--trace", path, help)->type_name("FILE")->check(CheckOutputName);
 }
 
-void AddTarget(CLI::App& command, Target& target) {
+void AddDevice(CLI::App& command, Target& target) {
   const auto check_device = [](const std::string& name) -> std::string {
     const bool numbered = name.starts_with("cuda:") && ParseNumber<uint16_t>(name.substr(5));
     if (numbered || name == "auto" || name == "cpu" || name == "cuda") return "";
     return Cat("got '", name, "', expected auto, cpu, cuda or cuda:N");
   };
+  ForDevice(command.add_option("--device", target.device, "auto (default), cpu, cuda or cuda:N"),
+            "NAME")
+      ->check(check_device);
+  ForDevice(AddCount(command, "--threads", target.threads, "On the CPU. Default: one a core", 1,
+                     kMaxThreads),
+            "N");
+  ForDevice(command.add_option(
+                "--kernels", target.kernels,
+                "auto (default), portable, invariant (a token's bits do not depend on its\nbatch), "
+                "or variants: NAME asks for one, -NAME turns it off, +NAME forces it"),
+            "LIST")
+      ->check(CheckKernels);
+  ForDevice(command.add_option("--probes", target.probes,
+                               Cat("Where kernels prove themselves. Default ",
+                                   target.probes.empty() ? "here" : target.probes)),
+            "MODE")
+      ->check(CLI::IsMember({"here", "child", "skip"}));
+  target.cache = DefaultCacheFolder();
+  ForDevice(command.add_option("--cache", target.cache,
+                               "Of verdicts and timed choices, or off. Default ~/.cache/engine"),
+            "FOLDER");
+  command.add_flag_callback("-v,--verbose", BeVerbose, "Show the library's notes")->group("Device");
+}
+
+void AddTarget(CLI::App& command, Target& target) {
+  AddDevice(command, target);
   const auto set_dtype = [&target](const std::string& name) {
     target.dtype = name == "f32" ? Precision::kF32 : Precision::kBf16;
   };
-  const auto grouped = [](CLI::Option* option, const char* type) {
-    return option->group("Device")->type_name(type);
-  };
-  grouped(command.add_option("--device", target.device, "auto (default), cpu, cuda or cuda:N"),
-          "NAME")
-      ->check(check_device);
-  grouped(command.add_option_function<std::string>("--dtype", set_dtype, "Default bf16"), "TYPE")
+  ForDevice(command.add_option_function<std::string>("--dtype", set_dtype, "Default bf16"), "TYPE")
       ->check(CLI::IsMember({"bf16", "f32"}));
-  grouped(AddCount(command, "--threads", target.threads, "On the CPU. Default: one a core", 1,
-                   kMaxThreads),
-          "N");
-  grouped(command.add_option("--kernels", target.kernels,
-                             "auto (default), portable, invariant (a token's bits do not depend on "
-                             "its batch), or variants to leave out: -NAME,-NAME"),
-          "LIST")
-      ->check(CheckKernels);
-  command.add_flag_callback("-v,--verbose", BeVerbose, "Show the library's notes")->group("Device");
 }
 
 void AddLoneTarget(CLI::App& command, Target& target) {

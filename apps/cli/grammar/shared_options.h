@@ -23,6 +23,9 @@ CLI::Option* AddOutput(CLI::App& command, std::string& path, const char* help);
 void AddTrace(CLI::App& command, std::optional<std::string>& path,
               const char* help = "Write a timeline of each rank's streams, for Perfetto");
 
+// The device, and how its kernels are chosen.
+void AddDevice(CLI::App& command, Target& target);
+// That, and the type.
 void AddTarget(CLI::App& command, Target& target);
 // For a command that takes --ranks as all do, but has no use for more than one.
 void AddLoneTarget(CLI::App& command, Target& target);

@@ -97,6 +97,9 @@ class moe_target(Sized):
         ("chunks", c_int32),
         ("allocator", c_void_p),
         ("writable_weights", c_int64),
+        ("probes", c_char_p),
+        ("cache", c_char_p),
+        ("stream", c_void_p),
     )
 
 
@@ -205,6 +208,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "moe_checkpoint_open": (ErrorPointer, c_char_p, _OUT),
     "moe_checkpoint_get_info": (ErrorPointer, _HANDLE, POINTER(moe_checkpoint_info)),
     "moe_checkpoint_free": (None, _HANDLE),
+    "moe_warm_up": (ErrorPointer, POINTER(moe_target)),
     "moe_model_load": (ErrorPointer, _HANDLE, POINTER(moe_target), c_void_p, c_void_p, _OUT),
     "moe_model_device_kind": (c_char_p, _HANDLE),
     "moe_model_run": (ErrorPointer, _HANDLE, POINTER(moe_named_tensor), c_size_t, c_uint32, _OUT),

@@ -40,7 +40,7 @@ class Layer:
     """A moe_layer holds plans and no weights, so one serves every layer of its shape."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype, threads: int, **options: float):
-        target = _abi.moe_target(device=str(device).encode(), dtype=DTYPES[dtype], threads=threads)
+        target = _target(device, dtype, threads)
         planned = _abi.moe_layer_options(trains=1, **options)
         self._handle = Handle("layer", "moe_layer_create", planned, target)
         self._device = device
@@ -122,7 +122,37 @@ class Layer:
         return call
 
 
-_cached_layer = functools.cache(Layer)
+def _capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _target(device: torch.device, dtype: torch.dtype, threads: int = 0) -> _abi.moe_target:
+    target = _abi.moe_target(device=str(device).encode(), dtype=DTYPES[dtype], threads=threads)
+    if _capturing(device):
+        target.stream = torch.cuda.current_stream().cuda_stream
+    return target
+
+
+def warm_up(device: torch.device | str, dtype: torch.dtype = torch.bfloat16) -> None:
+    """Probes the kernels now. A layer that is first used in a capture cannot, and is slow."""
+    if dtype not in DTYPES:
+        raise TypeError(f"dtype is {dtype}, expected torch.bfloat16 or torch.float32")
+    library().moe_warm_up(_target(torch.device(device), dtype))
+
+
+_layers: dict[tuple[object, ...], Layer] = {}
+
+
+def _cached_layer(
+    device: torch.device, dtype: torch.dtype, threads: int, **options: float
+) -> Layer:
+    key: tuple[object, ...] = (device, dtype, threads, *options.values())
+    # One that is made in a capture may lack kernels whose probes had to wait.
+    if key not in _layers and _capturing(device):
+        key = (*key, "captured")
+    if key not in _layers:
+        _layers[key] = Layer(device, dtype, threads, **options)
+    return _layers[key]
 
 
 def layer_for(operands: Operands) -> Layer:
