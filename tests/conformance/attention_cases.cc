@@ -5,8 +5,9 @@
 #include <numbers>
 
 #include "ops/defs/paging.h"
+#include "ops/select/probe/builders.h"
+#include "ops/select/probe/paged_batch.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/paged_batch.h"
 #include "tests/conformance/tiled_attention.h"
 
 namespace moe::conformance {
@@ -16,27 +17,10 @@ namespace {
 constexpr int64_t kHeavy = 1'000'000;
 constexpr int64_t kLarge = 22'000'000;
 
-struct Heads {
-  int kv_heads, group, size;  // `group` query heads share a key head.
-
-  int64_t q_columns() const { return int64_t{kv_heads} * group * size; }
-  int64_t kv_columns() const { return int64_t{kv_heads} * size; }
-  double scale() const { return 1.3 / std::sqrt(size); }
-  std::string name() const { return Cat(kv_heads * group, ":", kv_heads, "x", size); }
-};
-
 struct Batch {
   std::string_view name;
   std::vector<Sequence> sequences;
 };
-
-Operand Frequencies(int64_t head_size) {
-  Operand frequencies = Filled({head_size / 2}, 0);
-  for (int i = 0; i < head_size / 2; ++i) {
-    frequencies.floats[i] = std::pow(1e4, -2.0 * i / head_size);
-  }
-  return frequencies;
-}
 
 // A cache of two pages and one head of one number. Only the start of the second page is filled.
 Operand TinyCache(const std::vector<float>& keys, const std::vector<float>& values) {

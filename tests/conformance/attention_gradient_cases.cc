@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
 #include "tests/conformance/tiled_attention.h"
 
@@ -30,12 +31,9 @@ void AttentionGrad(Suite& suite) {
   }
   suite.run(by_hand);
 
-  struct Heads {
-    int64_t kv_heads, group, size;
-  };
   std::vector<std::vector<int>> batches = {{}, {1}, {17, 1, 70, 2}};
   if (suite.large) batches.push_back({300, 129});
-  for (const auto [kv_heads, group, size] : {Heads{2, 2, 64}, {2, 3, 24}, {1, 2, 7}, {1, 1, 256}}) {
+  for (const Heads heads : {Heads{2, 2, 64}, {2, 3, 24}, {1, 2, 7}, {1, 1, 256}}) {
     for (const std::vector<int>& lengths : batches) {
       // The first sequence starts midway, so its positions reach back before row 0.
       std::vector<int32_t> positions;
@@ -44,13 +42,13 @@ void AttentionGrad(Suite& suite) {
         for (int i = 0; i < length; ++i) positions.push_back(start + i);
       }
       const int64_t rows = std::ssize(positions);
-      const Dims q = {rows, kv_heads * group * size}, kv = {rows, kv_heads * size};
+      const Dims q = {rows, heads.q_columns()}, kv = {rows, heads.kv_columns()};
       for (const int window : {0, 19}) {
         suite.run(
-            {Cat(rows, "x", q[1], "_heads_of_", size, "_window_", window),
+            {Cat(rows, "x", q[1], "_heads_of_", heads.size, "_window_", window),
              {RandomHeads(suite, q), RandomHeads(suite, q), RandomHeads(suite, q),
               RandomHeads(suite, kv), RandomHeads(suite, kv), ByToken(Ints({rows}, positions))},
-             {{"head_size", size}, {"scale", 1.3 / std::sqrt(size)}, {"window", window}}});
+             {{"head_size", heads.size}, {"scale", heads.scale()}, {"window", window}}});
       }
     }
   }

@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/routing.h"
 
 namespace moe::conformance {
 namespace {
-
-struct Matrix {
-  int64_t out, in;
-};
 
 const float kLog3 = std::log(3.F);  // Its sigmoid is 3/4.
 
@@ -57,7 +53,7 @@ void ForDenseProblems(Suite& suite, Run run) {
       if (rows * matrix.out * matrix.in > 300'000 && !suite.large) continue;
       for (const bool f32 : {false, true}) {
         Operand dy = ByToken(suite.random.Values({rows, matrix.out}));
-        dy.stays_f32 = f32;
+        if (f32) dy.dtype = DType::kF32;
         run(Cat(rows, "x", matrix.in, "_to_", matrix.out, f32 ? "_f32" : ""), dy, matrix);
       }
     }
@@ -141,19 +137,6 @@ void GroupedWeightGradByHand(Suite& suite) {
        .exact = true});
 }
 
-// `gathered` is the index of the operand that is, or -1.
-Case WeightGradCase(Random& random, const std::string& name, const Routing& routing, Matrix matrix,
-                    int gathered) {
-  const auto operand = [&](int index, int64_t columns) {
-    return index == gathered ? ByToken(random.Values({routing.tokens, columns}))
-                             : routing.Rows(random, columns);
-  };
-  return {gathered < 0 ? name : Cat(name, gathered == 0 ? "_gathers_dy" : "_gathers_x"),
-          {operand(0, matrix.out), operand(1, matrix.in), routing.offsets,
-           gathered < 0 ? kAbsent : routing.sources},
-          {{"gathers_dy", gathered == 0}}};
-}
-
 void GroupedWeightGrad(Suite& suite) {
   GroupedWeightGradByHand(suite);
   int turn = 0;
@@ -235,25 +218,11 @@ void GroupedSwigluGrad(Suite& suite) {
                     Floats({2, 1}, {0, 512})},
        .rows_in_use = {{0, 2}, {1, 2}, {2, 2}}});
 
-  // Factors of -1, 0 and 1 give a g that no rounding changes, so row_scalars is held to f32.
-  const auto signs = [](Operand operand) {
-    for (float& value : operand.floats) value = std::clamp(std::round(value), -1.F, 1.F);
-    return operand;
-  };
   Random& random = suite.random;
   const auto run = [&](const std::string& name, const Routing& routing, Matrix matrix) {
-    const int64_t rows = routing.rows_in_use;
-    Case test{.name = name,
-              .inputs = {signs(routing.Rows(random, matrix.out)),
-                         signs(random.Values({routing.experts, matrix.out, matrix.in})),
-                         routing.offsets, kAbsent, routing.Rows(random, 2 * matrix.in),
-                         ByToken(random.Values(routing.ids.dims, 0.2, 0.4)), routing.places},
-              .rows_in_use = {{0, rows}, {1, rows}, {2, rows}}};
-    suite.run(test);
-    test.name += "_gathered";
-    test.inputs[0] = ByToken(signs(random.Values({routing.tokens, matrix.out})));
-    test.inputs[3] = routing.sources;
-    suite.run(test);
+    for (const bool gathered : {false, true}) {
+      suite.run(SwigluGradCase(random, name, routing, matrix, gathered));
+    }
   };
   ForGroupedProblems(suite, run);
   if (!suite.large) return;

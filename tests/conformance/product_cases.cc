@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/routing.h"
 
 namespace moe::conformance {
 namespace {
@@ -13,10 +13,6 @@ namespace {
 // Making and moving a weight costs as much as a few dozen of them.
 constexpr int64_t kHeavy = 1'500'000;
 constexpr int64_t kLarge = 40'000'000;
-
-struct Matrix {
-  int64_t out, in;
-};
 
 void Linear(Suite& suite) {
   suite.run({.name = "by_hand",
@@ -152,21 +148,16 @@ void GroupedSwiglu(Suite& suite) {
        .inputs = {ByToken(Floats({2, 1}, {1, 2})), Floats({2, 4, 1}, {1, 2, 3, 4, -1, 0, 5, 6}),
                   Ints({3}, {0, 1, 2}), ByToken(Ints({2}, {1, 0}))},
        .expected = {Floats({2, 2}, {Silu(2) * 6, Silu(4) * 8, Silu(-1) * 5, 0})}});
-  ForGroupedProblems(
-      suite, [&](const auto& name, const Routing& routing, Matrix matrix, bool heavy) {
-        Case test{.name = name,
-                  .inputs = {routing.Rows(suite.random, matrix.in),
-                             suite.random.Weights({routing.experts, 2 * matrix.out, matrix.in}),
-                             routing.offsets},
-                  .rows_in_use = {{0, routing.rows_in_use}},
-                  .heavy = heavy};
-        // The gather is what models use, so a small machine spends its time there.
-        if (suite.large || !heavy) suite.run(test);
-        test.name += "_gathered";
-        test.inputs[0] = ByToken(suite.random.Values({routing.tokens, matrix.in}));
-        test.inputs.push_back(routing.sources);
-        suite.run(test);
-      });
+  ForGroupedProblems(suite,
+                     [&](const auto& name, const Routing& routing, Matrix matrix, bool heavy) {
+                       for (const bool gathered : {false, true}) {
+                         // The gather is what models use, so a small machine spends its time there.
+                         if (heavy && !gathered && !suite.large) continue;
+                         Case test = SwigluCase(suite.random, name, routing, matrix, gathered);
+                         test.heavy = heavy;
+                         suite.run(test);
+                       }
+                     });
 }
 
 // The cases of grouped_swiglu. Its reference is held to the same values by hand.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
 
 namespace moe::conformance {
@@ -134,10 +135,6 @@ void ClipSequences(Suite& suite) {
                .attributes = {{"chunk", chunk}},
                .expected = {Ints({3, 2}, clipped[chunk])}});
   }
-}
-
-Operand Sized(Symbol symbol, int64_t size) {
-  return By(symbol, Ints({size}, std::vector<int32_t>(size)));
 }
 
 void LiveCounts(Suite& suite) {

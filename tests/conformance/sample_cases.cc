@@ -1,25 +1,13 @@
 // The sampler. Rounding changes a draw about once in a million, and the cases hold a few hundred.
 
 #include <cmath>
-#include <cstring>
 
 #include "ops/defs/sampling.h"
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
 
 namespace moe::conformance {
 namespace {
-
-// `rows` rows that take the settings in turn, each with noise of its own.
-Operand Settings(int64_t rows, const std::vector<SamplingSettings>& kinds) {
-  std::vector<int32_t> words(rows * kSamplingWords);
-  for (int64_t row = 0; row < rows; ++row) {
-    SamplingSettings settings = kinds[row % kinds.size()];
-    settings.position = row / 3;
-    settings.seed = (row % 3) << 40 | 7;
-    std::memcpy(&words[row * kSamplingWords], &settings, sizeof(settings));
-  }
-  return By(Symbol::kOutputs, Ints({rows, kSamplingWords}, words));
-}
 
 Operand Logits(Operand values) { return By(Symbol::kOutputs, std::move(values)); }
 
@@ -41,7 +29,7 @@ void ExpectShares(Suite& suite, std::string name, SamplingSettings settings,
     return "";
   };
   suite.run({.name = std::move(name),
-             .inputs = {Logits(Floats({kDraws, 7}, logits)), Settings(kDraws, {settings})},
+             .inputs = {Logits(Floats({kDraws, 7}, logits)), SamplingRows(kDraws, {settings})},
              .check = check});
 }
 
@@ -53,13 +41,13 @@ void Sample(Suite& suite) {
                                                  NAN, -kInf, -3, NAN}));
   for (const float temperature : {0.F, 1.F}) {
     suite.run({.name = Cat("non_finite_at_", temperature),
-               .inputs = {awkward, Settings(4, {{.temperature = temperature, .top_p = 0.9}})},
+               .inputs = {awkward, SamplingRows(4, {{.temperature = temperature, .top_p = 0.9}})},
                .expected = {Ints({4}, {kNoSample, kNoSample, kNoSample, 2})}});
   }
   Operand tied = Filled({2, 5000}, -1);
   tied.floats[4999] = tied.floats[1500] = tied.floats[2600] = 3;
   suite.run({.name = "ties_go_to_the_lower_id",
-             .inputs = {Logits(tied), Settings(2, {{}})},
+             .inputs = {Logits(tied), SamplingRows(2, {{}})},
              .expected = {Ints({2}, {1500, 0})}});
 
   ExpectShares(suite, "shares", {.temperature = 1}, {0.1, 0.4, 0.05, 0.2, 0, 0.1, 0.15});
@@ -88,14 +76,14 @@ void Sample(Suite& suite) {
   };
   for (const auto [rows, vocabulary] :
        {Shape{0, 100}, {11, 1}, {44, 37}, {110, 1001}, {1, 50000}, {22, 50000}, {5, 151937}}) {
-    suite.run(
-        {.name = Cat(rows, "x", vocabulary),
-         .inputs = {Logits(suite.random.Values({rows, vocabulary}, 3, -2)), Settings(rows, kinds)},
-         .heavy = rows * vocabulary > 200000});
+    suite.run({.name = Cat(rows, "x", vocabulary),
+               .inputs = {Logits(suite.random.Values({rows, vocabulary}, 3, -2)),
+                          SamplingRows(rows, kinds)},
+               .heavy = rows * vocabulary > 200000});
   }
   Operand coarse = suite.random.Values({33, 900}, 2);
   for (float& logit : coarse.floats) logit = logit < -3 ? NAN : std::round(logit);
-  suite.run({"many_ties", {Logits(coarse), Settings(33, kinds)}});
+  suite.run({"many_ties", {Logits(coarse), SamplingRows(33, kinds)}});
 }
 
 }  // namespace

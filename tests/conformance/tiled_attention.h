@@ -5,19 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
 
 namespace moe::conformance {
 
 // Cases of attention that cross the tiles of the tuned kernels, which have 64 to 192 rows.
 inline void ForEachTiledAttention(Random& random, const std::function<void(const Case&)>& run) {
-  const auto packed = [](const std::vector<int>& lengths) {
-    std::vector<int32_t> positions;
-    for (const int length : lengths) {
-      for (int i = 0; i < length; ++i) positions.push_back(i);
-    }
-    return positions;
-  };
   // Tiles enough that a block takes several.
   std::vector<int> crowd(300);
   for (int& length : crowd) length = 1 + random.Below(24);
@@ -35,14 +29,14 @@ inline void ForEachTiledAttention(Random& random, const std::function<void(const
     double sharpness = 1.3;
   };
   for (const int64_t size : {64, 128}) {
-    for (const Layout& layout : {Layout{"one_long", packed({901}), 1, 2},
-                                 {"whole_tiles", packed({128, 256, 384}), 2, 1},
-                                 {"ragged", packed({191, 1, 330, 63, 65, 119}), 1, 3},
-                                 {"windowed", packed({610, 160}), 2, 2, 150},
-                                 {"window_of_one", packed({200}), 1, 1, 1},
-                                 {"crowd", packed(crowd), 5, 1},
+    for (const Layout& layout : {Layout{"one_long", PackedPositions({901}), 1, 2},
+                                 {"whole_tiles", PackedPositions({128, 256, 384}), 2, 1},
+                                 {"ragged", PackedPositions({191, 1, 330, 63, 65, 119}), 1, 3},
+                                 {"windowed", PackedPositions({610, 160}), 2, 2, 150},
+                                 {"window_of_one", PackedPositions({200}), 1, 1, 1},
+                                 {"crowd", PackedPositions(crowd), 5, 1},
                                  {"wild", wild, 1, 2},
-                                 {"sharp", packed({420}), 1, 2, 0, 8}}) {
+                                 {"sharp", PackedPositions({420}), 1, 2, 0, 8}}) {
       const int64_t rows = std::ssize(layout.positions);
       const auto heads = [&](int count) { return ByToken(random.Values({rows, count * size})); };
       run({.name = Cat(layout.name, "_heads_of_", size),

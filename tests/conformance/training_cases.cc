@@ -1,13 +1,10 @@
 // The optimisers, the routers' losses and the rows that are kept for backward.
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cmath>
 
-#include "ops/defs/update.h"
+#include "ops/select/probe/builders.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/routing.h"
 
 namespace moe::conformance {
 namespace {
@@ -15,27 +12,7 @@ namespace {
 // Less than a vector, whole vectors with a tail, and the work of several threads or blocks.
 const Dims kFlatShapes[] = {{1, 3}, {13, 7}, {1, 256}, {131, 257}};
 
-// Of the third step, with the betas 0.9 and 0.95.
-Operand ThirdStep(float weight_decay, float max_norm) {
-  const UpdateSettings settings = {.rate = 0.1,
-                                   .weight_decay = weight_decay,
-                                   .max_norm = max_norm,
-                                   .momentum = 0.5,
-                                   .first_share = 0.1,
-                                   .second_share = 0.05,
-                                   .first_correction = 0.271,
-                                   .second_correction = std::sqrt(0.142625F),
-                                   .epsilon = 1e-3};
-  const auto values = std::bit_cast<std::array<float, kUpdateSettingCount>>(settings);
-  return Floats({kUpdateSettingCount}, {values.begin(), values.end()});
-}
-
 Operand Three(float a, float b, float c) { return Floats({1, 3}, {a, b, c}); }
-
-Operand Squared(Operand operand) {
-  for (float& value : operand.floats) value *= value;
-  return operand;
-}
 
 std::string UnevenResult(const Results& results) {
   for (const Operand& result : results) {
@@ -170,10 +147,6 @@ void CountChoicesCases(Suite& suite) {
   if (suite.large) random({20'000, 8, 32});
 }
 
-Attributes RouterAttributes(int64_t top_k, const char* score, double weight) {
-  return {{"top_k", top_k}, {"score", std::string(score)}, {"weight", weight}};
-}
-
 // The counts are those of a larger batch, and masked rows hold NaN. `last` is the fourth operand.
 void RandomRouterCases(Suite& suite, const Operand& last) {
   for (const RouterShape shape : kRouterShapes) {
@@ -189,7 +162,7 @@ void RandomRouterCases(Suite& suite, const Operand& last) {
     for (const char* score : {"softmax", "sigmoid"}) {
       suite.run({Cat(score, "_", shape.name()),
                  {logits, counts, mask, last},
-                 RouterAttributes(shape.top_k, score, 0.7)});
+                 RouterLossAttributes(shape.top_k, score, 0.7)});
     }
   }
 }
@@ -201,15 +174,15 @@ void RouterLossesCases(Suite& suite) {
   const float z = std::log(4.F) * std::log(4.F) / 4;
   suite.run({.name = "softmax",
              .inputs = {logits, counts, mask},
-             .attributes = RouterAttributes(2, "softmax", 1),
+             .attributes = RouterLossAttributes(2, "softmax", 1),
              .expected = {Floats({2}, {0.1875, z})}});
   suite.run({.name = "sigmoid",
              .inputs = {logits, counts, mask, Floats({2}, {1, 2})},
-             .attributes = RouterAttributes(2, "sigmoid", 2),
+             .attributes = RouterLossAttributes(2, "sigmoid", 2),
              .expected = {Floats({2}, {1.45, 2 + 2 * z})}});
   suite.run({.name = "all_masked",
              .inputs = {logits, Filled({2}, 0), ByToken(Ints({2}, {0, 0}))},
-             .attributes = RouterAttributes(2, "softmax", 1),
+             .attributes = RouterLossAttributes(2, "softmax", 1),
              .expected = {Filled({2}, 0)},
              .exact = true});
   RandomRouterCases(suite, Floats({2}, {0.25, 0.5}));
@@ -223,14 +196,14 @@ void RouterLossesGradCases(Suite& suite) {
     dlogits.insert(dlogits.end(), {-0.011079988, -0.028403893, -0.010428866, 0, 0, 0});
     suite.run({.name = score,
                .inputs = {logits, Floats({3}, {4, 3, 1}), ByToken(Ints({3}, {1, 1, 0})), dlosses},
-               .attributes = RouterAttributes(2, score, 0.5),
+               .attributes = RouterLossAttributes(2, score, 0.5),
                .expected = {Floats({3, 3}, std::move(dlogits))}});
   };
   recorded("softmax", {0.060628109, 0.00092116181, -0.061160532});
   recorded("sigmoid", {0.015182075, 0.0036283461, -0.022722172});
   suite.run({.name = "all_masked",
              .inputs = {logits, Filled({3}, 0), ByToken(Ints({3}, {0, 0, 0})), dlosses},
-             .attributes = RouterAttributes(2, "softmax", 1),
+             .attributes = RouterLossAttributes(2, "softmax", 1),
              .expected = {Filled({3, 3}, 0)},
              .exact = true});
   RandomRouterCases(suite, Floats({2}, {3, 0.25}));
