@@ -179,7 +179,7 @@ void LinearBiasGrad(Suite& suite) {
   for (const Shape shape : kShapes) {
     Operand dy = Rows(suite, shape);
     suite.run({shape.name(), {dy}});
-    dy.stays_f32 = true;
+    dy.dtype = DType::kF32;
     suite.run({shape.name() + "_f32", {dy}});
   }
 }

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "ops/select/probe/routing.h"
 #include "tests/conformance/case.h"
-#include "tests/conformance/routing.h"
 
 namespace moe::conformance {
 namespace {
