@@ -23,6 +23,7 @@ moe_kernels(cuda_kernels
   kernels/updates.cu)
 
 add_subdirectory(kernels/attention)
+add_subdirectory(kernels/fp8)
 add_subdirectory(kernels/hopper)
 
 moe_library(cuda
@@ -33,12 +34,14 @@ moe_library(cuda
     cuda_stream.cc
     dense_variants.cc
     expert_variants.cc
+    fp8/variants.cc
     head_variants.cc
     paced_copy.cc
     runtime.cc
     training_variants.cc
     variants.cc
-  DEPS moe_attention_kernels moe_cuda_kernels moe_hopper_kernels moe_select ${CMAKE_DL_LIBS})
+  DEPS moe_attention_kernels moe_cuda_kernels moe_fp8_kernels moe_hopper_kernels moe_select
+    ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 

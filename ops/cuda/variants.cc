@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ops/cuda/fp8/variants.h"
 #include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/gradient_launchers.h"
 #include "ops/cuda/kernels/invariant_launchers.h"
@@ -156,6 +157,7 @@ KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
   AddPortable(table);
   AddAttentionVariants(table, chip);
   AddExpertVariants(table);
+  AddFp8Variants(table);
   AddTrainingVariants(table);
   return table;
 }

@@ -4,6 +4,8 @@ moe_test(conformance
     attention_gradient_cases.cc
     conformance_test.cc
     decoder_gradient_cases.cc
+    fp8_product_cases.cc
+    fp8_quantiser_cases.cc
     gradient_cases.cc
     harness.cc
     harness_test.cc

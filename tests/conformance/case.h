@@ -25,6 +25,8 @@ using CaseList = std::map<std::string_view, void (*)(Suite&)>;
 CaseList AttentionCases();
 CaseList AttentionGradientCases();
 CaseList DecoderGradientCases();
+CaseList Fp8ProductCases();
+CaseList Fp8QuantiserCases();
 CaseList GradientCases();
 CaseList ProductCases();
 CaseList RankCases();

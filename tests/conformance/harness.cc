@@ -35,7 +35,10 @@ std::string Faults(const Case& test, const Trial& trial, const Subject& subject,
   const bool rounded = RoundsLogitGradients(trial.problem(), subject);
   std::string faults;
   for (int i = 0; const Trial::Result& result : trial.results()) {
-    const double tolerance = test.exact ? 0 : ToleranceOf(rounded ? DType::kBF16 : result.dtype);
+    const double tolerance =
+        test.exact
+            ? 0
+            : std::max(ToleranceOf(rounded ? DType::kBF16 : result.dtype), test.least_tolerance);
     const std::string fault = Judge(got[i], want[i], tolerance, test.nan_rows_are_free);
     if (!fault.empty()) faults += Cat(faults.empty() ? "" : "\n", result.name, ": ", fault);
     ++i;

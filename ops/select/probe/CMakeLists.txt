@@ -3,6 +3,7 @@ set(topics
   Attention
   Dense
   Expert
+  Fp8
   Loss
   Rank
   Routing
@@ -17,11 +18,12 @@ list(TRANSFORM topics APPEND Samples)
 list(JOIN topics "," topics)
 set_source_files_properties(samples.cc PROPERTIES COMPILE_DEFINITIONS "MOE_SAMPLE_TOPICS=${topics}")
 # They only lay out operands, in much code that runs once.
-set_source_files_properties(${topic_sources} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(fp8_builders.cc ${topic_sources} PROPERTIES COMPILE_OPTIONS -O1)
 
 moe_library(probe
   SOURCES
     builders.cc
+    fp8_builders.cc
     judge.cc
     operand.cc
     paged_batch.cc

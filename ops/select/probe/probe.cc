@@ -86,7 +86,8 @@ class Examination {
       // An f32 result may come of operands that were rounded on the way.
       const double tolerance =
           sample.exact ? 0
-                       : std::max(ToleranceOf(result.dtype), ToleranceOf(precision_.activation));
+                       : std::max({ToleranceOf(result.dtype), ToleranceOf(precision_.activation),
+                                   sample.least_tolerance});
       const std::string fault = Judge(got[i], want[i], tolerance, sample.nan_rows_are_free);
       MOE_REQUIRE(fault.empty(), "in ", result.name, ", ", fault);
       ++i;

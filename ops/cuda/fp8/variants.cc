@@ -1,0 +1,59 @@
+#include "ops/cuda/fp8/variants.h"
+
+#include "ops/cuda/kernels/fp8/launchers.h"
+#include "ops/cuda/preparing.h"
+
+namespace moe::cuda {
+namespace {
+
+// Streaming reads an expert once for each token that chose it, so it wants few experts shared.
+bool FitsScaledStreaming(const Problem& problem) {
+  const Dims& w_out = problem.inputs[2].dims;
+  const Dims& ids = problem.outputs[0].dims;
+  const bool few = ids[0] == 1 || (ids[0] <= kMaxStreamingTokens && 2 * ids.Count() <= w_out[0]);
+  return few &&
+         std::max(ScaleBlocks(w_out[1]), ids[1] * ScaleBlocks(w_out[2])) <= kMaxStreamingBlocks;
+}
+
+Kernel PrepareScaledStreaming(const Problem& problem) {
+  const int64_t hidden = problem.outputs[0].dims.Count() * problem.inputs[2].dims[2];
+  return WithWorkspace(hidden * SizeOf(DType::kBF16),
+                       Calling(ScaledStreamingExperts, RouteOptionsOf(problem.attributes)));
+}
+
+// For the ops that may be given weights, which need not have the activations' type.
+StatusOr<Kernel> UnlessF16(const Problem& problem, Kernel kernel) {
+  if (problem.inputs[0].dtype != DType::kF16) return kernel;
+  return Unsupported(problem.op->name, " takes f32 or bf16 on a GPU, and was given f16");
+}
+
+}  // namespace
+
+void AddFp8Variants(KernelTable& table) {
+  const Adder add(table);
+  add.Needing(VectorRows())("scaled_routed_experts", "streaming", FitsScaledStreaming,
+                            PrepareScaledStreaming);
+  Adder(table, Invariance::kClaimed, VectorRows())(
+      "route_quantise", "fused", nullptr, [](const Problem& problem) {
+        return Calling(RouteQuantise, RouteOptionsOf(problem.attributes));
+      });
+
+  add("expert_amax", [](const Problem& problem) {
+    return UnlessF16(problem, TakingInts(ExpertAmax, "groups")(problem));
+  });
+  add("quantise_columns", TakingInts(QuantiseColumns, "groups"));
+  add("quantise_rows", Taking(QuantiseRows));
+  add("quantise_weights", [](const Problem& problem) {
+    return UnlessF16(problem, Calling(QuantiseWeights, problem.attributes.Bool("transposed")));
+  });
+  add("scaled_dispatch", [](const Problem&) { return Calling(SpreadScaledRows, 4); });
+  add("scaled_gemm", Taking(PortableScaledGemm));
+  add("scaled_scatter_rows", [](const Problem&) { return Calling(SpreadScaledRows, 2); });
+  add("scaled_weight_grad", Taking(PortableScaledWeightGrad));
+  add("scales_from_amax", [](const Problem& problem) {
+    const bool e5m2 = problem.attributes.String("format") == NameOf(DType::kE5M2);
+    return Calling(ScalesFromAmax, e5m2 ? DType::kE5M2 : DType::kE4M3);
+  });
+}
+
+}  // namespace moe::cuda
