@@ -2,6 +2,7 @@ add_subdirectory(ranks)
 add_subdirectory(serve)
 
 set(commands
+  cli/bench_gemm.cc
   cli/bench_layer.cc
   cli/bench_model.cc
   cli/bench_overlap.cc
@@ -24,7 +25,8 @@ set(commands
   cli/rank.cc
   cli/run.cc
   cli/serve.cc
-  cli/tokenize.cc)
+  cli/tokenize.cc
+  cli/tune.cc)
 set(training
   cli/data/data_file.cc
   cli/data/id_source.cc
@@ -45,13 +47,15 @@ set(training
   cli/train/train.cc)
 set(grammar
   cli/grammar/bench_commands.cc
+  cli/grammar/bench_gemm_command.cc
   cli/grammar/command_line.cc
   cli/grammar/doctor_command.cc
   cli/grammar/model_commands.cc
   cli/grammar/serve_command.cc
   cli/grammar/shared_options.cc
   cli/grammar/text_commands.cc
-  cli/grammar/train_commands.cc)
+  cli/grammar/train_commands.cc
+  cli/grammar/tune_command.cc)
 
 # The `engine` binary. Its include path holds the public headers and this folder, and no other.
 add_executable(engine_cli ${commands} ${training} ${grammar} cli/demo.cc cli/perplexity.cc)

@@ -5,6 +5,8 @@ moe_library(runtime
     agreement.cc
     context.cc
     direct_call.cc
+    direct_gemm.cc
+    gemm_graph.cc
     graph_inputs.cc
     host_tensor.cc
     kernels/child_prober.cc

@@ -5,6 +5,7 @@ moe_library(api
     context.cc
     conversions.cc
     experimental.cc
+    gemm.cc
     graph.cc
     graph_finish.cc
     handles.cc
@@ -16,6 +17,7 @@ moe_library(api
     text.cc
     trace.cc
     train.cc
+    tune.cc
   DEPS moe_ranks moe_runtime moe_text moe_tools moe_train $<TARGET_NAME_IF_EXISTS:moe_nccl>)
 target_include_directories(moe_api PUBLIC ../include ${ENGINE_DLPACK_INCLUDE_DIR})
 set_source_files_properties(boundary.cc PROPERTIES

@@ -7,9 +7,11 @@
 #include "engine/api/boundary.h"
 #include "engine/api/conversions.h"
 #include "engine/api/graph_draft.h"
+#include "engine/gemm.h"
 #include "graph/layers/attention.h"
 #include "graph/layers/feed_forward.h"
 #include "graph/validate.h"
+#include "ops/defs/matmul/grouped_matmul.h"
 #include "ops/defs/paging.h"
 #include "serialization/hub/rope.h"
 
@@ -198,6 +200,30 @@ StatusOr<std::vector<ValueId>> ApplyStoredOp(moe_graph& graph, const char* name,
   return results;
 }
 
+StatusOr<Attributes> ToMatmulAttributes(const moe_graph_gemm_options& given) {
+  MOE_RETURN_IF_ERROR(CheckFlags(given.flags, MOE_TRANSPOSE_A | MOE_TRANSPOSE_B));
+  const auto size = [](int64_t constant, moe_value sizes) {
+    return constant == 0 && sizes != 0 ? matmul::kRagged : constant;
+  };
+  Attributes attributes = {{"groups", given.groups},
+                           {"m", size(given.m, given.m_sizes)},
+                           {"n", size(given.n, given.n_sizes)},
+                           {"k", size(given.k, given.k_sizes)},
+                           {"average_m", given.average_m},
+                           {"average_n", given.average_n},
+                           {"average_k", given.average_k},
+                           {"transpose_a", (given.flags & MOE_TRANSPOSE_A) != 0},
+                           {"transpose_b", (given.flags & MOE_TRANSPOSE_B) != 0}};
+  if (given.rank == 0) return attributes;
+  MOE_ASSIGN_OR_RETURN(Dims dims, ShapeOf(given.shape, given.rank));
+  if (dims[0] == MOE_TOKENS) {
+    dims[0] = 1;
+    attributes["open"] = std::string(NameOf(Symbol::kTokens));
+  }
+  attributes["shape"] = std::vector<int64_t>(dims.begin(), dims.end());
+  return attributes;
+}
+
 }  // namespace
 
 extern "C" {
@@ -342,6 +368,27 @@ MOE_API moe_value moe_graph_moe(moe_graph* graph, const char* name, moe_value x,
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToExpertsConfig(options));
     return Moe(b, Cat(name, "."), rows, config);
   });
+}
+
+MOE_API moe_value moe_graph_grouped_gemm(moe_graph* graph, moe_value a, moe_value b,
+                                         const moe_graph_gemm_options* options) {
+  moe_value result = 0;
+  const auto add = [&]() -> Status {
+    MOE_READ_STRUCT("moe_graph_gemm_options", options);
+    std::vector<ValueId> inputs;
+    for (const moe_value operand : {a, b, options->c, options->alpha, options->beta,
+                                    options->m_sizes, options->n_sizes, options->k_sizes}) {
+      const std::string_view name = FindOp(matmul::kOp)->inputs[inputs.size()].name;
+      ValueId& id = inputs.emplace_back(kAbsent);
+      if (operand == 0) continue;
+      MOE_ASSIGN_OR_RETURN(id, IdOf(*graph, name, operand));
+    }
+    MOE_ASSIGN_OR_RETURN(Attributes attributes, ToMatmulAttributes(*options));
+    result = HandleOf(*graph, graph->builder.Apply(matmul::kOp, inputs, std::move(attributes)));
+    return graph->builder.status();
+  };
+  Stick(graph, [&] { return Within("grouped gemm", add()); });
+  return result;
 }
 
 MOE_API void moe_graph_apply(moe_graph* graph, const char* op, const moe_value* operands,

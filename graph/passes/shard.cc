@@ -33,6 +33,9 @@ class Sharder {
     for (const ValueId id : graph_.WithRole(Role::kParameter)) {
       replicated_gradients_.insert(GradientName(graph_.values[id].name));
     }
+    if (std::ranges::any_of(logical_, [&](const Node& node) { return GroupsTokens(node); })) {
+      return Unsupported("a grouped_matmul whose groups are made of tokens runs on one rank only");
+    }
     for (const ValueId id : ExpertWeights(graph_)) {
       Value& weights = graph_.values[id];
       replicated_gradients_.erase(GradientName(weights.name));
@@ -51,6 +54,15 @@ class Sharder {
   }
 
  private:
+  // Its sizes count rows that would no longer be on one rank.
+  bool GroupsTokens(const Node& node) const {
+    const auto open = [&](ValueId id) {
+      return id != kAbsent && graph_.values[id].type.symbol != Symbol::kNone;
+    };
+    return node.Is("grouped_matmul") &&
+           (open(node.outputs[0]) || std::ranges::any_of(node.inputs, open));
+  }
+
   StatusOr<Placement> Place(int64_t experts) const {
     return Placement::Make(experts, sharding_.ranks, sharding_.expert_ranks);
   }

@@ -20,7 +20,9 @@ moe_library(cpu
     highway/updates.cc
     highway/variants.cc
     machine.cc
+    matmul/highway.cc
     matmul/reference.cc
+    matmul/variants.cc
     reference/attention.cc
     reference/attention_grad.cc
     reference/cross_entropy.cc

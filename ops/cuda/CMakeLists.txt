@@ -25,6 +25,7 @@ moe_kernels(cuda_kernels
 add_subdirectory(kernels/attention)
 add_subdirectory(kernels/fp8)
 add_subdirectory(kernels/hopper)
+add_subdirectory(matmul)
 
 moe_library(cuda
   SOURCES
@@ -36,11 +37,13 @@ moe_library(cuda
     expert_variants.cc
     fp8/variants.cc
     head_variants.cc
+    matmul/hopper.cc
+    matmul/variants.cc
     paced_copy.cc
     runtime.cc
     training_variants.cc
     variants.cc
-  DEPS moe_attention_kernels moe_cuda_kernels moe_fp8_kernels moe_hopper_kernels moe_select
+  DEPS moe_attention_kernels moe_cuda_kernels moe_fp8_kernels moe_hopper_kernels moe_matmul_kernels moe_select
     ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

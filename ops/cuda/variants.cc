@@ -7,6 +7,7 @@
 #include "ops/cuda/kernels/gradient_launchers.h"
 #include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/live_counts.h"
+#include "ops/cuda/matmul/variants.h"
 #include "ops/cuda/preparing.h"
 #include "ops/defs/paging.h"
 
@@ -157,6 +158,7 @@ KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
   AddPortable(table);
   AddAttentionVariants(table, chip);
   AddExpertVariants(table);
+  AddMatmulVariants(table);
   AddFp8Variants(table);
   AddTrainingVariants(table);
   return table;

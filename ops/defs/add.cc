@@ -2,6 +2,7 @@
 
 #include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
+#include "ops/defs/rules.h"
 
 namespace moe::defs {
 namespace {
@@ -27,7 +28,7 @@ Status Gradient(Emitter& emit) {
 OpDef Add() {
   return {
       .name = "add",
-      .inputs = {{"a", Element::kActivation, 2}, {"b", Element::kActivation, 2}},
+      .inputs = {{"a", Element::kActivation, kAnyRank}, {"b", Element::kActivation, kAnyRank}},
       .outputs = {"sum"},
       .attributes = {{"scale", 1.0}},
       .infer = Infer,

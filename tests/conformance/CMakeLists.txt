@@ -10,6 +10,7 @@ moe_test(conformance
     harness.cc
     harness_test.cc
     large_offsets_test.cc
+    matmul_cases.cc
     product_cases.cc
     rank_cases.cc
     routing_cases.cc

@@ -28,6 +28,7 @@ CaseList DecoderGradientCases();
 CaseList Fp8ProductCases();
 CaseList Fp8QuantiserCases();
 CaseList GradientCases();
+CaseList MatmulCases();
 CaseList ProductCases();
 CaseList RankCases();
 CaseList RoutingCases();

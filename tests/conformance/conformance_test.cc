@@ -16,9 +16,10 @@ using test::Must;
 
 CaseList AllCases() {
   CaseList all;
-  for (const auto topic : {AttentionCases, AttentionGradientCases, DecoderGradientCases,
-                           Fp8ProductCases, Fp8QuantiserCases, GradientCases, ProductCases,
-                           RankCases, RoutingCases, RowCases, SampleCases, TrainingCases}) {
+  for (const auto topic :
+       {AttentionCases, AttentionGradientCases, DecoderGradientCases, Fp8MatmulCases, ProductCases,
+        Fp8QuantiserCases, GradientCases, ProductCases, RankCases, RoutingCases, RowCases,
+        SampleCases, TrainingCases}) {
     all.merge(topic());
   }
   return all;

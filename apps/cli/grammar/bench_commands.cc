@@ -89,7 +89,8 @@ void AddBenchModel(CLI::App& bench) {
 
 void AddBench(CLI::App& app) {
   CLI::App& bench =
-      *app.add_subcommand("bench", "Time a layer, a model or overlap")->group("Commands");
+      *app.add_subcommand("bench", "Time a product, a layer, a model or overlap")->group("Commands");
+  AddBenchGemm(bench);
   AddBenchLayer(bench);
   AddBenchModel(bench);
   AddBenchOverlap(bench);

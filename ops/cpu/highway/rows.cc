@@ -11,8 +11,8 @@ namespace {
 // out()[row] = in(0)[row], after change(op, row, x) has had it. x has room for two such rows.
 template <typename Change>
 Recipe RowRecipe(const Problem& problem, Change change) {
-  const int64_t read = problem.inputs[0].dims[1];
-  const int64_t written = problem.outputs[0].dims[1];
+  const int64_t read = problem.inputs[0].columns();
+  const int64_t written = problem.outputs[0].columns();
   return {2 * read, [=](const Launch& op) {
             op.ForRows(op.out().rows().Live(), read, [&](int64_t row, float* x) {
               op.Load(op.in(0), row * read, x, read);
@@ -35,7 +35,7 @@ Recipe CopyRecipe(Start start) {
 }
 
 void AddSecond(const Launch& op, int64_t row, float* x, float scale) {
-  const int64_t columns = op.in(1).dims[1];
+  const int64_t columns = op.in(1).columns();
   op.Load(op.in(1), row * columns, x + columns, columns);
   op.simd.add_scaled(x, x + columns, scale, columns);
 }

@@ -7,10 +7,11 @@
 // a size for each group, or one more offset than groups, whose differences are the sizes. A tensor
 // whose matrices have a constant size holds exactly those, and the others may have room to spare.
 // Nothing vouches for the sizes. A negative one counts as 0, and the first group that overruns an
-// operand is left out, with all after it. With `zero_rest`, D is zero after its last group.
+// operand, or has a size above 2^30, is left out with all after it. With `zero_rest`, D is zero
+// after its last group. Without, the place of a group that is left out may come to hold anything.
 //
-// Without alpha or beta, it is 1. C is not read where beta is 0. A and B may both be left out where
-// K is the constant 0. Without `f32_output` D has the activation type.
+// C may be D itself. Without alpha or beta, it is 1. C is not read where beta is 0. A and B may
+// both be left out where K is the constant 0. Without `f32_output` D has the activation type.
 //
 // An FP8 value is its code times its scale, if there are scales. With an empty `a_block` each group
 // has one. Otherwise a block of that many rows and columns, of the matrix as it is stored, has one,
@@ -190,6 +191,16 @@ Layout LayoutOf(const Form& form, const Call& call) {
   return {
       form,         size(form.m, in[kM]),  size(form.n, in[kN]), size(form.k, in[kK]), room(in[kA]),
       room(in[kB]), room(call.outputs[0]), room(in[kAScales]),   room(in[kBScales])};
+}
+
+Factor FactorOf(const Form& form, const Call& call, Operands operand) {
+  const bool a = operand == kA;
+  return {.data = call.inputs[operand].as<std::byte>(),
+          .dtype = call.inputs[operand].dtype,
+          .element_bytes = static_cast<int>(SizeOf(call.inputs[operand].dtype)),
+          .scales = call.inputs[a ? kAScales : kBScales].as<float>(),
+          .scaling = a ? form.a_scaling : form.b_scaling,
+          .lines_are_rows = a ? !form.transpose_a : form.transpose_b};
 }
 
 Averages AveragesOf(const Problem& problem) {

@@ -2,6 +2,7 @@
 
 // What kernels and passes need of grouped_matmul. grouped_matmul.cc says what it computes.
 
+#include "ops/defs/matmul/factor.h"
 #include "ops/defs/matmul/layout.h"
 #include "ops/defs/op_def.h"
 #include "ops/device/call.h"
@@ -19,6 +20,8 @@ inline constexpr std::string_view kOp = "grouped_matmul";
 // Of attributes that the shape rule has accepted.
 Form FormOf(const Attributes& attributes);
 Layout LayoutOf(const Form& form, const Call& call);
+// `operand` is kA or kB.
+Factor FactorOf(const Form& form, const Call& call, Operands operand);
 
 struct Averages {
   double m;

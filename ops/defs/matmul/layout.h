@@ -13,6 +13,7 @@ namespace moe::matmul {
 enum Operands : int { kA, kB, kC, kAlpha, kBeta, kM, kN, kK, kAScales, kBScales };
 
 inline constexpr int64_t kMaxGroups = 1 << 16;
+inline constexpr int64_t kMaxSize = 1 << 30;  // Of one group's M, N or K.
 inline constexpr int kScaleBlock = 128;
 // A size that the device holds.
 inline constexpr int64_t kRagged = -1;
@@ -82,7 +83,7 @@ struct Size {
   MOE_HOST_DEVICE int64_t Of(int group) const {
     if (constant != kRagged) return constant;
     const int64_t size = offsets ? int64_t{values[group + 1]} - values[group] : values[group];
-    return size < 0 ? 0 : size > INT32_MAX ? INT32_MAX : size;
+    return size < 0 ? 0 : size;
   }
 };
 
@@ -104,6 +105,7 @@ struct Layout {
   MOE_HOST_DEVICE Group SizesOf(int group) const { return {m.Of(group), n.Of(group), k.Of(group)}; }
 
   MOE_HOST_DEVICE Places ExtentsOf(const Group& g) const {
+    if (g.m > kMaxSize || g.n > kMaxSize || g.k > kMaxSize) return {.d = Places::kTooMany};
     const auto capped = [](int64_t count) {
       return count < Places::kTooMany ? count : int64_t{Places::kTooMany};
     };

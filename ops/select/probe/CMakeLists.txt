@@ -5,6 +5,7 @@ set(topics
   Expert
   Fp8
   Loss
+  Matmul
   Rank
   Routing
   Row
@@ -25,6 +26,7 @@ moe_library(probe
     builders.cc
     fp8_builders.cc
     judge.cc
+    matmul_case.cc
     operand.cc
     paged_batch.cc
     probe.cc

@@ -26,6 +26,15 @@ struct SwigluGradient {
   uint32_t rows;
 };
 
+// What grouped_matmul makes of the product. All but `d` may be null.
+struct Blending {
+  const float* alpha;
+  const float* beta;
+  const void* c;
+  void* d;
+  DType d_type;  // And that of C: f32 or bf16.
+};
+
 struct Product {
   CUtensorMap left;
   CUtensorMap right;
@@ -42,6 +51,7 @@ struct Product {
   float* f32_results;
   const float* carry;
   SwigluGradient swiglu;
+  Blending blending;
 };
 
 struct alignas(16) Tile {

@@ -1,0 +1,1 @@
+moe_kernels(matmul_kernels arrangement.cu mma.cu placement.cu portable.cu)
