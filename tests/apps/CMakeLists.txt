@@ -16,6 +16,7 @@ moe_test(cli
     train_guards_test.cc
     train_test.cc
     training.cc
+    tune_test.cc
   DEPS engine moe_test_devices nlohmann_json::nlohmann_json)
 add_dependencies(cli_test engine_cli)
 set_target_properties(cli_test PROPERTIES BUILD_RPATH_USE_ORIGIN ON)

@@ -40,6 +40,7 @@ int RunCommandLine(int argc, char** argv) {
   AddPlan(app);
   AddDoctor(app);
   AddBench(app);
+  AddTune(app);
   app.require_subcommand(1);
 
   try {
