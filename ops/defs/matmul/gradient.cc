@@ -10,13 +10,13 @@ namespace {
 using Id = Emitter::Id;
 
 // A matrix of the forward use, or the gradient of its result.
-struct Factor {
+struct FactorValue {
   Id data = Emitter::kNone;
   bool transposed = false;
   Id scales = Emitter::kNone;
   std::vector<int64_t> block;
 
-  Factor Transposed() const { return {data, !transposed, scales, block}; }
+  FactorValue Transposed() const { return {data, !transposed, scales, block}; }
 };
 
 class GradientProduct {
@@ -33,7 +33,7 @@ class GradientProduct {
   }
 
   // Adds alpha * left * right, whose M, N and K are these sizes of the forward use.
-  void Multiply(const Factor& left, const Factor& right, int m, int n, int k) && {
+  void Multiply(const FactorValue& left, const FactorValue& right, int m, int n, int k) && {
     TakeSize(kM, m);
     TakeSize(kN, n);
     TakeSize(kK, k);
@@ -88,9 +88,11 @@ Status Differentiate(Emitter& emit) {
           "or a frozen parameter");
     }
   }
-  const Factor a{in[kA], attributes.Bool("transpose_a"), in[kAScales], attributes.Ints("a_block")};
-  const Factor b{in[kB], attributes.Bool("transpose_b"), in[kBScales], attributes.Ints("b_block")};
-  const Factor dd{emit.GradientOf(out[0])};
+  const FactorValue a{in[kA], attributes.Bool("transpose_a"), in[kAScales],
+                      attributes.Ints("a_block")};
+  const FactorValue b{in[kB], attributes.Bool("transpose_b"), in[kBScales],
+                      attributes.Ints("b_block")};
+  const FactorValue dd{emit.GradientOf(out[0])};
   if (emit.Wants(a.data) && a.transposed) {
     GradientProduct(emit, a.data).Multiply(b, dd.Transposed(), kK, kM, kN);
   } else if (emit.Wants(a.data)) {
