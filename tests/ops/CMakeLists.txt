@@ -4,7 +4,7 @@ if(TARGET moe_cuda)
   target_compile_definitions(moe_test_devices PRIVATE MOE_CUDA)
 endif()
 
-moe_test(base SOURCES base/base_test.cc DEPS moe_base)
+moe_test(base SOURCES base/base_test.cc base/fp8_test.cc DEPS moe_base)
 
 moe_test(cpu
   SOURCES
