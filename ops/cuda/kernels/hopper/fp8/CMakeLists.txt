@@ -1,0 +1,4 @@
+moe_kernels(hopper_fp8_kernels scaled_products.cu)
+target_link_libraries(moe_hopper_fp8_kernels PRIVATE moe_hopper_kernels)
+target_include_directories(moe_hopper_fp8_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})
+set_target_properties(moe_hopper_fp8_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
