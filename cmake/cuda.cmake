@@ -18,6 +18,18 @@ find_path(ENGINE_CUTLASS_INCLUDE_DIR cute/arch/mma_sm90_gmma.hpp REQUIRED
   HINTS ${PROJECT_SOURCE_DIR}/.deps/cutlass/cutlass_library/source/include
   DOC "CUTLASS's headers, 4.2 or later")
 
+# cuBLASLt's grouped call is declared from cuBLAS 13.3 on, which is newer than CUDA 13.0's. Without
+# such headers the build leaves that variant out.
+function(moe_declares_grouped_call result folder)
+  file(STRINGS ${folder}/cublasLt.h lines REGEX "cublasLtGroupedMatrixLayoutInit")
+  if(NOT lines)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_path(ENGINE_CUBLAS_INCLUDE_DIR cublasLt.h VALIDATOR moe_declares_grouped_call
+  HINTS ${PROJECT_SOURCE_DIR}/.deps/cublas/include ${CUDAToolkit_INCLUDE_DIRS}
+  DOC "cuBLAS's headers, 13.3 or later")
+
 # moe_kernels(NAME SOURCES...): CUDA files, which see nothing of Abseil, glog or FlatBuffers.
 function(moe_kernels name)
   add_library(moe_${name} STATIC ${ARGN})

@@ -47,6 +47,12 @@ moe_library(cuda
     ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+if(ENGINE_CUBLAS_INCLUDE_DIR)
+  target_sources(moe_cuda PRIVATE matmul/grouped_lt.cc)
+  set_source_files_properties(matmul/grouped_lt.cc PROPERTIES
+    INCLUDE_DIRECTORIES ${ENGINE_CUBLAS_INCLUDE_DIR})
+  set_source_files_properties(matmul/variants.cc PROPERTIES COMPILE_DEFINITIONS MOE_GROUPED_LT)
+endif()
 
 # NCCL is opened on demand, so the build needs only its header. Without that, processes on GPUs are
 # refused.

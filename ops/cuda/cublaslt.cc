@@ -23,6 +23,9 @@ class LtSymbols {
     static const LtSymbols library;
     return library.complete_ ? &library : nullptr;
   }
+  void* Symbol(const char* name) const {
+    return handle_ != nullptr ? dlsym(handle_, name) : nullptr;
+  }
 
  private:
   static void* Open() {
@@ -34,7 +37,7 @@ class LtSymbols {
 
   template <typename Function>
   Function Find(const char* name) {
-    void* symbol = handle_ != nullptr ? dlsym(handle_, name) : nullptr;
+    void* symbol = Symbol(name);
     complete_ = complete_ && symbol != nullptr;
     return reinterpret_cast<Function>(symbol);
   }
@@ -171,6 +174,10 @@ MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform) {
     };
     return Multiplier{multiply, static_cast<int64_t>(choice.workspaceSize)};
   };
+}
+
+void* FindInCublasLt(const char* name) {
+  return LtSymbols::Get() != nullptr ? LtSymbols::Get()->Symbol(name) : nullptr;
 }
 
 }  // namespace moe::cuda

@@ -28,4 +28,7 @@ inline Library LeastCublasLt() { return {"cuBLASLt", Version(13, 0)}; }
 // a multiple of 16 bytes.
 MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform);
 
+// A function that only later versions of the library have, or null.
+void* FindInCublasLt(const char* name);
+
 }  // namespace moe::cuda

@@ -158,7 +158,7 @@ KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
   AddPortable(table);
   AddAttentionVariants(table, chip);
   AddExpertVariants(table);
-  AddMatmulVariants(table);
+  AddMatmulVariants(table, chip);
   AddFp8Variants(table);
   AddTrainingVariants(table);
   return table;

@@ -32,7 +32,10 @@ wants_cuda() {
 # configure FOLDER PRESET ARGUMENT...: unless that is how it was last configured.
 configure() {
   local folder=$1 wanted="$root $*" fresh=()
-  [[ $2 != cuda ]] || need_cutlass
+  if [[ $2 == cuda ]]; then
+    need_cutlass
+    need_cublas_headers
+  fi
   if [[ -e $folder/build.ninja && $folder/.configured -nt $root/CMakePresets.json &&
     $(<"$folder/.configured") == "$wanted" ]]; then
     return 0
@@ -60,16 +63,22 @@ show_progress() {
   if [[ -t 2 ]] && ((quarters >= 0)); then printf '\r\033[K' >&2; fi
 }
 
-build_unlocked() {
-  local preset=cpu werror=OFF log=$build_dir/build.log
-  if wants_cuda; then preset=cuda; fi
-  if is_on "${ENGINE_WERROR:-$(cached "$build_dir" ENGINE_WERROR)}"; then werror=ON; fi
-  configure "$build_dir" "$preset" "-DENGINE_WERROR=$werror"
+# compile TARGET...: in the configured folder.
+compile() {
+  local log=$build_dir/build.log
   NINJA_STATUS='[%f/%t] ' ninja -C "$build_dir" -j "$jobs" "$@" 2>&1 </dev/null |
     tee "$log" | show_progress || {
     grep -v '^\[[0-9]*/[0-9]*\] ' "$log" >&2
     die "the build failed; its whole log is $log"
   }
+}
+
+build_unlocked() {
+  local preset=cpu werror=OFF
+  if wants_cuda; then preset=cuda; fi
+  if is_on "${ENGINE_WERROR:-$(cached "$build_dir" ENGINE_WERROR)}"; then werror=ON; fi
+  configure "$build_dir" "$preset" "-DENGINE_WERROR=$werror"
+  compile "$@"
 }
 
 # build TARGET...

@@ -98,6 +98,26 @@ need_cutlass() {
     --no-deps --upgrade --target "$deps/cutlass" "nvidia-cutlass==$version"
 }
 
+install_cublas_headers() {
+  local wheel=$deps/cublas/wheel
+  [[ ! -e $1 ]] || return 0
+  mkdir -p "$deps/cublas"
+  pip_install "$wheel.unpacked" --no-deps --no-cache-dir --upgrade --target "$wheel" "nvidia-cublas==$2"
+  cp -r "$wheel/nvidia/cu13/include" "$deps/cublas/"
+  rm -r "$wheel" "$wheel.unpacked"
+  touch "$1"
+}
+
+# Headers that declare cuBLASLt's grouped call, unless the toolkit's do. Of the wheel, which has
+# 400 MB, only they are kept.
+need_cublas_headers() {
+  local version=13.5.1.27
+  local stamp=$deps/cublas/$version.installed toolkit
+  toolkit=$(dirname "$(realpath "$(command -v nvcc)")")/..
+  ! grep -qs cublasLtGroupedMatrixLayoutInit "$toolkit/include/cublasLt.h" || return 0
+  [[ -e $stamp ]] || locked "$deps" install_cublas_headers "$stamp" "$version"
+}
+
 need_lint_tools() {
   need_apt git clang-format-19 clang-tidy-19 shellcheck
   need_pypi ruff==0.17.8 mypy==2.5.0

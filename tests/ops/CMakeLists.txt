@@ -18,3 +18,6 @@ moe_test(cpu
 
 add_subdirectory(ranks)
 add_subdirectory(probe)
+if(TARGET moe_cuda AND ENGINE_CUBLAS_INCLUDE_DIR)
+  add_subdirectory(cuda)
+endif()

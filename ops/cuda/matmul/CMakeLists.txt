@@ -1,1 +1,1 @@
-moe_kernels(matmul_kernels arrangement.cu mma.cu placement.cu portable.cu)
+moe_kernels(matmul_kernels arrangement.cu lt_arrays.cu mma.cu placement.cu portable.cu)

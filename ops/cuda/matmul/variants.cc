@@ -1,5 +1,7 @@
 #include "ops/cuda/matmul/variants.h"
 
+#include "ops/cuda/cublaslt.h"
+#include "ops/cuda/matmul/grouped_lt.h"
 #include "ops/cuda/preparing.h"
 
 namespace moe::cuda {
@@ -54,12 +56,15 @@ Kernel MatmulKernel(const Problem& problem, PlacedProduct product, int tile_side
   return WithWorkspace(placed_bytes + scratch_bytes, Calling(launcher));
 }
 
-void AddMatmulVariants(KernelTable& table) {
+void AddMatmulVariants(KernelTable& table, [[maybe_unused]] const Chip& chip) {
   // The operands have types of their own, which each variant looks at.
   const Needs any_type{.types = {DType::kF32, DType::kBF16, DType::kF16}};
   const Adder add(table, Invariance::kNone, any_type);
   add.Needing(OnHopper({}))(matmul::kOp, "hopper", FitsHopperMatmul, PrepareHopperMatmul,
                             {"single", "paired"});
+#ifdef MOE_GROUPED_LT
+  table.Add(GroupedLtVariant(chip, FindInCublasLt));
+#endif
   Adder(table, Invariance::kClaimed, any_type)(matmul::kOp, "mma", FitsMmaMatmul,
                                                Tiled(MmaMatmul, kMmaMatmulTile));
   add(matmul::kOp, Tiled(PortableMatmul, kPortableMatmulTile));

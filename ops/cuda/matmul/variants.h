@@ -9,7 +9,7 @@
 namespace moe::cuda {
 
 // Of grouped_matmul.
-void AddMatmulVariants(KernelTable& table);
+void AddMatmulVariants(KernelTable& table, const Chip& chip);
 
 // Queues the products of groups that have been placed. `scratch` is the rest of the workspace.
 using PlacedProduct = std::function<cudaError_t(const Queue&, const Call&, const MatmulOperands&,
