@@ -28,7 +28,8 @@ function(moe_library name)
   target_precompile_headers(moe_${name} REUSE_FROM moe_common_headers)
 endfunction()
 
-# moe_test(NAME SOURCES ... DEPS ...): a GoogleTest program, NAME_test, whose cases CTest runs.
+# moe_test(NAME SOURCES ... DEPS ...): a GoogleTest program, NAME_test, whose cases CTest runs
+# with the label NAME.
 function(moe_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
   add_executable(${name}_test ${arg_SOURCES})
@@ -39,5 +40,6 @@ function(moe_test name)
   # Test code is compiled far more often than it runs hot.
   target_compile_options(${name}_test PRIVATE -O0)
   target_precompile_headers(${name}_test REUSE_FROM moe_test_headers)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT 300 LABELS ${name})
 endfunction()

@@ -17,6 +17,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/kernels/this_build.h"
 #include "serialization/atomic_file.h"
+#include "serialization/listing.h"
 
 namespace moe {
 namespace {
@@ -65,12 +66,10 @@ Descriptor LockBriefly(const fs::path& folder) {
 void RemoveOldCaches(const fs::path& folder) {
   std::vector<std::pair<fs::file_time_type, fs::path>> files;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : NamesIn(folder).value_or(std::vector<std::string>())) {
     if (name.size() == kCachePrefix.size() + kHashDigits + kCacheSuffix.size() &&
         name.starts_with(kCachePrefix) && name.ends_with(kCacheSuffix)) {
-      files.emplace_back(entry->last_write_time(error), entry->path());
+      files.emplace_back(fs::last_write_time(folder / name, error), folder / name);
     }
   }
   std::ranges::sort(files, std::greater());

@@ -16,19 +16,20 @@ namespace {
 const char kAnchor = 0;
 
 // Gives nothing if these notes hold no build id.
-std::string BuildIdIn(std::span<const char> notes) {
+absl::string_view BuildIdIn(std::span<const char> notes) {
   ElfW(Nhdr) header;
   for (size_t at = 0; at + sizeof header <= notes.size();) {
     std::memcpy(&header, &notes[at], sizeof header);
     const size_t text = at + sizeof header + RoundUp(header.n_namesz, 4U);
     at = text + RoundUp(header.n_descsz, 4U);
     if (header.n_type == NT_GNU_BUILD_ID && at <= notes.size()) {
-      return absl::BytesToHexString({&notes[text], header.n_descsz});
+      return {&notes[text], header.n_descsz};
     }
   }
   return "";
 }
 
+// It runs under the loader's lock, so it must not throw.
 int FindBuildId(dl_phdr_info* object, size_t /*size*/, void* result) {
   const std::span segments(object->dlpi_phdr, object->dlpi_phnum);
   const auto holds_us = [&](const ElfW(Phdr) & segment) {
@@ -37,7 +38,7 @@ int FindBuildId(dl_phdr_info* object, size_t /*size*/, void* result) {
            reinterpret_cast<uintptr_t>(&kAnchor) - start < segment.p_memsz;
   };
   if (std::ranges::none_of(segments, holds_us)) return 0;
-  std::string& id = *static_cast<std::string*>(result);
+  absl::string_view& id = *static_cast<absl::string_view*>(result);
   for (const auto& segment : segments) {
     if (segment.p_type != PT_NOTE || !id.empty()) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
@@ -51,9 +52,9 @@ int FindBuildId(dl_phdr_info* object, size_t /*size*/, void* result) {
 
 const std::string& BuildId() {
   static const std::string& id = *[] {
-    std::string found;
+    absl::string_view found;
     dl_iterate_phdr(FindBuildId, &found);
-    return new std::string(std::move(found));
+    return new std::string(absl::BytesToHexString(found));
   }();
   return id;
 }
