@@ -25,6 +25,7 @@ moe_kernels(cuda_kernels
 add_subdirectory(kernels/attention)
 add_subdirectory(kernels/fp8)
 add_subdirectory(kernels/hopper)
+add_subdirectory(kernels/hopper/fp8)
 add_subdirectory(matmul)
 
 moe_library(cuda
@@ -35,6 +36,7 @@ moe_library(cuda
     cuda_stream.cc
     dense_variants.cc
     expert_variants.cc
+    fp8/hopper_variants.cc
     fp8/variants.cc
     head_variants.cc
     matmul/hopper.cc
@@ -43,7 +45,8 @@ moe_library(cuda
     runtime.cc
     training_variants.cc
     variants.cc
-  DEPS moe_attention_kernels moe_cuda_kernels moe_fp8_kernels moe_hopper_kernels moe_matmul_kernels moe_select
+  DEPS moe_attention_kernels moe_cuda_kernels moe_fp8_kernels moe_hopper_fp8_kernels
+    moe_hopper_kernels moe_matmul_kernels moe_select
     ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
