@@ -1,0 +1,5 @@
+moe_test(samples SOURCES samples_test.cc DEPS moe_cpu moe_probe)
+if(TARGET moe_cuda)
+  target_sources(samples_test PRIVATE gpu_reach_test.cc)
+  target_link_libraries(samples_test PRIVATE moe_cuda)
+endif()
