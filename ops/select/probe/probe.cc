@@ -12,6 +12,8 @@ namespace {
 
 // The second launch finds the workspace as the first left it.
 constexpr int kLaunches = 2;
+// A CPU's workspace grows with its threads, and touching new pages would be most of a probe's time.
+constexpr int64_t kMostHostDirt = 32 << 10;
 
 // An earlier fault can leave a GPU refusing all work, which would be held against a sound variant.
 Status CheckAlive(Device& device, Stream& stream) {
@@ -49,7 +51,8 @@ class Examination {
     std::vector<std::string_view> tiles = variant_.tiles;
     tiles.insert(tiles.begin(), "");
     for (const Fit fit : {Fit::kExact, Fit::kPadded}) {
-      const Trial trial(op_, sample, precision_, fit);
+      Trial trial(op_, sample, precision_, fit);
+      if (device_.info().shares_host_memory) trial.DirtyAtMost(kMostHostDirt);
       if ((trial.idle() && fit == Fit::kExact) || !variant_.Supports(trial.problem())) continue;
       if (want.empty() && !sample.check) {
         MOE_ASSIGN_OR_RETURN(want, Expected(sample));

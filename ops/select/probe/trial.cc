@@ -79,7 +79,9 @@ class Trial::Placement {
     workspace_bytes_ = workspace_bytes;
     MOE_ASSIGN_OR_RETURN(std::byte* const workspace, Allocate(workspace_bytes + 2 * kGuardBytes));
     call_.workspace = workspace + kGuardBytes;
-    return stream_.Fill(workspace, kWorkspaceDirt, workspace_bytes + 2 * kGuardBytes);
+    const int64_t dirty = std::min(workspace_bytes, trial_.most_dirt_);
+    MOE_RETURN_IF_ERROR(stream_.Fill(workspace, kWorkspaceDirt, kGuardBytes + dirty));
+    return stream_.Fill(workspace + kGuardBytes + workspace_bytes, kWorkspaceDirt, kGuardBytes);
   }
 
   // The workspace keeps what the last launch left in it.

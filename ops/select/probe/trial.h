@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,9 @@ class Trial {
   const Problem& problem() const { return problem_; }
   // Some symbol has size 0, which only a live count can say.
   bool idle() const;
+
+  // Leaves a workspace as it is found past its first `bytes`.
+  void DirtyAtMost(int64_t bytes) { most_dirt_ = bytes; }
 
   struct Result {
     std::string_view name;
@@ -59,6 +63,7 @@ class Trial {
 
   const Case& case_;
   Fit fit_;
+  int64_t most_dirt_ = std::numeric_limits<int64_t>::max();
   Sizes live_, launched_, prepared_;
   Problem problem_;
   std::vector<Slot> slots_;  // Outputs, updated inputs, other inputs.
