@@ -25,7 +25,9 @@ StatusOr<WeightQuantiser> WeightQuantiser::Create(const Target& target, const Di
   }
   MOE_ASSIGN_OR_RETURN(graph.nodes.emplace_back(), MakeNode("quantise_weights", {0}, {1, 2}));
   MOE_ASSIGN_OR_RETURN(quantiser.plan_, target.Imagine(1, {}).MakePlan(graph, {}));
-  if (quantiser.plan_.arena_bytes > 0) return Internal("quantise_weights needs a workspace");
+  if (quantiser.plan_.arena_bytes > 0 && !quantiser.on_host_) {
+    return Internal("quantise_weights needs a workspace on the device");
+  }
   return quantiser;
 }
 
@@ -47,7 +49,13 @@ Status WeightQuantiser::Run(const Tensor& weights, const Tensor& codes, const Te
   }
   if (weights.bytes() == 0) return OkStatus();
   const std::array addresses = {weights.data, codes.data, scales.data};
-  return Executor().Run(plan_, {addresses, nullptr, plan_.bucket}, stream);
+  if (!on_host_) return Executor().Run(plan_, {addresses, nullptr, plan_.bucket}, stream);
+
+  std::vector<std::byte> scratch(plan_.arena_bytes + kBufferAlignment);
+  std::byte* const arena = AlignedStart(scratch, plan_.arena_bytes);
+  Status status = Executor().Run(plan_, {addresses, arena, plan_.bucket}, stream);
+  status.Update(stream.Synchronize());
+  return status;
 }
 
 }  // namespace moe

@@ -13,7 +13,7 @@ class WeightQuantiser {
   static StatusOr<WeightQuantiser> Create(const Target& target, const Dims& dims);
 
   const Dims& dims() const { return types_[0].dims; }
-  // Checks and queues. It allocates nothing and waits for nothing.
+  // On a GPU it queues the work, and neither allocates nor waits. On the CPU it computes.
   Status Run(const Tensor& weights, const Tensor& codes, const Tensor& scales,
              Stream& stream) const;
 

@@ -10,8 +10,8 @@
 namespace moe::api {
 namespace {
 
-constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16,
-                                DType::kI32, DType::kI64,  DType::kE4M3};
+constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16, DType::kI32,
+                                DType::kI64, DType::kE4M3, DType::kE5M2};
 // More than an address space holds, and far from overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 56;
 
@@ -22,7 +22,7 @@ StatusOr<DType> ToDType(DLDataType given) {
     if (known.code == given.code && known.bits == given.bits) return dtype;
   }
   return InvalidArgument("has DLPack type code ", int{given.code}, " with ", int{given.bits},
-                         " bits, expected f32, bf16, f16, int32, int64 or E4M3");
+                         " bits, expected f32, bf16, f16, int32, int64, E4M3 or E5M2");
 }
 
 Status CheckDevice(const DLDevice& given, DLDevice expected) {

@@ -41,7 +41,7 @@ class Fp8Lowering {
       // Ahead of their first reader, the router, so that routing can take that work in.
       for (const ValueId id : node.inputs) {
         if (id == kAbsent || !wanted_as_codes_[id] || quantised_.contains(id)) continue;
-        MOE_ASSIGN_OR_RETURN(quantised_[id], Append(node, "quantise_rows", {id}));
+        MOE_ASSIGN_OR_RETURN(quantised_[id], Quantise(node, {id}));
         graph_.nodes.back().occupancy = 1;
       }
       if (IsMarked(graph_, node)) {
@@ -79,14 +79,20 @@ class Fp8Lowering {
     }
   }
 
-  // A node with new results, at the place of `like` in the step.
-  StatusOr<Pair> Append(const Node& like, std::string_view op, std::vector<ValueId> inputs) {
-    MOE_ASSIGN_OR_RETURN(Pair results, AppendNode(graph_, op, std::move(inputs)));
-    Node& node = graph_.nodes.back();
+  // Gives the node new results.
+  StatusOr<Pair> Append(Node node) {
+    MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> types, graph_.Infer(node));
+    node.outputs = {graph_.Add({.type = types[0]}), graph_.Add({.type = types[1]})};
+    return graph_.nodes.emplace_back(std::move(node)).outputs;
+  }
+
+  // At the place of `like` in the step.
+  StatusOr<Pair> Quantise(const Node& like, std::vector<ValueId> inputs) {
+    MOE_ASSIGN_OR_RETURN(Node node, MakeNode("quantise_rows", std::move(inputs), {}));
     node.occupancy = like.occupancy;
     node.chunk = like.chunk;
     node.stage = like.stage;
-    return results;
+    return Append(std::move(node));
   }
 
   Status MoveCodes(Node node) {
@@ -96,12 +102,8 @@ class Fp8Lowering {
     node.inputs.insert(operand + 1, source[1]);
     const std::string_view op = node.Is("scatter_rows") ? "scaled_scatter_rows" : "scaled_dispatch";
     node.op = node.op->collective ? FindCollective(op) : FindOp(op);
-
-    MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> types, graph_.Infer(node));
-    const Pair moved = {graph_.Add({.type = types[0]}), graph_.Add({.type = types[1]})};
-    quantised_[node.outputs[0]] = moved;
-    node.outputs = moved;
-    graph_.nodes.push_back(std::move(node));
+    const ValueId moved = node.outputs[0];
+    MOE_ASSIGN_OR_RETURN(quantised_[moved], Append(std::move(node)));
     return OkStatus();
   }
 
@@ -112,7 +114,7 @@ class Fp8Lowering {
     if (const auto found = quantised_.find(x); found != quantised_.end()) {
       rows = found->second;
     } else {
-      MOE_ASSIGN_OR_RETURN(rows, Append(node, "quantise_rows", {x, offsets}));
+      MOE_ASSIGN_OR_RETURN(rows, Quantise(node, {x, offsets}));
     }
     node.op = FindOp("scaled_gemm");
     node.inputs = {rows[0], weights, offsets, rows[1], scales_.at(weights)};
