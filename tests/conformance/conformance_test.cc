@@ -17,9 +17,9 @@ using test::Must;
 CaseList AllCases() {
   CaseList all;
   for (const auto topic :
-       {AttentionCases, AttentionGradientCases, DecoderGradientCases, Fp8MatmulCases, ProductCases,
-        Fp8QuantiserCases, GradientCases, ProductCases, RankCases, RoutingCases, RowCases,
-        SampleCases, TrainingCases}) {
+       {AttentionCases, AttentionGradientCases, DecoderGradientCases, Fp8ProductCases,
+        Fp8QuantiserCases, GradientCases, MatmulCases, ProductCases, RankCases, RoutingCases,
+        RowCases, SampleCases, TrainingCases}) {
     all.merge(topic());
   }
   return all;
