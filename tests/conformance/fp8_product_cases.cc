@@ -13,8 +13,8 @@ namespace {
 using enum DType;
 
 // Multiplications from which a case counts as heavy, and from which it needs a large machine.
-constexpr int64_t kHeavyScaled = 1'500'000;
-constexpr int64_t kLargeScaled = 12'000'000;
+constexpr int64_t kHeavyScaled = 1'000'000;
+constexpr int64_t kLargeScaled = 4'000'000;
 
 // Runs make(routing, matrix, turn) for the problems that the products share. An empty expert costs
 // as much as `idle_rows` rows.
@@ -152,7 +152,7 @@ void ScaledRoutedExperts(Suite& suite) {
     const int64_t parameters = 3 * w_out.out * w_out.in * experts;
     if (parameters > 200'000 && !suite.large) continue;
     for (const int64_t tokens : {0, 1, 2, 3, 5, 8}) {
-      if (parameters > kLargeScaled / 4 && tokens != 1 && tokens != 3) continue;
+      if (parameters > kLargeScaled && tokens != 1 && tokens != 3) continue;
       Case test = ScaledRoutedExpertsCase(random, tokens, experts, w_out,
                                           {top_k, turn % 3 == 1, turn % 7 != 3, 2.5});
       if (turn % 5 == 2) test.inputs[5] = Routing::Uniform(random, tokens, top_k, experts).ids;

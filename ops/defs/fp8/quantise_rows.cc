@@ -5,7 +5,7 @@
 // too, row r is read from x[sources[r]].
 //
 // With `expert_scales` [experts], every block of a row takes the scale of the row's expert. Without
-// offsets, the rows then fall to the experts in equal groups, and their number must be fixed.
+// offsets, the rows then fall to the experts in equal groups, and several need fixed rows.
 
 #include "ops/defs/fp8/ops.h"
 #include "ops/defs/fp8/rules.h"

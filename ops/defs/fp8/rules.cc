@@ -46,6 +46,7 @@ StatusOr<TensorType> InferGroupedRows(const Signature& op) {
 
 StatusOr<int64_t> InferGroups(const Signature& op, int64_t equal_groups) {
   if (op.has(1)) return op[1].dims[0] - 1;
+  if (equal_groups == 1) return equal_groups;
   MOE_REQUIRE(
       equal_groups >= 1 && op[0].symbol == Symbol::kNone && op[0].dims[0] % equal_groups == 0,
       "x is ", op[0], ", expected offsets or ", equal_groups, " equal groups of rows");

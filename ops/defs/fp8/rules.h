@@ -27,7 +27,7 @@ Status RequireWeightScales(std::string_view name, const TensorType& scales,
 
 // For ops with the operands (x, offsets, sources, ...): the rows, gathered if there are sources.
 StatusOr<TensorType> InferGroupedRows(const Signature& op);
-// The experts that the offsets have, or else `equal_groups`, which must divide x's fixed rows.
+// The experts that the offsets have, or else `equal_groups`, of which several need fixed rows.
 StatusOr<int64_t> InferGroups(const Signature& op, int64_t equal_groups);
 
 // For ops with the operands (codes, weights, ...) whose first result has one row a product.

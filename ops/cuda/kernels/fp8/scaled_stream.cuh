@@ -12,35 +12,47 @@ namespace moe::cuda {
 // A vector is 16 codes.
 inline constexpr int kVectorCodes = sizeof(uint4);
 inline constexpr int kVectorsABlock = kScaleBlock / kVectorCodes;
+// A warp's lanes hold the scales of so many blocks of two rows.
+inline constexpr int kBatchBlocks = kWarp / 2;
 
-// Quantised values in dynamic shared memory, in whole blocks that are filled up with zeros.
+// Quantised values in dynamic shared memory, in whole batches of blocks that are filled up with
+// zeros.
 class SharedRow {
  public:
   static constexpr int kBytesABlock = kScaleBlock * sizeof(__half) + sizeof(float);
 
   __device__ explicit SharedRow(int blocks) : blocks_(blocks) {}
 
-  // Quantises rows of `length` values and lays them end to end. factor_of(row) goes into a row's
-  // scales. It takes `threads` threads, in whole warps, of which this is number `thread`.
-  template <typename FactorOf>
-  __device__ __forceinline__ void Fill(const bf16* rows, int length, int thread, int threads,
-                                       FactorOf factor_of) const {
+  // Quantises `rows` rows of `length` values, and lays them end to end, each from the start of a
+  // block on. factor_of(row) goes into a row's scales. It takes `threads` threads, in whole warps,
+  // of which this is number `thread`, and each has kAtOnce vectors in flight.
+  template <int kAtOnce, typename FactorOf>
+  __device__ __forceinline__ void Fill(const bf16* values, int rows, int length, int thread,
+                                       int threads, FactorOf factor_of) const {
     using Halves = Run<bf16, kVector>;
-    const int row_vectors = ScaleBlocks(length) * kVectorsABlock;
-    for (int vector = thread; vector - LaneIndex() < vectors(); vector += threads) {
-      const bool exists = vector < vectors();
-      const int row = exists ? vector / row_vectors : 0;
-      const int column = vector % row_vectors * kVectorCodes;
-      const int count = exists ? length - column : 0;
-      const float factor = factor_of(row);
-      const Floats<kVector> low = LoadSome<Halves>(rows, row * length + column, count);
-      const Floats<kVector> high = LoadSome<Halves>(rows, row * length + column + kVector, count);
-      const float scale =
-          ScaleOf(WarpReduce<Largest>(AmaxOf(low, AmaxOf(high)), kVectorsABlock), DType::kE4M3);
-      if (!exists) continue;
-      half(0, vector) = Widen(CodesOf(low, ReciprocalOf(scale), DType::kE4M3));
-      half(1, vector) = Widen(CodesOf(high, ReciprocalOf(scale), DType::kE4M3));
-      if (vector % kVectorsABlock == 0) this->scale(vector / kVectorsABlock) = factor * scale;
+    const uint32_t row_vectors = ScaleBlocks(length) * kVectorsABlock;
+    for (int first = thread; first < vectors(); first += kAtOnce * threads) {
+      Floats<kVector> low[kAtOnce], high[kAtOnce];
+      float factors[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const uint32_t vector = first + i * threads;
+        const int row = vector / row_vectors, column = vector % row_vectors * kVectorCodes;
+        const int count = row < rows ? length - column : 0;
+        low[i] = LoadSome<Halves>(values, row * length + column, count);
+        high[i] = LoadSome<Halves>(values, row * length + column + kVector, count);
+        factors[i] = factor_of(min(row, rows - 1));
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int vector = first + i * threads;
+        if (vector >= vectors()) break;
+        const float amax = fmaxf(AmaxOf(low[i]), AmaxOf(high[i]));
+        const float own = ScaleOf(WarpReduce<Largest>(amax, kVectorsABlock), DType::kE4M3);
+        half(0, vector) = Widen(CodesOf(low[i], ReciprocalOf(own), DType::kE4M3));
+        half(1, vector) = Widen(CodesOf(high[i], ReciprocalOf(own), DType::kE4M3));
+        if (vector % kVectorsABlock == 0) scale(vector / kVectorsABlock) = factors[i] * own;
+      }
     }
   }
 
@@ -63,70 +75,49 @@ class SharedRow {
   int blocks_;
 };
 
-// Which of the weights meet a block of a SharedRow.
-struct WeightBlock {
-  int expert;
-  int block;  // Along the row.
-};
-
-// [experts, rows, depth], with a depth of whole vectors.
-struct ScaledWeights {
-  const uint8_t* codes;
+// One row of weights.
+struct WeightRow {
+  const uint4* codes;
   const float* scales;
-  int rows;
-  int depth;
-
-  __device__ int blocks() const { return CeilDiv(depth, kScaleBlock); }
-  __device__ const uint8_t* Row(int expert, int row) const {
-    return codes + (int64_t{expert} * rows + row) * depth;
-  }
-  __device__ const float* ScalesOf(int expert, int row) const {
-    return scales + (int64_t{expert} * CeilDiv(rows, kScaleBlock) + row / kScaleBlock) * blocks();
-  }
 };
 
-// 16 blocks of two rows of weights, on their way through a warp's registers.
+// A batch of two rows of weights, on its way through a warp's registers. A Layout says where in a
+// WeightRow the weights lie that meet a SharedRow:
+//   Has(vector)        false where the SharedRow is filled up
+//   CodesAt(vector)    an index into the codes
+//   ScaleAt(block)     an index into the scales, which is valid for any block
 class WeightBatch {
  public:
-  static constexpr int kBlocks = kWarp / 2;
-
-  // From block `first` of x on. locate(block) gives a WeightBlock.
-  template <typename Locate>
-  __device__ __forceinline__ void Fetch(const ScaledWeights& weights, int2 rows, const SharedRow& x,
-                                        int first, Locate locate) {
+  // From block `first` of the SharedRow on.
+  template <typename Layout>
+  __device__ __forceinline__ void Fetch(WeightRow upper, WeightRow lower, const Layout& layout,
+                                        int first) {
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      const int block = first + BlockOf(i);
-      const WeightBlock at = locate(min(block, x.blocks() - 1));
-      const int column = at.block * kScaleBlock + LaneIndex() % kVectorsABlock * kVectorCodes;
-      const bool exists = block < x.blocks() && column < weights.depth;
-      const auto load = [&](int row) {
-        return exists ? __ldcs(reinterpret_cast<const uint4*>(weights.Row(at.expert, row) + column))
-                      : uint4{};
-      };
-      upper_[i] = load(rows.x);
-      lower_[i] = load(rows.y);
+      const int vector = VectorOf(first, i);
+      upper_[i] = layout.Has(vector) ? __ldcs(upper.codes + layout.CodesAt(vector)) : uint4{};
+      lower_[i] = layout.Has(vector) ? __ldcs(lower.codes + layout.CodesAt(vector)) : uint4{};
     }
-    // Each half of the warp takes the scales of one row.
-    const WeightBlock at = locate(min(first + LaneIndex() % kBlocks, x.blocks() - 1));
-    scale_ = weights.ScalesOf(at.expert, LaneIndex() < kBlocks ? rows.x : rows.y)[at.block];
+    const float* scales = LaneIndex() < kBatchBlocks ? upper.scales : lower.scales;
+    scale_ = scales[layout.ScaleAt(first + LaneIndex() % kBatchBlocks)];
   }
 
   // Adds to this lane's share of the two sums.
   __device__ __forceinline__ void Multiply(const SharedRow& x, int first, float2& sums) const {
-    const float scale = scale_ * x.scale(min(first + LaneIndex() % kBlocks, x.blocks() - 1));
+    const float scale = scale_ * x.scale(first + LaneIndex() % kBatchBlocks);
     // Row g of an MMA's left side and column g of its right both come from quad g of the lanes. So
     // the diagonal holds each quad's dot product, which lies within one block.
     const int quad = LaneIndex() / 4;
     const bool on_diagonal = LaneIndex() % 4 == quad / 2;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
-      const int vector = min(first * kVectorsABlock + i * kWarp + LaneIndex(), x.vectors() - 1);
+      const int vector = VectorOf(first, i);
       float c[4] = {};
       MultiplyEight({upper_[i].x, upper_[i].y}, {lower_[i].x, lower_[i].y}, x.half(0, vector), c);
       MultiplyEight({upper_[i].z, upper_[i].w}, {lower_[i].z, lower_[i].w}, x.half(1, vector), c);
-      const float upper_scale = __shfl_sync(kAllLanes, scale, BlockOf(i));
-      const float lower_scale = __shfl_sync(kAllLanes, scale, kBlocks + BlockOf(i));
+      const int block = VectorOf(0, i) / kVectorsABlock;
+      const float upper_scale = __shfl_sync(kAllLanes, scale, block);
+      const float lower_scale = __shfl_sync(kAllLanes, scale, kBatchBlocks + block);
       if (!on_diagonal) continue;
       sums.x = fmaf(quad % 2 == 0 ? c[0] : c[1], upper_scale, sums.x);
       sums.y = fmaf(quad % 2 == 0 ? c[2] : c[3], lower_scale, sums.y);
@@ -134,9 +125,11 @@ class WeightBatch {
   }
 
  private:
-  static constexpr int kLoads = kBlocks * kVectorsABlock / kWarp;
+  static constexpr int kLoads = kBatchBlocks * kVectorsABlock / kWarp;
 
-  static __device__ int BlockOf(int load) { return (load * kWarp + LaneIndex()) / kVectorsABlock; }
+  static __device__ int VectorOf(int first, int load) {
+    return first * kVectorsABlock + load * kWarp + LaneIndex();
+  }
 
   static __device__ __forceinline__ void MultiplyEight(uint2 upper, uint2 lower, uint4 x,
                                                        float (&c)[4]) {
@@ -158,21 +151,20 @@ class WeightBatch {
   float scale_;
 };
 
-// Every lane gets both products. kBatches are in flight at once.
-template <int kBatches, typename Locate>
-__device__ __forceinline__ float2 StreamTwoRows(const ScaledWeights& weights, int2 rows,
-                                                const SharedRow& x, Locate locate) {
+// Every lane gets both products. kBatches are in flight at once, and x has a multiple of that.
+template <int kBatches, typename Layout>
+__device__ __forceinline__ float2 StreamTwoRows(WeightRow upper, WeightRow lower,
+                                                const Layout& layout, const SharedRow& x) {
   float2 sums{};
-  for (int first = 0; first < x.blocks(); first += kBatches * WeightBatch::kBlocks) {
+  for (int first = 0; first < x.blocks(); first += kBatches * kBatchBlocks) {
     WeightBatch batches[kBatches];
 #pragma unroll
     for (int i = 0; i < kBatches; ++i) {
-      batches[i].Fetch(weights, rows, x, first + i * WeightBatch::kBlocks, locate);
+      batches[i].Fetch(upper, lower, layout, first + i * kBatchBlocks);
     }
     __syncwarp();  // Keeps the compiler from using one load before it has issued the rest.
 #pragma unroll
-    for (int i = 0; i < kBatches; ++i)
-      batches[i].Multiply(x, first + i * WeightBatch::kBlocks, sums);
+    for (int i = 0; i < kBatches; ++i) batches[i].Multiply(x, first + i * kBatchBlocks, sums);
   }
   return {WarpReduce<Sum>(sums.x), WarpReduce<Sum>(sums.y)};
 }

@@ -19,6 +19,57 @@ constexpr int kExpandBlocks = 2;
 constexpr int kContractBatches = 3;
 constexpr int kPrefetchBytes = 8192;  // A warp.
 
+// [experts, rows, depth], with a depth of whole vectors.
+struct ScaledWeights {
+  static ScaledWeights Of(const Tensor& codes, const Tensor& scales) {
+    return {.codes = codes.as<uint4>(),
+            .scales = scales.as<float>(),
+            .rows = static_cast<int>(codes.dims[1]),
+            .vectors = static_cast<int>(codes.dims[2] / kVectorCodes),
+            .blocks = static_cast<int>(scales.dims[2]),
+            .expert_scales = static_cast<int>(scales.columns())};
+  }
+
+  __device__ int depth() const { return vectors * kVectorCodes; }
+  __device__ WeightRow Row(int expert, uint32_t row) const {
+    return {codes + int64_t{expert * rows + static_cast<int>(row)} * vectors,
+            scales + expert * expert_scales + row / kScaleBlock * blocks};
+  }
+
+  // It is the Layout of one row too.
+  __device__ bool Has(int vector) const { return vector < vectors; }
+  __device__ int CodesAt(int vector) const { return vector; }
+  __device__ int ScaleAt(int block) const { return min(block, blocks - 1); }
+
+  const uint4* codes;
+  const float* scales;
+  int rows;
+  int vectors, blocks;  // Of a row.
+  int expert_scales;
+};
+
+// The Layout of the same row of several experts, laid end to end. Indices start at the row of
+// expert 0.
+struct JoinedRows {
+  static constexpr int kMaxBlocks = RoundUp(kMaxStreamingBlocks, kContractBatches* kBatchBlocks);
+
+  struct Block {
+    int64_t codes;
+    int scale;
+    int vectors;
+  };
+
+  __device__ bool Has(uint32_t vector) const {
+    return static_cast<int>(vector % kVectorsABlock) < blocks[vector / kVectorsABlock].vectors;
+  }
+  __device__ int64_t CodesAt(uint32_t vector) const {
+    return blocks[vector / kVectorsABlock].codes + vector % kVectorsABlock;
+  }
+  __device__ int ScaleAt(int block) const { return blocks[block].scale; }
+
+  alignas(16) Block blocks[kMaxBlocks];
+};
+
 struct ScaledExperts {
   Router router;
   const bf16* x;
@@ -26,11 +77,7 @@ struct ScaledExperts {
   bf16* hidden;  // [tokens, top_k, width]
   bf16* y;
   Rows tokens;
-  uint32_t reciprocal;  // 2^20 over the blocks of a row of w_out, rounded up.
 };
-
-constexpr int kReciprocalBits = 20;
-static_assert(kMaxStreamingBlocks * kMaxStreamingBlocks < 1 << kReciprocalBits, "it is exact");
 
 // A warp's place among those of its token. Neighbouring blocks take the same rows for different
 // tokens, so an expert that two tokens share comes from L2 the second time.
@@ -43,15 +90,16 @@ struct TokenShare {
   int token, first, stride;
 };
 
+// `blocks` is that of the kernel's SharedRow.
 template <int kEach>
 __global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? 2 * kExpandBlocks : kExpandBlocks)
-    ScaledExpandKernel(ScaledExperts e) {
+    ScaledExpandKernel(ScaledExperts e, int blocks) {
   __shared__ int ids[kMaxTopK];
   const int tokens = e.tokens.Live();
   const TokenShare share(max(tokens, 1));
   const int top_k = e.router.options.top_k;
-  const int width = e.w_out.depth;
-  const SharedRow x(e.w_in.blocks());
+  const int width = e.w_out.depth();
+  const SharedRow x(blocks);
   AwaitPreviousKernel();
   if (tokens == 0) return;
 
@@ -60,16 +108,15 @@ __global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? 2 * kExpandBlocks
     ids[LaneIndex()] = choice.id;
     if (share.first == 0) e.router.Publish(share.token, choice);
   } else {
-    x.Fill(e.x + share.token * e.w_in.depth, e.w_in.depth, threadIdx.x - kWarp,
-           kStreamThreads - kWarp, [](int) { return 1.0F; });
+    x.Fill<1>(e.x + share.token * e.w_in.depth(), 1, e.w_in.depth(), threadIdx.x - kWarp,
+              kStreamThreads - kWarp, [](int) { return 1.0F; });
   }
   __syncthreads();
 
-  for (int item = share.first; item < top_k * width; item += share.stride) {
+  for (uint32_t item = share.first; item < top_k * width; item += share.stride) {
     const int slot = item % top_k, unit = item / top_k;
-    const int expert = ids[slot];
-    const float2 sums = StreamTwoRows<1>(e.w_in, {unit, width + unit}, x,
-                                         [&](int block) { return WeightBlock{expert, block}; });
+    const float2 sums = StreamTwoRows<1>(e.w_in.Row(ids[slot], unit),
+                                         e.w_in.Row(ids[slot], width + unit), e.w_in, x);
     const float gate = Run<bf16, 1>::Round(sums.x), up = Run<bf16, 1>::Round(sums.y);
     if (LaneIndex() == 0) {
       e.hidden[(share.token * top_k + slot) * width + unit] = gate * Sigmoid(gate) * up;
@@ -79,48 +126,45 @@ __global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? 2 * kExpandBlocks
   // Memory stays busy across the end of the kernel with what the next one reads first.
   const int bytes = min(width, kPrefetchBytes - LaneIndex() * width);
   if (share.first < e.w_out.rows && LaneIndex() < top_k && bytes > 0) {
-    PrefetchToL2(e.w_out.Row(ids[LaneIndex()], share.first), bytes);
-    if (share.first % kScaleBlock == 0) {
-      asm volatile(
-          "prefetch.global.L2 [%0];" ::"l"(e.w_out.ScalesOf(ids[LaneIndex()], share.first)));
-    }
+    const WeightRow row = e.w_out.Row(ids[LaneIndex()], share.first);
+    PrefetchToL2(row.codes, bytes);
+    if (share.first % kScaleBlock == 0) asm volatile("prefetch.global.L2 [%0];" ::"l"(row.scales));
   }
 }
 
 // A token's result is one dot product over the rows of all its experts, laid end to end.
-__global__ void __launch_bounds__(kStreamThreads, 2) ScaledContractKernel(ScaledExperts e) {
-  __shared__ int ids[kMaxTopK];
+__global__ void __launch_bounds__(kStreamThreads, 2)
+    ScaledContractKernel(ScaledExperts e, int blocks) {
+  __shared__ JoinedRows joined;
+  const ScaledWeights& w = e.w_out;
   const int tokens = e.tokens.Live();
   const TokenShare share(max(tokens, 1));
   const int top_k = e.router.options.top_k;
   const int first_pair = share.token * top_k;
-  const int blocks = e.w_out.blocks();
-  const SharedRow hidden(top_k * blocks);
+  const SharedRow hidden(blocks);
   AwaitPreviousKernel();
   if (tokens == 0) return;
 
-  const int id = e.router.ids[first_pair + min(LaneIndex(), top_k - 1)];
-  hidden.Fill(e.hidden + first_pair * e.w_out.depth, e.w_out.depth, threadIdx.x, kStreamThreads,
-              [&](int slot) { return e.router.weights[first_pair + slot]; });
-  if (WarpIndex() == 0) ids[LaneIndex()] = id;
+  const int own_id = e.router.ids[first_pair + min(LaneIndex(), top_k - 1)];
+  hidden.Fill<2>(e.hidden + first_pair * w.depth(), top_k, w.depth(), threadIdx.x, kStreamThreads,
+                 [&](int slot) { return e.router.weights[first_pair + slot]; });
+  for (int i = threadIdx.x; i - LaneIndex() < blocks; i += kStreamThreads) {
+    const int slot = i / w.blocks, block = i % w.blocks;
+    const int expert = __shfl_sync(kAllLanes, own_id, slot);
+    if (i >= blocks) continue;
+    joined.blocks[i] = {int64_t{expert * w.rows} * w.vectors + block * kVectorsABlock,
+                        expert * w.expert_scales + block,
+                        slot < top_k ? w.vectors - block * kVectorsABlock : 0};
+  }
   __syncthreads();
 
-  const auto locate = [&](int block) {
-    const int slot = block * e.reciprocal >> kReciprocalBits;
-    return WeightBlock{ids[slot], block - slot * blocks};
-  };
-  for (int row = 2 * share.first; row < e.w_out.rows; row += 2 * share.stride) {
-    const float2 sums = StreamTwoRows<kContractBatches>(e.w_out, {row, row + 1}, hidden, locate);
+  for (int row = 2 * share.first; row < w.rows; row += 2 * share.stride) {
+    const float2 sums =
+        StreamTwoRows<kContractBatches>(w.Row(0, row), w.Row(0, row + 1), joined, hidden);
     if (LaneIndex() == 0) {
-      *reinterpret_cast<uint32_t*>(e.y + share.token * e.w_out.rows + row) =
-          PackBf16(sums.x, sums.y);
+      *reinterpret_cast<uint32_t*>(e.y + share.token * w.rows + row) = PackBf16(sums.x, sums.y);
     }
   }
-}
-
-ScaledWeights ScaledWeightsOf(const Tensor& codes, const Tensor& scales) {
-  return {codes.as<uint8_t>(), scales.as<float>(), static_cast<int>(codes.dims[1]),
-          static_cast<int>(codes.dims[2])};
 }
 
 }  // namespace
@@ -128,32 +172,29 @@ ScaledWeights ScaledWeightsOf(const Tensor& codes, const Tensor& scales) {
 cudaError_t ScaledStreamingExperts(const Queue& queue, const Call& call,
                                    const RouteOptions& options) {
   const auto& in = call.inputs;
-  const int64_t tokens = in[0].dims[0], hidden = in[0].dims[1], width = in[2].dims[2];
-  const ScaledExperts experts{
-      .router = Router::Of(call, 3, options),
-      .x = in[0].as<bf16>(),
-      .w_in = ScaledWeightsOf(in[1], in[7]),
-      .w_out = ScaledWeightsOf(in[2], in[8]),
-      .hidden = static_cast<bf16*>(call.workspace),
-      .y = call.outputs[2].as<bf16>(),
-      .tokens = in[0].rows(),
-      .reciprocal = static_cast<uint32_t>(CeilDiv(1 << kReciprocalBits, ScaleBlocks(width)))};
-  // A token has `items` for its warps, and `blocks` in its SharedRow.
-  const auto shape = [&](int64_t items, int blocks_a_multiprocessor, int64_t blocks) {
-    const int64_t most =
-        std::max<int64_t>(tokens, blocks_a_multiprocessor * queue.multiprocessors());
-    return Shape{dim3(std::min(tokens * CeilDiv(items, kStreamWarps), most)), kStreamThreads,
-                 static_cast<int>(blocks * SharedRow::kBytesABlock)};
+  const int64_t tokens = in[0].dims[0];
+  const ScaledExperts e{.router = Router::Of(call, 3, options),
+                        .x = in[0].as<bf16>(),
+                        .w_in = ScaledWeights::Of(in[1], in[7]),
+                        .w_out = ScaledWeights::Of(in[2], in[8]),
+                        .hidden = static_cast<bf16*>(call.workspace),
+                        .y = call.outputs[2].as<bf16>(),
+                        .tokens = in[0].rows()};
+  // A token has `items` for its warps.
+  const auto launch = [&](auto kernel, int items, int blocks_a_multiprocessor, int row_blocks) {
+    const int64_t most = blocks_a_multiprocessor * queue.multiprocessors();
+    const dim3 grid(std::min(tokens * CeilDiv(items, kStreamWarps), std::max(tokens, most)));
+    return Launch(kernel, queue, {grid, kStreamThreads, row_blocks * SharedRow::kBytesABlock}, e,
+                  row_blocks);
   };
   const auto expand =
-      experts.router.WithExpertsALane([](auto each) { return ScaledExpandKernel<each()>; });
-  if (const cudaError_t error =
-          Launch(expand, queue, shape(options.top_k * width, kExpandBlocks, ScaleBlocks(hidden)),
-                 experts)) {
+      e.router.WithExpertsALane([](auto each) { return ScaledExpandKernel<each()>; });
+  if (const cudaError_t error = launch(expand, options.top_k * e.w_in.rows / 2, kExpandBlocks,
+                                       RoundUp(e.w_in.blocks, kBatchBlocks))) {
     return error;
   }
-  return Launch(ScaledContractKernel, queue,
-                shape(hidden / 2, 1, options.top_k * ScaleBlocks(width)), experts);
+  return launch(ScaledContractKernel, e.w_out.rows / 2, 1,
+                RoundUp(options.top_k * e.w_out.blocks, kContractBatches * kBatchBlocks));
 }
 
 }  // namespace moe::cuda
