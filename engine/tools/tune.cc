@@ -168,8 +168,8 @@ Json ReportOf(const Contest& contest) {
 
 }  // namespace
 
-StatusOr<std::string> Tune(std::shared_ptr<const Checkpoint> checkpoint, const Target& target,
-                           const TuneRequest& request) {
+StatusOr<std::string> Tune(const std::shared_ptr<const Checkpoint>& checkpoint,
+                           const Target& target, const TuneRequest& request) {
   KernelSource& kernels = *target.kernels;
   const KernelPolicy& policy = kernels.selector().policy();
   MOE_REQUIRE(!policy.portable_only && !policy.invariant_only, "with the kernels `",

@@ -22,7 +22,7 @@ struct TuneRequest {
 
 // Runs a language model on random tokens, times the rival kernels of each problem that it meets,
 // and stores those that beat the default in the target's cache. Gives the report as JSON.
-StatusOr<std::string> Tune(std::shared_ptr<const Checkpoint> checkpoint, const Target& target,
-                           const TuneRequest& request);
+StatusOr<std::string> Tune(const std::shared_ptr<const Checkpoint>& checkpoint,
+                           const Target& target, const TuneRequest& request);
 
 }  // namespace moe::tools
