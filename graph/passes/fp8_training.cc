@@ -60,13 +60,15 @@ class Fp8TrainingLowering {
   // Adds a node in the place of the product. One that works on its rows is as full as it is.
   StatusOr<Values> Append(std::string_view op, Values inputs, Attributes attributes = {},
                           bool of_rows = true) {
-    StatusOr<Values> results = AppendNode(graph_, op, std::move(inputs), std::move(attributes));
-    if (!results.ok()) return Within(op, results.status());
-    Node& node = graph_.nodes.back();
+    // Not by AppendNode, whose limit on the rows is that of a graph that is not sharded.
+    MOE_ASSIGN_OR_RETURN(Node node, MakeNode(op, std::move(inputs), {}, std::move(attributes)));
+    const OutputTypes types = graph_.Infer(node);
+    if (!types.ok()) return Within(op, types.status());
+    for (const TensorType& type : *types) node.outputs.push_back(graph_.Add({.type = type}));
     node.chunk = product_->chunk;
     node.stage = product_->stage;
     if (of_rows) node.occupancy = product_->occupancy;
-    return results;
+    return graph_.nodes.emplace_back(std::move(node)).outputs;
   }
 
   Status AppendProduct(std::string_view op, const Values& a, const Values& b,

@@ -61,11 +61,11 @@ std::optional<Node> GroupedSwigluGrad(Match& match) {
       match.last().outputs);
 }
 
-// The operands by which a product gathers, and by which a weight gradient carries a sum on.
+// The operand by which a product gathers.
 constexpr int kSourcesOperand = 3;
-constexpr int kCarryOperand = 4;
 
-// grouped_weight_grad -> accumulate. Unlike Rewrite this keeps the occupancy of the first node.
+// grouped_weight_grad or scaled_weight_grad -> accumulate. The carry is the last operand of both.
+// Unlike Rewrite this keeps the occupancy of the first node.
 void CarryWeightGradients(Graph& graph, const FusionFilter& filter) {
   const FlatUses uses(graph);
   std::vector<bool> moved(graph.nodes.size());
@@ -78,11 +78,11 @@ void CarryWeightGradients(Graph& graph, const FusionFilter& filter) {
         continue;
       }
       Node fused = graph.nodes[uses.producer(part)];
-      if (!fused.Is("grouped_weight_grad") || fused.inputs[kCarryOperand] != kAbsent ||
-          fused.stage.index != sum.stage.index) {
+      const bool carries = fused.Is("grouped_weight_grad") || fused.Is("scaled_weight_grad");
+      if (!carries || fused.inputs.back() != kAbsent || fused.stage.index != sum.stage.index) {
         continue;
       }
-      fused.inputs[kCarryOperand] = carry;
+      fused.inputs.back() = carry;
       fused.outputs = sum.outputs;
       if (!filter(fused)) continue;
       sum = std::move(fused);

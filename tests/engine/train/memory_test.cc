@@ -65,6 +65,16 @@ TEST(TrainingMemory, RecomputationKeepsLittleButTheResidualStream) {
   }
 }
 
+TEST(TrainingMemory, NoFp8CopyIsKeptForBackward) {
+  for (const Target& target : {Imagined(1), Imagined(8, Keeping::kProducts)}) {
+    const TrainingProgram program = Qwen3(2, target);
+    Graph step = Must(program.StepGraph(/*add=*/false));
+    const int64_t plain = Must(target.MakePlan(step, program.bucket)).saved_bytes;
+    Must(MarkFp8Training(step, Fp8Recipe::kDelayed));
+    EXPECT_NEAR(Must(target.MakePlan(step, program.bucket)).saved_bytes, plain, 0.01 * plain);
+  }
+}
+
 TEST(TrainingMemory, EachRankHasAnEighthOfTheOptimisersState) {
   const auto elements = [](int ranks) {
     const ParameterLayout layout = Qwen3(2, Imagined(ranks)).layout;
