@@ -4,7 +4,8 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <memory>
+#include <map>
+#include <mutex>
 
 #include "ops/base/logging.h"
 #include "ops/cuda/runtime.h"
@@ -50,7 +51,6 @@ class LtSymbols {
 #define MOE_SYMBOL(member, name) decltype(&(name)) member = Find<decltype(&(name))>(#name)
   MOE_SYMBOL(version, cublasLtGetVersion);
   MOE_SYMBOL(create, cublasLtCreate);
-  MOE_SYMBOL(destroy, cublasLtDestroy);
   MOE_SYMBOL(describe_status, cublasLtGetStatusString);
   MOE_SYMBOL(init_product, cublasLtMatmulDescInit_internal);
   MOE_SYMBOL(set_product, cublasLtMatmulDescSetAttribute);
@@ -61,6 +61,17 @@ class LtSymbols {
   MOE_SYMBOL(multiply, cublasLtMatmul);
 #undef MOE_SYMBOL
 };
+
+// One for each GPU, kept for good, since destroying it waits for the whole device and spoils any
+// capture. Null if it cannot be made.
+cublasLtHandle_t HandleOf(const LtSymbols& lt, int ordinal) {
+  static std::mutex mutex;
+  static auto* const handles = new std::map<int, cublasLtHandle_t>;
+  const std::lock_guard lock(mutex);
+  cublasLtHandle_t& handle = (*handles)[ordinal];
+  if (handle == nullptr && lt.create(&handle) != CUBLAS_STATUS_SUCCESS) handle = nullptr;
+  return handle;
+}
 
 Status CheckLt(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return OkStatus();
@@ -151,8 +162,8 @@ MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform) {
   // The library asks the driver for the context, which a new thread has only after a runtime call.
   cudaFree(nullptr);
   const LtSymbols* lt = LtSymbols::Get();
-  cublasLtHandle_t created = nullptr;
-  if (lt == nullptr || lt->create(&created) != CUBLAS_STATUS_SUCCESS) {
+  cublasLtHandle_t handle = lt != nullptr ? HandleOf(*lt, chip.ordinal) : nullptr;
+  if (handle == nullptr) {
     Log(Severity::kWarning,
         "libcublasLt.so.13 could not be started, so dense products take a slow kernel");
     return {};
@@ -160,7 +171,6 @@ MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform) {
   const auto version = static_cast<int64_t>(lt->version());
   platform.libraries.push_back(
       {LeastCublasLt().name, Version(version / 10000, version / 100 % 100, version % 100)});
-  const std::shared_ptr<cublasLtContext> handle(created, lt->destroy);
   return [=](const DenseProduct& like, std::string_view tile) -> StatusOr<Multiplier> {
     const DeviceScope choosing(chip.ordinal);
     Descriptors descriptors;
@@ -168,9 +178,9 @@ MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform) {
     const std::vector<std::string_view> tiles = CublasLtTiles();
     const int passed_over = tile.empty() ? 0 : std::ranges::find(tiles, tile) - tiles.begin() + 1;
     MOE_ASSIGN_OR_RETURN(const auto choice,
-                         Choose(handle.get(), descriptors, kMaxWorkspaceBytes, passed_over));
+                         Choose(handle, descriptors, kMaxWorkspaceBytes, passed_over));
     const auto multiply = [=](const Queue& queue, const DenseProduct& product, void* workspace) {
-      return Multiply(handle.get(), choice, queue, product, workspace);
+      return Multiply(handle, choice, queue, product, workspace);
     };
     return Multiplier{multiply, static_cast<int64_t>(choice.workspaceSize)};
   };
