@@ -70,8 +70,7 @@ StatusOr<double> ByteRate(Workbench& bench, const Trial& trial) {
 
 StatusOr<Ceilings> MeasureCeilings(const Target& target) {
   const Trial& trial = target.device->info().shares_host_memory ? kOnHost : kOnGpu;
-  MOE_ASSIGN_OR_RETURN(const auto bench,
-                       Workbench::Create({.device = target.device, .dtype = target.dtype}, 0));
+  MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(target, /*seed=*/0));
   Ceilings ceilings;
   MOE_ASSIGN_OR_RETURN(ceilings.flops_per_second, FlopRate(*bench, trial));
   MOE_ASSIGN_OR_RETURN(ceilings.bytes_per_second, ByteRate(*bench, trial));
