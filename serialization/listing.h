@@ -11,6 +11,12 @@
 
 namespace moe {
 
+// For a folder to which names are appended. If memory runs out while libstdc++'s operator/ appends
+// to a path that ends in a slash, it frees what it never allocated.
+inline std::filesystem::path WithoutFinalSlash(const std::filesystem::path& folder) {
+  return folder.has_filename() ? folder : folder.parent_path();
+}
+
 // The names in a folder, with "." and "..". libstdc++'s directory_iterator allocates inside
 // noexcept functions, which ends the process once memory has run out.
 inline StatusOr<std::vector<std::string>> NamesIn(const std::filesystem::path& folder) {

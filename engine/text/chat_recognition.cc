@@ -39,14 +39,15 @@ class Witness {
   explicit Witness(std::span<const jinja::Tag> tags) : tags_(tags) {}
 
   const std::optional<std::string>& Write(const ChatStyle& style, const Conversation& messages) {
-    jinja::Value variables = {{"messages", jinja::Value::array()},
-                              {"add_generation_prompt", true},
-                              {"tools", nullptr},
-                              {"documents", nullptr},
-                              {"bos_token", style.bos},
-                              {"eos_token", style.eos}};
+    // As object_t, since a Value that is made from a list of pairs leaks if memory runs out.
+    jinja::Value variables = jinja::Value::object_t{{"messages", jinja::Value::array()},
+                                                    {"add_generation_prompt", true},
+                                                    {"tools", nullptr},
+                                                    {"documents", nullptr},
+                                                    {"bos_token", style.bos},
+                                                    {"eos_token", style.eos}};
     for (const auto& [role, content] : messages) {
-      variables["messages"].push_back({{"role", role}, {"content", content}});
+      variables["messages"].push_back(jinja::Value::object_t{{"role", role}, {"content", content}});
     }
     const auto [entry, is_new] = written_.try_emplace(variables.dump());
     if (!is_new) return entry->second;

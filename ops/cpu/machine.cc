@@ -50,8 +50,11 @@ std::vector<Path> ControlGroups(const Path& root, std::string_view controller) {
                                            std::getline(lines, group);) {
     const bool listed = Cat(",", controllers, ",").find(Cat(",", controller, ",")) != id.npos;
     if (!listed && !controllers.empty()) continue;
-    groups.push_back(root / "sys/fs/cgroup" / controllers);
-    for (const Path& name : Path(group).relative_path()) groups.push_back(groups.back() / name);
+    // With no slash at its end, from which libstdc++'s operator/ cannot unwind if memory runs out.
+    groups.push_back(root / Cat("sys/fs/cgroup", controllers.empty() ? "" : "/", controllers));
+    for (const Path& name : Path(group).relative_path()) {
+      if (!name.empty()) groups.push_back(groups.back() / name);
+    }
   }
   return groups;
 }

@@ -9,6 +9,8 @@ namespace moe::hub {
 namespace {
 
 using nlohmann::json;
+// Unlike a json that is made from a list of pairs, it does not leak if memory runs out.
+using Object = json::object_t;
 
 constexpr int kByteValues = 256;
 constexpr const char* kEndOfText = "<|endoftext|>";
@@ -32,29 +34,30 @@ json VocabularyOfBytes() {
 
 void AddByteTokenizer(Checkpoint& checkpoint, int64_t vocabulary) {
   if (vocabulary < kByteValues || checkpoint.blobs.contains(kTokenizerFile)) return;
-  const json bytes = {{"type", "ByteLevel"},
-                      {"add_prefix_space", false},
-                      {"trim_offsets", false},
-                      {"use_regex", false}};
-  json tokenizer = {
-      {"version", "1.0"},
-      {"added_tokens", json::array()},
-      {"pre_tokenizer", bytes},
-      {"decoder", bytes},
-      {"model", {{"type", "BPE"}, {"vocab", VocabularyOfBytes()}, {"merges", json::array()}}}};
-  json config = {{"tokenizer_class", "PreTrainedTokenizerFast"}};
+  const json bytes = Object{{"type", "ByteLevel"},
+                            {"add_prefix_space", false},
+                            {"trim_offsets", false},
+                            {"use_regex", false}};
+  json tokenizer =
+      Object{{"version", "1.0"},
+             {"added_tokens", json::array()},
+             {"pre_tokenizer", bytes},
+             {"decoder", bytes},
+             {"model",
+              Object{{"type", "BPE"}, {"vocab", VocabularyOfBytes()}, {"merges", json::array()}}}};
+  json config = Object{{"tokenizer_class", "PreTrainedTokenizerFast"}};
 
   const auto stops = checkpoint.metadata.Ints("stop_tokens");
   const auto stop = std::ranges::find_if(stops, [](int64_t id) { return id >= kByteValues; });
   if (stop != stops.end()) {
     tokenizer["model"]["vocab"][kEndOfText] = *stop;
-    tokenizer["added_tokens"].push_back({{"id", *stop},
-                                         {"content", kEndOfText},
-                                         {"special", true},
-                                         {"normalized", false},
-                                         {"single_word", false},
-                                         {"lstrip", false},
-                                         {"rstrip", false}});
+    tokenizer["added_tokens"].push_back(Object{{"id", *stop},
+                                               {"content", kEndOfText},
+                                               {"special", true},
+                                               {"normalized", false},
+                                               {"single_word", false},
+                                               {"lstrip", false},
+                                               {"rstrip", false}});
     config["eos_token"] = kEndOfText;
   }
   KeepBlob(checkpoint, kTokenizerFile, tokenizer.dump() + "\n");

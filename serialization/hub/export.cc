@@ -11,6 +11,7 @@
 #include "serialization/hub/shards.h"
 #include "serialization/in_file.h"
 #include "serialization/json.h"
+#include "serialization/listing.h"
 #include "serialization/payload.h"
 
 namespace moe::hub {
@@ -101,7 +102,9 @@ Status StartShards(const std::vector<Shard>& shards, FolderUpdate& update) {
     }
   }
   if (shards.size() == 1) return OkStatus();
-  const json index = {{"metadata", {{"total_size", total}}}, {"weight_map", std::move(files)}};
+  json index;
+  index["metadata"]["total_size"] = total;
+  index["weight_map"] = std::move(files);
   return AddText(update, kIndexFile, index.dump(2) + "\n");
 }
 
@@ -158,7 +161,7 @@ Status ExportFolder(const Checkpoint& checkpoint, const std::filesystem::path& f
 
   MOE_RETURN_IF_ERROR(VerifyQuantised(checkpoint));
 
-  FolderUpdate update(folder);
+  FolderUpdate update(WithoutFinalSlash(folder));
   MOE_RETURN_IF_ERROR(update.Open());
   MOE_RETURN_IF_ERROR(AddText(update, kConfigFile, config));
   for (const char* name : kCompanionFiles) {

@@ -2,6 +2,7 @@
 
 #include "serialization/hub/weights.h"
 #include "serialization/in_file.h"
+#include "serialization/listing.h"
 
 namespace moe::hub {
 namespace {
@@ -58,7 +59,8 @@ StatusOr<Description> ReadDescription(const fs::path& config) {
   return description;
 }
 
-StatusOr<Checkpoint> OpenFolder(const fs::path& folder) {
+StatusOr<Checkpoint> OpenFolder(const fs::path& path) {
+  const fs::path folder = WithoutFinalSlash(path);
   if (!IsPresent(folder / kConfigFile)) return InFile(folder, NoConfig(folder));
   MOE_ASSIGN_OR_RETURN(Description description, ReadDescription(folder / kConfigFile));
   MOE_ASSIGN_OR_RETURN(Shards shards, OpenShards(folder));

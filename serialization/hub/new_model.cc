@@ -7,6 +7,7 @@
 #include "serialization/hub/folder.h"
 #include "serialization/in_file.h"
 #include "serialization/initial_weights.h"
+#include "serialization/listing.h"
 
 namespace moe::hub {
 namespace {
@@ -42,7 +43,7 @@ StatusOr<Checkpoint> DrawModel(const ModelSpec& spec, std::string_view config_js
 StatusOr<Checkpoint> NewModel(const std::filesystem::path& path, uint64_t seed) {
   std::error_code ignored;  // Reading it meets the same error, and reports it.
   const bool is_folder = std::filesystem::is_directory(path, ignored);
-  const std::filesystem::path config = is_folder ? path / kConfigFile : path;
+  const std::filesystem::path config = is_folder ? WithoutFinalSlash(path) / kConfigFile : path;
   MOE_ASSIGN_OR_RETURN(Description description, ReadDescription(config));
   auto& [spec, files] = description;
   MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint,

@@ -13,7 +13,7 @@
 namespace moe::test {
 namespace {
 
-constexpr Scale kSmallScale = {.layers = 4, .experts = 16, .tokens = 64};
+constexpr Scale kSmallScale = {.layers = 8, .experts = 16, .tokens = 64};
 
 std::map<std::string, int64_t> CostsOf(const Workload& workload, const Scale& scale) {
   const Work work = workload.prepare(scale);

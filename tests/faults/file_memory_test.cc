@@ -13,15 +13,18 @@
 namespace moe::test {
 namespace {
 
-void FailWhileOpening(const std::filesystem::path& path) {
+using Opener = moe_error* (*)(const char* path, moe_checkpoint** checkpoint);
+
+void FailWhileOpening(const std::filesystem::path& path, Opener open = moe_checkpoint_open) {
   const auto outline = [](const Checkpoint& checkpoint) {
     const CheckpointInfo info = checkpoint.info();
     return std::tuple(experimental::PrintGraph(checkpoint).value(), std::string(info.family),
                       info.parameters, info.stored_bytes, info.context_length);
   };
-  const auto expected = outline(Checkpoint::Open(path).value());
   moe_checkpoint* opened = nullptr;
-  FailEachAllocation({[&] { return moe_checkpoint_open(path.c_str(), &opened); },
+  internal::Check(open(path.c_str(), &opened)).value();
+  const auto expected = outline(Checkpoint(opened));
+  FailEachAllocation({[&] { return open(path.c_str(), &opened); },
                       [&] { EXPECT_EQ(outline(Checkpoint(opened)), expected); },
                       [&] { EXPECT_EQ(opened, nullptr); }},
                      200);
@@ -53,7 +56,16 @@ TEST(OutOfMemoryWhile, OpeningAFile) {
 TEST(OutOfMemoryWhile, OpeningAFolder) {
   const TempDir folder;
   TinyModel().Export(folder.path()).value();
-  FailWhileOpening(folder.path());
+  FailWhileOpening(folder / "");
+}
+
+TEST(OutOfMemoryWhile, DrawingANewModel) {
+  const TempDir folder;
+  TinyModel().Export(folder / "model").value();
+  std::filesystem::copy(folder / "model/config.json", folder.path());
+  FailWhileOpening(folder / "", [](const char* path, moe_checkpoint** checkpoint) {
+    return moe_checkpoint_from_config(path, 0, checkpoint);
+  });
 }
 
 TEST(OutOfMemoryWhile, Importing) { FailWhileWriting(ImportOverAFile()); }

@@ -1,10 +1,11 @@
-// Memory runs out while a process does what it does only once: tables of ops, probes, the log.
+// Memory runs out while a process does what it does only once: tables, probes, their cache.
 
 #include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 
 #include "tests/faults/heap.h"
@@ -61,7 +62,13 @@ TEST(FirstUseDeathTest, RecoversFromOutOfMemory) {
   const std::string path = folder / "model.moe";
   const auto exits = testing::ExitedWithCode(0);
   ASSERT_EXIT((TinyModel().Save(path).value(), LeaveWith("")), exits, "");
+  const std::string cache = folder / "cache";
+  const auto use_empty_cache = [&] {
+    std::filesystem::remove_all(cache);
+    setenv("ENGINE_CACHE", cache.c_str(), 1);
+  };
   const auto take_notes = [&] {
+    use_empty_cache();
     int32_t next = MOE_TOKEN_NONE;
     RefuseAllocations(0, 0);
     internal::Check(OpenAndStep(path.c_str(), next)).value();
@@ -76,7 +83,8 @@ TEST(FirstUseDeathTest, RecoversFromOutOfMemory) {
   // Each costs a process, so even the large tests take a share.
   for (const int64_t place : SomePlaces(allocations, RunsLargeTests() ? 1000 : 40)) {
     const int64_t count = place % 2 == 0 ? 1 : kForGood;
-    ASSERT_EXIT(LeaveWith(FailOnceThenSucceed(path.c_str(), place, count)), exits, expected)
+    ASSERT_EXIT((use_empty_cache(), LeaveWith(FailOnceThenSucceed(path.c_str(), place, count))),
+                exits, expected)
         << "allocation " << place << " of " << allocations;
   }
 }

@@ -1,6 +1,7 @@
 #include "tests/faults/heap.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <atomic>
@@ -20,9 +21,10 @@ constinit Count allocations, allocated_bytes, live_blocks, live_bytes, mapped_by
 
 constinit std::atomic<bool> refusing = false;
 constinit Count asked, first_refused, refused_count;
+constinit thread_local bool spared = false;
 
 bool RefusesAllocation() {
-  if (!refusing) return false;
+  if (!refusing || spared) return false;
   const int64_t place = asked++ - first_refused;
   if (place < 0 || place >= refused_count) return false;
   errno = ENOMEM;
@@ -77,6 +79,8 @@ int64_t StopRefusingAllocations() {
 extern "C" {
 
 MOE_INTERPOSED void* malloc(size_t bytes) noexcept {
+  // A look-up frees the error of the last one, so that of free cannot wait for its first call.
+  MOE_NEXT(free);
   return RefusesAllocation() ? nullptr : CountBlockTaken(MOE_NEXT(malloc)(bytes));
 }
 
@@ -117,6 +121,14 @@ MOE_INTERPOSED int munmap(void* start, size_t bytes) noexcept {
     live_bytes -= bytes;
   }
   return MOE_NEXT(munmap)(start, bytes);
+}
+
+// A sanitizer calls this as each thread starts, and ends the process if it fails.
+MOE_INTERPOSED int pthread_getattr_np(pthread_t thread, pthread_attr_t* attributes) noexcept {
+  spared = true;
+  const int error = MOE_NEXT(pthread_getattr_np)(thread, attributes);
+  spared = false;
+  return error;
 }
 
 }  // extern "C"

@@ -39,7 +39,7 @@ Writing ImportOverAFile() {
 Writing ExportOverAModel() {
   const auto folder = std::make_shared<TempDir>();
   PutEarlierModel(*folder / "model");
-  return ExportInto(folder, "model");
+  return ExportInto(folder, "model/");
 }
 
 Writing ExportToANewFolder() { return ExportInto(std::make_shared<TempDir>(), "new/model"); }

@@ -104,14 +104,15 @@ class Interpreter {
     if (!items.is_array()) return Unsupported("it loops over a value of type ", items.type_name());
     const int64_t size = items.size();
     for (int64_t i = 0; i < size; ++i) {
-      Value loop = {{"index", i + 1},       {"index0", i},
-                    {"revindex", size - i}, {"revindex0", size - i - 1},
-                    {"first", i == 0},      {"last", i + 1 == size},
-                    {"length", size}};
+      Value loop = Value::object_t{{"index", i + 1},       {"index0", i},
+                                   {"revindex", size - i}, {"revindex0", size - i - 1},
+                                   {"first", i == 0},      {"last", i + 1 == size},
+                                   {"length", size}};
       if (i > 0) loop["previtem"] = items[i - 1];
       if (i + 1 < size) loop["nextitem"] = items[i + 1];
       MOE_RETURN_IF_ERROR(Spend(Cost(loop)));
-      scopes_.push_back({{"loop", std::move(loop)}, {header.operands[0].leaf, items[i]}});
+      scopes_.emplace_back(
+          Value::object_t{{"loop", std::move(loop)}, {header.operands[0].leaf, items[i]}});
       MOE_RETURN_IF_ERROR(RunTags(index + 1, tag.next));
       scopes_.pop_back();
     }
