@@ -69,6 +69,22 @@ __device__ __forceinline__ void Produce(const Arguments& p, Shared& shared, Ring
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+// A place in the ring from which a stage can be looked at without waiting for it.
+class PeekingRing : public Ring<kPair> {
+ public:
+  explicit __device__ PeekingRing(Ring<kPair> ring) : Ring(ring) {}
+
+  __device__ bool IsFull() const { return Barrier::test_wait(full(), lap_, 1); }
+
+  __device__ void Advance() {
+    Ring::Advance();
+    if (stage() == 0) lap_ ^= 1;
+  }
+
+ private:
+  uint32_t lap_ = 0;
+};
+
 template <DType kFormat, typename Loader, typename Epilogue>
 class Consumer {
  public:
@@ -83,14 +99,14 @@ class Consumer {
     const auto finish_last = [&] {
       if (first_row_ < last.rows.count) epilogue_.Late(p_, last, first_row_, sums_);
     };
-    OpenStage();
     while (true) {
+      ring_.AwaitFull();
       const Job job = UniformJob(shared_.jobs[ring_.stage()]);
       const auto begin_epilogue = [&](int step) {
         if (step == job.steps - 1 && first_row_ < job.rows.count)
           epilogue_.Early(p_, job, first_row_, sums_);
       };
-      if (job.rows.count > first_row_ / kWarpgroupRows * kWarpgroupRows) {
+      if (job.rows.count > WarpgroupRow()) {
         TakeStep<true>(finish_last, [&] { begin_epilogue(0); });
 #pragma unroll 1
         for (int step = 1; step < job.steps; ++step)
@@ -108,34 +124,31 @@ class Consumer {
  private:
   using StepFactors = Factors<typename Loader::Scales>;
 
-  __device__ __forceinline__ void OpenStage() {
-    ring_.AwaitFull();
-    // cp.async writes through another proxy than the one by which WGMMA reads.
-    if (Loader::kGathers) cutlass::arch::fence_view_async_shared();
-    factors_.Read(shared_.scales[ring_.stage()], own_row_);
-  }
+  __device__ int WarpgroupRow() const { return first_row_ / kWarpgroupRows * kWarpgroupRows; }
 
-  // Multiplies the open stage and lets it go. The next one is opened during the second product, so
-  // that only promotion comes between the end of one product and the start of another.
+  // Multiplies a stage and lets it go. A tile's first stage is already full.
   template <bool kFirstStep, typename First, typename Second>
   __device__ __forceinline__ void TakeStep(First during_first, Second during_second) {
     const int stage = ring_.stage();
     const StageTile codes{Uniform(SharedAddress(&shared_.codes[stage]))};
-    const StageTile left = codes.From(first_row_ / kWarpgroupRows * kWarpgroupRows);
-    StepFactors factors = factors_;
-    HalfProduct product;
-    ring_.Advance();
+    if (!kFirstStep && !next_is_full_) ring_.AwaitFull();
+    // cp.async writes through another proxy than the one by which WGMMA reads.
+    if (Loader::kGathers) cutlass::arch::fence_view_async_shared();
 
-    StartHalf<kFormat>(product, left, codes.From(kTileRows));
+    HalfProduct product;
+    StartHalf<kFormat>(product, codes.From(WarpgroupRow()), codes.From(kTileRows));
     during_first();
+    ring_.Advance();
+    StepFactors factors(shared_.scales[stage], first_row_ + SumRow(0));
     factors.Prepare(0);
     FinishProducts<kHalfColumns>(product);
     Promote<kFirstStep>(sums_, product, 0, factors);
 
-    StartHalf<kFormat>(product, left, codes.From(kTileRows + kHalfColumns));
+    StartHalf<kFormat>(product, codes.From(WarpgroupRow()), codes.From(kTileRows + kHalfColumns));
     during_second();
     factors.Prepare(1);
-    OpenStage();
+    // Here the asking costs nothing. To wait here would keep this stage from the loader.
+    if (!Loader::kGathers) next_is_full_ = ring_.IsFull();
     FinishProducts<kHalfColumns>(product);
     if (!StepFactors::kReadsLate) ring_.Release(stage);
     Promote<kFirstStep>(sums_, product, 1, factors);
@@ -147,21 +160,18 @@ class Consumer {
 
   __device__ __forceinline__ void SkipSteps(int steps) {
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int step = 0; step < steps; ++step, ring_.Advance()) {
       ring_.AwaitFull();
       ring_.Release(ring_.stage());
-      ring_.Advance();
     }
-    OpenStage();
   }
 
   const int first_row_ = FirstRowOfWarp();
-  const int own_row_ = first_row_ + SumRow(0);
   const Arguments& p_;
   Memory<Loader, Epilogue>& shared_;
-  Ring<kPair> ring_;
+  PeekingRing ring_;
+  bool next_is_full_ = false;
   Epilogue epilogue_;
-  StepFactors factors_;
   TileSums sums_ = {};
 };
 

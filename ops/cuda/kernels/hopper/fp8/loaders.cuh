@@ -9,7 +9,6 @@
 #include "ops/base/tensor.h"
 #include "ops/cuda/kernels/hopper/fp8/schedulers.cuh"
 #include "ops/cuda/kernels/hopper/tensor_map.h"
-#include "ops/cuda/kernels/launch.cuh"
 
 namespace moe::cuda::hopper::fp8 {
 
@@ -38,8 +37,10 @@ __device__ __forceinline__ int FirstColumn(const Arguments& p, const Job& job, i
 // Blocks with the same columns each fetch one half and send it to both.
 __device__ __forceinline__ void FetchRight(const Arguments& p, const Assignment& a, int step,
                                            int matrix, StageCodes& codes, uint64_t* barrier) {
-  const auto hint = static_cast<uint64_t>(a.right_is_read_once ? CacheHint::EVICT_FIRST
-                                                               : CacheHint::EVICT_NORMAL);
+  // Evicting it first keeps the result in L2, but costs a sixth of the time where that fills up.
+  const bool passing = a.right_is_read_once && p.has_small_result;
+  const auto hint =
+      static_cast<uint64_t>(passing ? CacheHint::EVICT_FIRST : CacheHint::EVICT_NORMAL);
   if (a.shares_right) {
     const int half = blockIdx.x % kPair;
     cute::SM90_TMA_LOAD_MULTICAST_3D::copy(&p.right, barrier, (1 << kPair) - 1, hint,
@@ -62,7 +63,7 @@ class WeightLoader {
   // With few rows memory sets the pace, and it would idle between two kernels. The rows' offsets
   // are not known until the previous one ends, so this guesses the block's first tile.
   static __device__ void Anticipate(const Arguments& p) {
-    constexpr int kAnticipatedSteps = 2;
+    constexpr int kAnticipatedSteps = 3;
     const int steps = min(CeilDiv(p.depth, kScaleBlock), kAnticipatedSteps);
     const int tiles = RoundUp(p.column_tiles, kPair);
     const Job job{.column_tile = static_cast<int>(blockIdx.x % tiles)};
@@ -138,12 +139,13 @@ class GatheringLoader : public WeightLoader {
   }
 
   __device__ void Begin(const Arguments& p, const Assignment& a) {
-    const auto token = [&](int row) {
+    const auto token = [&](int row) -> int64_t {
       return row < a.job.rows.count ? p.sources[a.job.rows.first + row] : 0;
     };
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) tokens_[pass] = token(RowOf(pass));
-    own_token_ = token(threadIdx.x);
+    for (int pass = 0; pass < kPasses; ++pass)
+      rows_[pass] = p.x + token(FirstRow() + pass * kRowsAPass) * p.depth + FirstCode();
+    scales_ = p.left_scales + token(threadIdx.x) * a.job.steps;
     BeginWeights(p, a);
   }
 
@@ -153,36 +155,39 @@ class GatheringLoader : public WeightLoader {
   }
 
   __device__ void Copy(const Arguments& p, const Assignment& a, int step, StageCodes& codes,
-                       Scales& scales) const {
-    const int vector = threadIdx.x % StageTile::kVectors;
-    const uint32_t target = StageTile{SharedAddress(codes.left)}.At(RowOf(0), vector);
-    const int column = step * kScaleBlock + vector * 16;
-    const char* start = p.x + column;
+                       Scales& scales) {
+    const uint32_t target = SharedAddress(codes.left) + place_;
+    const auto copy_rows = [&](int rows_left, bool valid) {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      if (RowOf(pass) < a.job.rows.count) {
-        CopyAsync(target + pass * kRowsAPass * kScaleBlock,
-                  start + uint64_t{tokens_[pass]} * static_cast<uint32_t>(p.depth),
-                  column < p.depth);
+      for (int pass = 0; pass < kPasses; ++pass) {
+        if (pass * kRowsAPass < rows_left)
+          CopyAsync(target + pass * kRowsAPass * kScaleBlock, rows_[pass], valid);
       }
+    };
+    // These warps share their issue slots with the promotion, so a full stage goes unchecked.
+    if (a.job.rows.count == kTileRows && (step + 1) * kScaleBlock <= p.depth) {
+      copy_rows(kTileRows, true);
+    } else {
+      copy_rows(a.job.rows.count - FirstRow(), step * kScaleBlock + FirstCode() < p.depth);
     }
-    if (threadIdx.x < a.job.rows.count) {
-      CopyScale(&scales.left[threadIdx.x],
-                p.left_scales + step + uint64_t{own_token_} * static_cast<uint32_t>(a.job.steps));
-    }
+    // A row past the last takes the first token's, which is cheaper than to ask.
+    CopyScale(&scales.left[threadIdx.x], scales_++);
     CopyWeightScales(step, scales);
+#pragma unroll
+    for (const char*& row : rows_) row += kScaleBlock;
   }
 
  private:
   static constexpr int kRowsAPass = kThreads / StageTile::kVectors;
   static constexpr int kPasses = kTileRows / kRowsAPass;
 
-  static __device__ int RowOf(int pass) {
-    return pass * kRowsAPass + threadIdx.x / StageTile::kVectors;
-  }
+  static __device__ int FirstRow() { return threadIdx.x / StageTile::kVectors; }
+  static __device__ int FirstCode() { return threadIdx.x % StageTile::kVectors * 16; }
 
-  uint32_t tokens_[kPasses] = {};
-  uint32_t own_token_ = 0;  // Of the row whose scale this thread copies.
+  const uint32_t place_ = StageTile{0}.At(FirstRow(), FirstCode() / 16);
+  // What this thread copies next.
+  const char* rows_[kPasses] = {};
+  const float* scales_ = nullptr;
 };
 
 // Column-wise copies [blocks, lines, 128] on both sides, with a scale for each line.
@@ -216,13 +221,6 @@ class BlockLoader {
       CopyScale(&scales.right[half * kHalfColumns + ScalePlace(threadIdx.x)],
                 p.right_scales + block * p.columns + column,
                 block < p.blocks && column < p.columns);
-    }
-    // The carry sets out for L2 a ring's length before the epilogue wants it.
-    if (p.carry != nullptr && step == max(a.job.steps - 2, 0) && threadIdx.x < a.job.rows.count) {
-      const int column = FirstColumn(p, a.job, 0);
-      PrefetchToL2(
-          p.carry + int64_t{a.job.rows.first + static_cast<int>(threadIdx.x)} * p.columns + column,
-          min(p.columns - column, kHalves * kHalfColumns) * sizeof(float));
     }
   }
 

@@ -34,7 +34,7 @@ class Factors<HalfScales> {
  public:
   static constexpr bool kReadsLate = false;
 
-  __device__ void Read(const HalfScales& scales, int row) {
+  __device__ Factors(const HalfScales& scales, int row) {
     const float2 right = *reinterpret_cast<const float2*>(scales.right);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -56,11 +56,9 @@ class Factors<ColumnScales> {
  public:
   static constexpr bool kReadsLate = true;  // From the stage, until the last promotion.
 
-  __device__ void Read(const ColumnScales& scales, int row) {
-    left_[0] = scales.left[row];
-    left_[1] = scales.left[row + 8];
-    right_ = reinterpret_cast<const float4*>(scales.right + ScalePlace(SumColumn(0)));
-  }
+  __device__ Factors(const ColumnScales& scales, int row)
+      : left_{scales.left[row], scales.left[row + 8]},
+        right_(reinterpret_cast<const float4*>(scales.right + ScalePlace(SumColumn(0)))) {}
 
   // Reads as many as there are registers for, while the half's product is under way.
   __device__ void Prepare(int half) {

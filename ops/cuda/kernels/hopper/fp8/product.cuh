@@ -38,6 +38,7 @@ struct Arguments {
   int rows;               // Of each expert's result, if it does.
   int blocks;             // That the operands then have.
   bool expects_few_rows;  // That each expert has one tile of them.
+  bool has_small_result;  // That leaves most of L2 free.
   // For gathered rows.
   const char* x;
   const int32_t* sources;

@@ -7,6 +7,8 @@ namespace moe::cuda {
 namespace hopper::fp8 {
 namespace {
 
+constexpr int64_t kSmallResultBytes = 16 << 20;
+
 // A product of rows and weights.
 template <DType kFormat, typename Loader, typename Epilogue>
 cudaError_t LaunchOnCodes(const Queue& queue, const Call& call, Arguments p) {
@@ -15,6 +17,7 @@ cudaError_t LaunchOnCodes(const Queue& queue, const Call& call, Arguments p) {
   // With fewer, many experts have none.
   const int64_t rows_an_expert = call.outputs[0].dims[0] / call.inputs[1].dims[0];
   p.expects_few_rows = rows_an_expert >= 2 && rows_an_expert <= kTileRows;
+  p.has_small_result = call.outputs[0].bytes() <= kSmallResultBytes;
   if (const cudaError_t error = Loader::Encode(p, call.inputs[0])) return error;
   if (const cudaError_t error = Epilogue::Encode(p, call.outputs[0])) return error;
   return LaunchScaledProduct<kFormat, Loader, Epilogue>(queue, call, p);
