@@ -26,7 +26,7 @@ struct PlacedGroups {
   matmul::Group* groups;
   int64_t* end;          // The element of D after the last group.
   int64_t* first_tiles;  // Of each group, and then how many there are.
-  // Likewise for the rows of A as it is stored, while those are fewer than 2^31.
+  // Likewise for M, or for K, while the sum is below 2^31.
   int32_t* offsets;
   int count;
 };
@@ -45,9 +45,9 @@ struct MatmulOperands {
 };
 
 // ---- placement.cu ----
-// It counts square tiles of `tile_side`.
+// It counts square tiles of `tile_side`. With `along_depth` the offsets are those of K.
 cudaError_t PlaceGroups(const Queue& queue, const matmul::Layout& layout,
-                        const PlacedGroups& placed, int tile_side);
+                        const PlacedGroups& placed, int tile_side, bool along_depth);
 cudaError_t ZeroRest(const Queue& queue, const matmul::Layout& layout, const MatmulOperands& op);
 
 // ---- portable.cu ----

@@ -33,85 +33,121 @@ __device__ __forceinline__ void MmaOf(float (&sums)[4], const Fragment& a, const
   }
 }
 
-// Up to 8 elements from (row, column) of a stored matrix, with zeros after them. A scale that
-// changes along the depth cannot wait for the sums, and is applied here.
 template <typename T>
-__device__ __noinline__ uint4 Gather(const matmul::Factor f, int row, int column, int count) {
-  const std::byte* source = f.data + (row * f.columns + column) * f.element_bytes;
-  Packed<T, kVector> values{};
-  if (f.element_bytes == sizeof(T)) {
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      if (i < count) values.at[i] = reinterpret_cast<const T*>(source)[i];
-    }
-    return reinterpret_cast<const uint4&>(values);
-  }
-  uint64_t codes = 0;
-  if (count >= kVector && reinterpret_cast<uintptr_t>(source) % sizeof codes == 0) {
-    codes = *reinterpret_cast<const uint64_t*>(source);
-  } else {
-    for (int i = 0; i < min(count, kVector); ++i)
-      codes |= static_cast<uint64_t>(source[i]) << 8 * i;
-  }
+using Vector = Packed<T, kVector>;
+
+// Up to 8 elements from (row, column) of a stored matrix, with zeros after them, from any address.
+// A scale that changes along the depth cannot wait for the sums, and is applied here.
+template <typename T>
+__device__ __noinline__ void Gather(const matmul::Factor f, int row, int column, int count,
+                                    Vector<T>* target) {
+  const int64_t first = row * f.columns + column;
+  Vector<T> values{};
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
-    const uint8_t code = codes >> 8 * i;
-    float value = __half(f.dtype == DType::kE4M3 ? __nv_cvt_fp8_to_halfraw(code, __NV_E4M3)
-                                                 : __nv_cvt_fp8_to_halfraw(code, __NV_E5M2));
-    if (!f.SharesAlongDepth() && i < count) {
-      value *= f.scales[f.scaling.Index(row, column + i, f.columns)];
+    if (i >= count) continue;
+    if (f.element_bytes == sizeof(T)) {
+      values.at[i] = reinterpret_cast<const T*>(f.data)[first + i];
+    } else {
+      const float scale =
+          f.SharesAlongDepth() ? 1 : f.scales[f.scaling.Index(row, column + i, f.columns)];
+      values.at[i] = scale * ReadAny(f.data, f.dtype, first + i);
     }
-    values.at[i] = value;
   }
-  return reinterpret_cast<const uint4&>(values);
+  *target = values;
+}
+
+// The 8 codes in the first half of `vector` become its values.
+template <typename T>
+__device__ __forceinline__ void WidenInPlace(Vector<T>* vector, DType fp8, float scale) {
+  const uint2 codes = *reinterpret_cast<const uint2*>(vector);
+  uint32_t pairs[kVector / 2];
+#pragma unroll
+  for (int i = 0; i < kVector / 2; ++i) {
+    const uint16_t two = (i < 2 ? codes.x : codes.y) >> i % 2 * 16;
+    const __half2_raw halves = fp8 == DType::kE4M3 ? __nv_cvt_fp8x2_to_halfraw2(two, __NV_E4M3)
+                                                   : __nv_cvt_fp8x2_to_halfraw2(two, __NV_E5M2);
+    if constexpr (std::is_same_v<T, bf16>) {
+      const float2 floats = __half22float2(halves);
+      pairs[i] = PackBf16(scale * floats.x, scale * floats.y);
+    } else {
+      pairs[i] = halves.x | uint32_t{halves.y} << 16;
+    }
+  }
+  *reinterpret_cast<uint4*>(vector) = {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
 // A factor's share of a stage, which keeps the layout that it has in memory.
 template <typename T>
 struct StagedFactor {
   const matmul::Factor& f;
-  uint32_t address;
+  char* memory;
+  int first_line, lines;  // `lines` and `depths` reach to the group's edges.
+  int first_depth, depths;
 
-  __device__ void Fill(int first_line, int lines, int first_depth, int depths) const {
-    if (f.lines_are_rows) {
-      FillBlock<kLines, kDepth>(first_line, lines, first_depth, depths);
-    } else {
-      FillBlock<kDepth, kLines>(first_depth, depths, first_line, lines);
-    }
+  // Starts the copies.
+  __device__ void Fill() const {
+    const bool whole = CopiesWhole();
+    ForOwnVectors([&](Vector<T>* target, int row, int column, int count) {
+      const std::byte* source = f.data + (row * f.columns + column) * f.element_bytes;
+      if (!whole) {
+        Gather<T>(f, row, column, count, target);
+      } else if (f.element_bytes == sizeof(T)) {
+        CopyAsync(SharedAddress(target), source, count > 0);
+      } else {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(SharedAddress(target)),
+                     "l"(source), "r"(count > 0 ? 8 : 0)
+                     : "memory");
+      }
+    });
+  }
+
+  // When this thread's copies have landed.
+  __device__ void Widen() const {
+    if (f.element_bytes == sizeof(T) || !CopiesWhole()) return;
+    ForOwnVectors([&](Vector<T>* vector, int row, int column, int count) {
+      const bool scaled = !f.SharesAlongDepth() && count > 0;
+      WidenInPlace(vector, f.dtype, scaled ? f.scales[f.scaling.Index(row, column, f.columns)] : 1);
+    });
   }
 
   // Of 16 lines and 16 depths, as the operands a and b of Mma.
-  __device__ Fragment AsLeft(int lines, int depths) const {
-    if (f.lines_are_rows) return SharedTile<kDepth>{address}.AsLeft(lines, depths);
-    const Fragment turned = AsRight(lines, depths);
+  __device__ Fragment AsLeft(int down, int deep) const {
+    if (f.lines_are_rows) return SharedTile<kDepth>{SharedAddress(memory)}.AsLeft(down, deep);
+    const Fragment turned = AsRight(down, deep);
     return {turned.at[0], turned.at[2], turned.at[1], turned.at[3]};
   }
-  __device__ Fragment AsRight(int lines, int depths) const {
-    return f.lines_are_rows ? SharedTile<kDepth>{address}.AsRight(lines, depths)
-                            : SharedTile<kLines>{address}.AsRightTransposed(depths, lines);
+  __device__ Fragment AsRight(int down, int deep) const {
+    const uint32_t address = SharedAddress(memory);
+    return f.lines_are_rows ? SharedTile<kDepth>{address}.AsRight(down, deep)
+                            : SharedTile<kLines>{address}.AsRightTransposed(deep, down);
   }
 
-  template <int kRows, int kColumns>
-  __device__ void FillBlock(int first_row, int rows, int first_column, int columns) const {
-    using Tile = SharedTile<kColumns>;
-    const Tile tile{address};
-    if (f.element_bytes == sizeof(T) && f.columns % kVector == 0 &&
-        reinterpret_cast<uintptr_t>(f.data) % 16 == 0) {
-      const bf16* start = reinterpret_cast<const bf16*>(f.data) + first_row * f.columns;
-      tile.template Fill<kRows, kThreads>(threadIdx.x, start + first_column, f.columns, rows,
-                                          columns);
-      return;
-    }
-#pragma unroll 1
-    for (int i = threadIdx.x; i < kRows * Tile::kVectors; i += kThreads) {
-      const int row = i / Tile::kVectors, column = i % Tile::kVectors * kVector;
-      uint4 v{};
-      if (row < rows && column < columns) {
-        v = Gather<T>(f, first_row + row, first_column + column, columns - column);
-      }
-      asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(tile.At(row, column / kVector)),
-                   "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
-                   : "memory");
+  // Whether each vector is aligned, is all inside or all outside, and needs at most one scale.
+  __device__ bool CopiesWhole() const {
+    return f.columns % kVector == 0 &&
+           (reinterpret_cast<uintptr_t>(f.data) & (kVector * f.element_bytes - 1)) == 0 &&
+           (f.SharesAlongDepth() || f.scaling.column_shift > 0);
+  }
+
+  // Calls body(vector, its row and column in the stored matrix, the elements left in that row).
+  template <typename Body>
+  __device__ __forceinline__ void ForOwnVectors(Body body) const {
+    const bool flat = f.lines_are_rows;
+    const int across = (flat ? kDepth : kLines) / kVector;
+    const int vector = threadIdx.x & (across - 1);
+    const int top = flat ? threadIdx.x / (kDepth / kVector) : threadIdx.x / (kLines / kVector);
+    const int down = flat ? kThreads / (kDepth / kVector) : kThreads / (kLines / kVector);
+    // Each pass is a multiple of 8 rows further down, so it has the same swizzle.
+    Vector<T>* const first =
+        reinterpret_cast<Vector<T>*>(memory) + top * across + (vector ^ top % 8);
+    const int count = (flat ? depths : lines) - vector * kVector;
+#pragma unroll
+    for (int pass = 0; pass < kLines * kDepth / kVector / kThreads; ++pass) {
+      const int row = top + pass * down;
+      body(first + pass * kThreads, (flat ? first_line : first_depth) + row,
+           (flat ? first_depth : first_line) + vector * kVector,
+           row < (flat ? lines : depths) ? count : 0);
     }
   }
 };
@@ -142,9 +178,10 @@ __device__ __forceinline__ void MultiplyStage(WarpSums& sums, const StagedFactor
   }
 }
 
-// sums += part, which is the product of the codes from `depth` on, times their scales.
-__device__ __forceinline__ void AddScaled(WarpSums& sums, const WarpSums& part,
-                                          const ResultTile& tile, int depth) {
+// Adds `part` to the sums, and clears it. It is a product of codes whose scales are those at
+// `depth`.
+__device__ __forceinline__ void MoveScaled(WarpSums& sums, WarpSums& part, const ResultTile& tile,
+                                           int depth) {
   const auto scale = [&](const matmul::Factor& f, int first, int line, int lines) {
     return f.SharesAlongDepth() && line < lines ? f.ScaleAt(first + line, depth) : 1;
   };
@@ -161,6 +198,7 @@ __device__ __forceinline__ void AddScaled(WarpSums& sums, const WarpSums& part,
     for (int j = 0; j < 2 * kAcross; ++j) {
       const int i = r % 2 * 2 + j % 2;
       sums[r / 2][j / 2][i] += part[r / 2][j / 2][i] * of_row * of_column[j / 2][j % 2];
+      part[r / 2][j / 2][i] = 0;
     }
   }
 }
@@ -187,31 +225,42 @@ __device__ __forceinline__ void WriteSums(const MatmulOperands& op, const Result
   __syncthreads();
 }
 
-template <typename T, bool kScaled>
-__global__ void __launch_bounds__(kThreads, kScaled ? 1 : 2)
-    MmaMatmulKernel(const MatmulOperands op) {
+template <typename T, bool kFp8>
+__global__ void __launch_bounds__(kThreads, kFp8 ? 1 : 2) MmaMatmulKernel(const MatmulOperands op) {
   extern __shared__ __align__(128) char shared[];
   AwaitPreviousKernel();
   ForEachTile<kLines>(op, [&](const ResultTile& tile) {
     const int steps = CeilDiv(tile.depth, kDepth);
-    const auto staged = [&](const matmul::Factor& f, int step, int side) {
-      return StagedFactor<T>{f, SharedAddress(shared) + (step % kStages * 2 + side) * kFactorBytes};
+    const auto stage = [&](int step) { return shared + step % kStages * 2 * kFactorBytes; };
+    const auto a = [&](int step) {
+      const int k = step * kDepth;
+      return StagedFactor<T>{tile.a, stage(step), tile.first_row, tile.rows, k, tile.depth - k};
+    };
+    const auto b = [&](int step) {
+      const int k = step * kDepth;
+      return StagedFactor<T>{
+          tile.b, stage(step) + kFactorBytes, tile.first_column, tile.columns, k, tile.depth - k};
     };
     WarpSums sums = {};
+    WarpSums part = {};
 #pragma unroll 1
     for (int step = 1 - kStages; step < steps; ++step) {
       AwaitCopies<kStages - 2>();
+      if (kFp8 && step >= 0) {
+        a(step).Widen();
+        b(step).Widen();
+      }
       __syncthreads();
       if (const int ahead = step + kStages - 1; ahead < steps) {
-        const int k = ahead * kDepth;
-        staged(tile.a, ahead, 0).Fill(tile.first_row, tile.rows, k, tile.depth - k);
-        staged(tile.b, ahead, 1).Fill(tile.first_column, tile.columns, k, tile.depth - k);
+        a(ahead).Fill();
+        b(ahead).Fill();
       }
       CommitCopies();
       if (step < 0) continue;
-      WarpSums part = {};
-      MultiplyStage(kScaled ? part : sums, staged(tile.a, step, 0), staged(tile.b, step, 1));
-      if constexpr (kScaled) AddScaled(sums, part, tile, step * kDepth);
+      MultiplyStage(kFp8 ? part : sums, a(step), b(step));
+      if (kFp8 && ((step + 1) * kDepth % matmul::kScaleBlock == 0 || step + 1 == steps)) {
+        MoveScaled(sums, part, tile, step * kDepth);
+      }
     }
     WriteSums(op, tile, sums, reinterpret_cast<float*>(shared));
   });
@@ -219,15 +268,17 @@ __global__ void __launch_bounds__(kThreads, kScaled ? 1 : 2)
 
 template <typename T>
 cudaError_t LaunchMma(const Queue& queue, const MatmulOperands& op) {
-  const bool scaled = op.a.scales != nullptr || op.b.scales != nullptr;
-  return Launch(scaled ? MmaMatmulKernel<T, true> : MmaMatmulKernel<T, false>, queue,
+  const bool fp8 = IsFp8(op.a.dtype) || IsFp8(op.b.dtype);
+  return Launch(fp8 ? MmaMatmulKernel<T, true> : MmaMatmulKernel<T, false>, queue,
                 {dim3(2 * queue.multiprocessors()), kThreads, kStages * 2 * kFactorBytes}, op);
 }
 
 }  // namespace
 
 cudaError_t MmaMatmul(const Queue& queue, const MatmulOperands& op) {
-  const bool half = op.a.dtype == DType::kF16 || op.b.dtype == DType::kF16;
+  // Codes become f16 soonest, but a value that is scaled as it loads needs the range of bf16.
+  const bool half = op.a.dtype != DType::kBF16 && op.b.dtype != DType::kBF16 &&
+                    op.a.SharesAlongDepth() && op.b.SharesAlongDepth();
   return half ? LaunchMma<__half>(queue, op) : LaunchMma<bf16>(queue, op);
 }
 

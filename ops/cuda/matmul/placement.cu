@@ -37,7 +37,8 @@ class RunningSum {
 };
 
 __global__ void __launch_bounds__(kPlacingThreads)
-    PlaceGroupsKernel(const matmul::Layout layout, const PlacedGroups placed, int tile_side) {
+    PlaceGroupsKernel(const matmul::Layout layout, const PlacedGroups placed, int tile_side,
+                      bool along_depth) {
   AwaitPreviousKernel();
   RunningSum a, b, d, a_scales, b_scales, results, tiles, rows;
   for (int first = 0; first < placed.count; first += kPlacingThreads) {
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(kPlacingThreads)
     if (!layout.Holds(g.start + extents)) g = {};
     results.Add(g.m * g.n);
     const int64_t first_tile = tiles.Add(CeilDiv(g.m, tile_side) * CeilDiv(g.n, tile_side));
-    const int64_t first_row = rows.Add(layout.form.transpose_a ? g.k : g.m);
+    const int64_t first_row = rows.Add(along_depth ? g.k : g.m);
     if (index >= placed.count) continue;
     placed.groups[index] = g;
     placed.first_tiles[index] = first_tile;
@@ -74,8 +75,9 @@ __global__ void ZeroRestKernel(uint16_t* d, int pairs_each, const int64_t* end, 
 }  // namespace
 
 cudaError_t PlaceGroups(const Queue& queue, const matmul::Layout& layout,
-                        const PlacedGroups& placed, int tile_side) {
-  return Launch(PlaceGroupsKernel, queue, {1, kPlacingThreads}, layout, placed, tile_side);
+                        const PlacedGroups& placed, int tile_side, bool along_depth) {
+  return Launch(PlaceGroupsKernel, queue, {1, kPlacingThreads}, layout, placed, tile_side,
+                along_depth);
 }
 
 cudaError_t ZeroRest(const Queue& queue, const matmul::Layout& layout, const MatmulOperands& op) {

@@ -36,6 +36,8 @@ Kernel MatmulKernel(const Problem& problem, PlacedProduct product, int tile_side
                     int64_t scratch_bytes) {
   const matmul::Form form = matmul::FormOf(problem.attributes);
   const bool ragged = std::min({form.m, form.n, form.k}) == matmul::kRagged;
+  // Hopper's kernels follow the rows of A as it is stored, once an FP8 one has been turned.
+  const bool along_depth = form.transpose_a && !IsFp8(problem.inputs[kA].dtype);
   const int64_t placed_bytes = PlacedGroups::Bytes(form.groups);
   const auto launcher = [=, product = std::move(product)](const Queue& queue, const Call& call) {
     const matmul::Layout layout = LayoutOf(form, call);
@@ -48,7 +50,8 @@ Kernel MatmulKernel(const Problem& problem, PlacedProduct product, int tile_side
                             .c_type = call.inputs[kC].dtype,
                             .d_type = call.outputs[0].dtype,
                             .placed = {call.workspace, form.groups}};
-    if (const cudaError_t error = PlaceGroups(queue, layout, op.placed, tile_side)) return error;
+    if (const cudaError_t error = PlaceGroups(queue, layout, op.placed, tile_side, along_depth))
+      return error;
     std::byte* const scratch = static_cast<std::byte*>(call.workspace) + placed_bytes;
     if (const cudaError_t error = product(queue, call, op, scratch)) return error;
     return ragged && form.zero_rest ? ZeroRest(queue, layout, op) : cudaSuccess;
@@ -60,8 +63,8 @@ void AddMatmulVariants(KernelTable& table, [[maybe_unused]] const Chip& chip) {
   // The operands have types of their own, which each variant looks at.
   const Needs any_type{.types = {DType::kF32, DType::kBF16, DType::kF16}};
   const Adder add(table, Invariance::kNone, any_type);
-  add.Needing(OnHopper({}))(matmul::kOp, "hopper", FitsHopperMatmul, PrepareHopperMatmul,
-                            {"single", "paired"});
+  add.Needing(OnHopper({.types = {DType::kBF16}}))(matmul::kOp, "hopper", FitsHopperMatmul,
+                                                   PrepareHopperMatmul, {"single", "paired"});
 #ifdef MOE_GROUPED_LT
   table.Add(GroupedLtVariant(chip, FindInCublasLt));
 #endif
