@@ -192,7 +192,9 @@ void AddChunkedHeadVariants(KernelTable& table, ThreadPool& pool) {
       return Kernel{std::bind_front(run, head), head->workspace_bytes()};
     };
     // Named for the kernels that it is made of, so that a policy leaves out both or neither.
-    table.Add({.op = op, .name = "highway", .prepare = bind});
+    Variant variant{.op = op, .name = "highway"};
+    variant.prepare = bind;  // Apart, since GCC 12 frees the needs twice if an initialiser throws.
+    table.Add(std::move(variant));
   };
   add("head_loss", 0, &ChunkedHead::PrepareLoss, &ChunkedHead::Loss);
   add("head_loss_grad", 2, &ChunkedHead::PrepareGradient, &ChunkedHead::Gradient);

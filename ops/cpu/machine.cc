@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <fstream>
+#include <new>
 #include <optional>
 #include <set>
 #include <sstream>
@@ -23,11 +25,14 @@ using Path = std::filesystem::path;
 
 // What follows `key` and any colons and blanks, on the first line that starts with it.
 std::string Field(const Path& file, std::string_view key = "") {
+  errno = 0;
   std::ifstream lines(file);
   for (std::string line; std::getline(lines, line);) {
     if (!line.starts_with(key)) continue;
     return line.substr(std::min(line.find_first_not_of(": \t", key.size()), line.size()));
   }
+  // A stream hides this, and the machine would pass for another one.
+  if (errno == ENOMEM) throw std::bad_alloc();
   return "";
 }
 

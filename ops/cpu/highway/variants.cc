@@ -120,17 +120,19 @@ void AddHighwayVariants(KernelTable& table, ThreadPool& pool) {
       std::vector<std::string_view> tiles;
       if (invariance == Invariance::kNone && among(highway::kOpsWithTiles))
         tiles = {"dots", "blocks"};
-      table.Add(
-          {.op = entry.op,
-           .name = name,
-           .invariance = invariance,
-           .supports = [&entry](const Problem& problem) { return highway::Takes(entry, problem); },
-           .prepare =
-               [&entry, &simd, &pool, invariance](const Problem& problem) {
-                 return highway::Bind(entry.recipe(problem), simd, pool,
-                                      invariance != Invariance::kNone);
-               },
-           .tiles = std::move(tiles)});
+      // Member by member: GCC 12 frees the default needs twice if a later initialiser throws.
+      Variant variant;
+      variant.op = entry.op;
+      variant.name = name;
+      variant.invariance = invariance;
+      variant.supports = [&entry](const Problem& problem) {
+        return highway::Takes(entry, problem);
+      };
+      variant.prepare = [&entry, &simd, &pool, invariance](const Problem& problem) {
+        return highway::Bind(entry.recipe(problem), simd, pool, invariance != Invariance::kNone);
+      };
+      variant.tiles = std::move(tiles);
+      table.Add(std::move(variant));
     };
     add("highway", among(highway::kInvariantOps) ? Invariance::kClaimed : Invariance::kNone);
     if (among(highway::kOpsWithInvariantForm)) add("invariant", Invariance::kSolePurpose);
