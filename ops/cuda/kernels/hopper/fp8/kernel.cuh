@@ -126,7 +126,8 @@ class Consumer {
 
   __device__ int WarpgroupRow() const { return first_row_ / kWarpgroupRows * kWarpgroupRows; }
 
-  // Multiplies a stage and lets it go. A tile's first stage is already full.
+  // Multiplies a stage and lets it go. A tile's first stage is already full. The functions are
+  // called while the two halves' products are under way.
   template <bool kFirstStep, typename First, typename Second>
   __device__ __forceinline__ void TakeStep(First during_first, Second during_second) {
     const int stage = ring_.stage();
@@ -162,6 +163,7 @@ class Consumer {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, ring_.Advance()) {
       ring_.AwaitFull();
+      __syncwarp();
       ring_.Release(ring_.stage());
     }
   }

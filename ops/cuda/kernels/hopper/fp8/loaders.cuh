@@ -37,7 +37,7 @@ __device__ __forceinline__ int FirstColumn(const Arguments& p, const Job& job, i
 // Blocks with the same columns each fetch one half and send it to both.
 __device__ __forceinline__ void FetchRight(const Arguments& p, const Assignment& a, int step,
                                            int matrix, StageCodes& codes, uint64_t* barrier) {
-  // Evicting it first keeps the result in L2, but costs a sixth of the time where that fills up.
+  // Evicting it first keeps the result in L2, but is slower by a seventh once that fills up.
   const bool passing = a.right_is_read_once && p.has_small_result;
   const auto hint =
       static_cast<uint64_t>(passing ? CacheHint::EVICT_FIRST : CacheHint::EVICT_NORMAL);

@@ -63,7 +63,7 @@ struct Assignment {
   bool right_is_read_once;
 };
 
-// See UniformTile.
+// For uniform registers, as UniformTile is.
 __device__ __forceinline__ Job UniformJob(const Job& job) {
   return {{Uniform(job.rows.first), Uniform(job.rows.count)},
           Uniform(job.column_tile),
@@ -89,7 +89,7 @@ struct alignas(16) ColumnScales {
   float right[kHalves * kHalfColumns];
 };
 
-// Where a column's lies, so that a thread reads its four of each 16 at once.
+// Where a column's scale lies, so that a thread reads its four of each 16 at once.
 __device__ __forceinline__ int ScalePlace(int column) {
   return column / 16 * 16 + column % 8 / 2 * 4 + column / 8 % 2 * 2 + column % 2;
 }
