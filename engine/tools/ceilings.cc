@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "engine/kernels/kernel_source.h"
 #include "engine/tools/workbench.h"
 #include "graph/builder.h"
 
@@ -70,7 +71,10 @@ StatusOr<double> ByteRate(Workbench& bench, const Trial& trial) {
 
 StatusOr<Ceilings> MeasureCeilings(const Target& target) {
   const Trial& trial = target.device->info().shares_host_memory ? kOnHost : kOnGpu;
-  MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(target, /*seed=*/0));
+  // A floor is that of the best kernels, whichever the target was told to use.
+  Target best{.device = target.device, .dtype = target.dtype};
+  MOE_ASSIGN_OR_RETURN(best.kernels, KernelSource::Open(target.device, "auto", target.dtype, {}));
+  MOE_ASSIGN_OR_RETURN(const auto bench, Workbench::Create(best, /*seed=*/0));
   Ceilings ceilings;
   MOE_ASSIGN_OR_RETURN(ceilings.flops_per_second, FlopRate(*bench, trial));
   MOE_ASSIGN_OR_RETURN(ceilings.bytes_per_second, ByteRate(*bench, trial));

@@ -9,6 +9,13 @@
 #include <variant>
 #include <vector>
 
+#ifdef __GLIBCXX__
+// libstdc++ 12 takes a variant of our types for never valueless, and so destroys an alternative
+// that was never made when a copy runs out of memory.
+template <>
+struct std::__detail::__variant::_Never_valueless_alt<std::vector<int64_t>> : std::false_type {};
+#endif
+
 namespace moe {
 
 using Attribute = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>>;

@@ -6,7 +6,10 @@
 #include <string_view>
 
 #include "ops/device/device.h"
-#include "ops/select/kernel_table.h"
+
+namespace moe {
+struct Variant;
+}
 
 namespace moe::test {
 
