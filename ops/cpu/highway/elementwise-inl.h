@@ -129,6 +129,8 @@ HWY_FLATTEN inline float Largest(const float* x, int64_t count) {
     const Vector v = Read(x + i, n);
     largest = hn::IfThenElse(hn::And(hn::FirstN(kFloats, n), hn::Gt(v, largest)), v, largest);
   });
+  // The emulated target's MaxOfLanes starts from the lowest finite number.
+  if (hn::AllTrue(kFloats, hn::Eq(largest, Splat(-INFINITY)))) return -INFINITY;
   return hn::GetLane(hn::MaxOfLanes(kFloats, largest));
 }
 

@@ -3,6 +3,7 @@
 #include "ops/cpu/highway/simd.h"
 
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
 
 #include <cmath>
 #include <vector>
@@ -36,6 +37,15 @@ TEST(Simd, ExponentialIsGoodToAFewUlp) {
   EXPECT_EQ(edges[1], 0);
   EXPECT_EQ(edges[2], 1);
   EXPECT_TRUE(std::isnan(edges[3]));
+}
+
+TEST(Simd, TheLargestOfNoNumberIsMinusInfinityOnEveryTarget) {
+  const std::vector<float> x = {NAN, -INFINITY, NAN};
+  for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
+    hwy::SetSupportedTargetsForTest(targets);
+    EXPECT_EQ(BestSimd().largest(x.data(), std::ssize(x)), -INFINITY) << targets;
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace
