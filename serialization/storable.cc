@@ -12,6 +12,10 @@
 namespace moe {
 namespace {
 
+constexpr int64_t kMaxMetadataEntries = 1024;
+constexpr int64_t kMaxMetadataBytes = int64_t{1} << 20;  // Of a string.
+constexpr int64_t kMaxMetadataNumbers = 8192;            // Of a list.
+
 // Names reach terminals and JSON, and those of blobs become names of files on export.
 Status CheckName(std::string_view name) {
   constexpr std::string_view kPlain =
@@ -92,6 +96,11 @@ Status CheckBlob(std::string_view name, const Blob& blob) {
   return CheckName(name);
 }
 
+Status CheckCount(std::string_view things, int64_t count, int64_t limit) {
+  MOE_REQUIRE(count <= limit, count, " ", things, " are more than the limit of ", limit);
+  return OkStatus();
+}
+
 Status CheckMetadata(std::string_view name, const Attribute& value) {
   constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
   if (name == "family") {
@@ -106,14 +115,14 @@ Status CheckMetadata(std::string_view name, const Attribute& value) {
     const auto is_id = [](int64_t id) { return id >= 0 && id <= kLargest; };
     MOE_REQUIRE(ids != nullptr && std::ranges::all_of(*ids, is_id), "must be a list of token ids");
   }
+  if (const auto* text = std::get_if<std::string>(&value)) {
+    MOE_RETURN_IF_ERROR(CheckCount("bytes", std::ssize(*text), kMaxMetadataBytes));
+  } else if (const auto* list = std::get_if<std::vector<int64_t>>(&value)) {
+    MOE_RETURN_IF_ERROR(CheckCount("numbers", std::ssize(*list), kMaxMetadataNumbers));
+  }
   const auto* number = std::get_if<double>(&value);
   MOE_REQUIRE(number == nullptr || std::isfinite(*number), "is not finite");
   return CheckName(name);
-}
-
-Status CheckCount(std::string_view things, int64_t count, int64_t limit) {
-  MOE_REQUIRE(count <= limit, count, " ", things, " are more than the limit of ", limit);
-  return OkStatus();
 }
 
 }  // namespace
@@ -126,6 +135,8 @@ Status CheckStorable(const Checkpoint& checkpoint) {
   for (const auto& [name, blob] : checkpoint.blobs) {
     MOE_RETURN_IF_ERROR(Within(Cat("blob ", Quoted(name)), CheckBlob(name, blob)));
   }
+  MOE_RETURN_IF_ERROR(
+      CheckCount("metadata entries", std::ssize(checkpoint.metadata), kMaxMetadataEntries));
   for (const auto& [name, value] : checkpoint.metadata) {
     MOE_RETURN_IF_ERROR(Within(Cat("metadata ", Quoted(name)), CheckMetadata(name, value)));
   }

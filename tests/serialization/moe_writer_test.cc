@@ -114,6 +114,13 @@ TEST_F(MoeWriter, RefusesWhatCouldNotBeRead) {
   EXPECT_ERROR(write([](auto& c) { c.tensors["head"].hash = 1; }), "'head' is damaged");
   EXPECT_ERROR(write([](auto& c) { c.blobs["../up"] = {}; }), "blob '../up'");
   EXPECT_ERROR(write([](auto& c) { c.metadata["context_length"] = int64_t{0}; }), "context_length");
+  EXPECT_ERROR(write([](auto& c) { c.metadata["ids"] = std::vector<int64_t>(8193); }), "of 8192");
+  EXPECT_ERROR(write([](auto& c) { c.metadata["note"] = std::string(1048577, 'a'); }),
+               "of 1048576");
+  const auto crowd = [](Checkpoint& c) {
+    for (int i = 0; i < 1024; ++i) c.metadata[Cat("flag", i)] = true;
+  };
+  EXPECT_ERROR(write(crowd), "metadata entries are more than the limit of 1024");
   EXPECT_ERROR(write([](auto& c) { c.graph.nodes.pop_back(); }), "no node writes the output");
   EXPECT_THAT(Listing(dir_.path()), testing::IsEmpty());
 }
