@@ -10,6 +10,7 @@
 
 #include "cli/console.h"
 #include "cli/json.h"
+#include "cli/json_limits.h"
 #include "cli/process.h"
 #include "engine/experimental/tools.h"
 
@@ -19,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kCommitDigits = 40;
+constexpr size_t kMaxIndexBytes = 128 << 20;  // The library refuses a larger one.
 constexpr const char* kWholeWeights = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
 constexpr std::array kSmallFiles = {"generation_config.json", "tokenizer.json",
@@ -71,8 +73,10 @@ bool IsFile(const fs::path& path) {
 // The shards that the index names, or else the one file.
 std::set<std::string> WeightFiles(const fs::path& snapshot) {
   if (IsFile(snapshot / kWholeWeights) || !IsFile(snapshot / kIndex)) return {kWholeWeights};
+  const std::string text = ReadAll(snapshot / kIndex);
+  if (text.size() > kMaxIndexBytes || NestsTooDeeply(text)) return {};
   // Not ordered_json, whose objects take quadratic time to fill.
-  const auto index = nlohmann::json::parse(ReadAll(snapshot / kIndex), nullptr, false);
+  const auto index = nlohmann::json::parse(text, nullptr, false);
   std::set<std::string> shards;
   if (index.contains("weight_map")) {
     for (const auto& shard : index["weight_map"]) {

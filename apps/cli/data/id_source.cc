@@ -8,6 +8,7 @@
 #include <string>
 
 #include "cli/data/source.h"
+#include "cli/json_limits.h"
 
 namespace moe::cli {
 namespace {
@@ -54,7 +55,9 @@ class TensorHeader {
   explicit TensorHeader(const DataFile& file) : file_(file) {
     const int64_t bytes = file.size() < 8 ? -1 : kIdTypes[0].load(file.Read(0, 8).data());
     if (bytes < 0 || bytes > std::min(kMaxHeaderBytes, file.size() - 8)) throw Damaged();
-    entries_ = nlohmann::json::parse(file.Read(8, bytes), nullptr, /*allow_exceptions=*/false);
+    const std::string text = file.Read(8, bytes);
+    if (NestsTooDeeply(text)) throw Damaged();
+    entries_ = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
     if (!entries_.is_object()) throw Damaged();
     data_ = 8 + bytes;
   }
@@ -69,9 +72,11 @@ class TensorHeader {
         throw Failure(file_.path(), ": `", name, "` is of type ", dtype.substr(0, 16),
                       ", expected integers of 8 to 64 bits");
       }
-      const std::vector<int64_t> shape = entry.at("shape");
-      const int64_t begin = entry.at("data_offsets").at(0);
-      const int64_t end = entry.at("data_offsets").at(1);
+      const std::vector<int64_t> shape = WholeNumbers(entry.at("shape"));
+      const std::vector<int64_t> offsets = WholeNumbers(entry.at("data_offsets"));
+      if (offsets.size() != 2) throw Damaged();
+      const int64_t begin = offsets[0];
+      const int64_t end = offsets[1];
       int64_t bytes = type->bytes;
       for (const int64_t extent : shape) {
         if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) throw Damaged();
@@ -85,6 +90,14 @@ class TensorHeader {
   }
 
  private:
+  // nlohmann would cast any number to an integer, whether it fits or not.
+  std::vector<int64_t> WholeNumbers(const nlohmann::json& list) const {
+    for (const nlohmann::json& number : list) {
+      if (!number.is_number_integer()) throw Damaged();
+    }
+    return list;
+  }
+
   Failure Damaged() const {
     return Failure(file_.path(), ": not a safetensors file, or one that is damaged or cut short");
   }

@@ -9,6 +9,7 @@
 
 #include "cli/console.h"
 #include "cli/data/source.h"
+#include "cli/json_limits.h"
 
 namespace moe::cli {
 namespace {
@@ -90,6 +91,8 @@ std::vector<int64_t> WholeNumbersOf(const Record& list, std::string_view name, s
 }
 
 Record ParseRecord(std::string_view line) {
+  if (NestsTooDeeply(line))
+    throw Failure("the JSON nests deeper than the limit of ", kMaxJsonDepth);
   try {
     return Record::parse(line);
   } catch (const Record::parse_error& error) {

@@ -20,7 +20,8 @@ int64_t LogBytesUpTo(const std::string& path, int64_t step) {
   int64_t bytes = 0;
   std::ifstream file(path);
   for (std::string line; step > 0 && std::getline(file, line) && !file.eof();) {
-    const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    // Not ordered_json, which copies its values, recursively, as an object grows.
+    const auto entry = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (entry.contains("step") && entry["step"] > step) break;
     bytes += std::ssize(line) + 1;
   }

@@ -1,12 +1,17 @@
 #include "cli/train/saved_run.h"
 
+#include <concepts>
+#include <utility>
+
 #include "cli/json.h"
+#include "cli/json_limits.h"
 #include "engine/experimental/tools.h"
 
 namespace moe::cli {
 namespace {
 
 constexpr const char* kNoteWriter = "engine train";
+constexpr int64_t kMaxSavedEpoch = int64_t{1} << 60;
 
 Json SettingsToJson(const TrainSettings& settings) {
   Json json;
@@ -15,25 +20,43 @@ Json SettingsToJson(const TrainSettings& settings) {
   return json;
 }
 
-void FillSettings(const Json& json, TrainSettings& settings) {
+// nlohmann would cast any number to an integer, whether it fits or not.
+template <typename T>
+void ReadSaved(const nlohmann::json& object, const char* name, T& value) {
+  const nlohmann::json& field = object.at(name);
+  if constexpr (std::integral<T> && !std::same_as<T, bool>) {
+    const bool fits = field.is_number_unsigned()
+                          ? std::in_range<T>(field.get<uint64_t>())
+                          : field.is_number_integer() && std::in_range<T>(field.get<int64_t>());
+    if (!fits) throw Failure("the checkpoint's ", name, " is not a whole number, or out of range");
+  }
+  field.get_to(value);
+}
+
+void FillSettings(const nlohmann::json& json, TrainSettings& settings) {
   TrainSettings::ForEach(settings, [&](const char* name, auto& value) {
-    if (!settings.given.contains(name) && json.contains(name)) json[name].get_to(value);
+    if (!settings.given.contains(name) && json.contains(name)) ReadSaved(json, name, value);
   });
 }
 
 }  // namespace
 
 std::optional<SavedRun> SavedRun::Parse(const std::string& note) try {
-  const Json json = Json::parse(note, nullptr, /*allow_exceptions=*/false);
+  if (NestsTooDeeply(note)) return std::nullopt;
+  // Not ordered_json, whose objects take quadratic time to fill.
+  const auto json = nlohmann::json::parse(note, nullptr, /*allow_exceptions=*/false);
   if (!json.contains("writer") || json["writer"] != kNoteWriter) return std::nullopt;
-  const Json& data = json.at("data");
-  SavedRun run = {.data_name = data.at("name"),
-                  .data_fingerprint = data.at("fingerprint"),
-                  .place = {data.at("epoch"), data.at("window"), data.at("row")}};
+  const nlohmann::json& data = json.at("data");
+  SavedRun run;
+  ReadSaved(data, "name", run.data_name);
+  ReadSaved(data, "fingerprint", run.data_fingerprint);
+  ReadSaved(data, "epoch", run.place.epoch);
+  ReadSaved(data, "window", run.place.window);
+  ReadSaved(data, "row", run.place.row);
   FillSettings(json.at("settings"), run.settings);
   const TrainSettings& settings = run.settings;
   if (std::min({run.place.epoch, run.place.window, run.place.row, settings.save_every}) < 0 ||
-      settings.batch < 1 || settings.length < 2) {
+      run.place.epoch > kMaxSavedEpoch || settings.batch < 1 || settings.length < 2) {
     throw Failure("the checkpoint's settings are out of range");
   }
   return run;
