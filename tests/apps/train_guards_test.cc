@@ -146,6 +146,18 @@ TEST_F(TrainGuards, MessagesSayWhatIsExpected) {
   }
 }
 
+TEST_F(TrainGuards, AnFp8PlanHasSixScaledProductsForEachLayer) {
+  const Json plan = JsonOutput(
+      {"plan", model_, "--train", "--fp8=current", "--tokens=64", "--json", "--device=cpu"});
+  const auto count = [&](const char* op) {
+    return std::ranges::count_if(plan["steps"], [&](const Json& step) { return step["op"] == op; });
+  };
+  EXPECT_GT(count("ep_prepare"), 0);
+  EXPECT_EQ(count("scaled_gemm"), 4 * count("ep_prepare"));
+  EXPECT_EQ(count("scaled_weight_grad"), 2 * count("ep_prepare"));
+  EXPECT_EQ(count("ep_dispatch"), 0);
+}
+
 TEST_F(TrainGuards, APlanShowsWhatRecomputingSaves) {
   const Words plan = {"plan", model_, "--train", "--tokens=64", "--json", "--device=cpu"};
   EXPECT_LT(JsonOutput(plan + Words{"--recompute"})["saved_bytes"],

@@ -56,6 +56,22 @@ TEST_F(TrainCommand, MicroBatchesEqualOneBatchThoughTheirTargetsDiffer) {
   }
 }
 
+TEST_F(TrainCommand, AnFp8RunIsNearThePlainOneAndResumesWithItsRecipe) {
+  const Words options = small_ + Words{"--fp8=delayed", "--amax-history=2"};
+  const std::vector<double> plain = ColumnOf(Train(prose_, 4, small_));
+  const std::vector<double> curve = ColumnOf(Train(prose_, 4, options));
+  EXPECT_NE(curve, plain);
+  EXPECT_THAT(curve, Pointwise(DoubleNear(0.1), plain));
+  const std::string whole = ReadFile(folder_ / "out.moe");
+  Train(prose_, 2, options);
+  Train(prose_, 4, {"--resume"});
+  EXPECT_TRUE(ReadFile(folder_ / "out.moe") == whole);
+  EXPECT_EQ(Train(prose_, 5, {"--resume", "--fp8=block"}).size(), 5);
+  ExpectFailure(
+      Engine({"train", model_, "--data", prose_, "--steps=1", "-o", "new.moe", "--amax-history=2"}),
+      "needs --fp8 delayed");
+}
+
 TEST_F(TrainCommand, AResumeIsExactAndKeepsTheSettings) {
   const Words options = small_ + Words{"--seed=7", "--freeze=*norm*", "--weight-decay=0.1"};
   const std::vector<double> curve = ColumnOf(Train(prose_, 10, options));
