@@ -151,20 +151,16 @@ class WeightBatch {
   float scale_;
 };
 
-// Every lane gets both products. kBatches are in flight at once, and x has a multiple of that.
-template <int kBatches, typename Layout>
+// Every lane gets both products.
+template <typename Layout>
 __device__ __forceinline__ float2 StreamTwoRows(WeightRow upper, WeightRow lower,
                                                 const Layout& layout, const SharedRow& x) {
   float2 sums{};
-  for (int first = 0; first < x.blocks(); first += kBatches * kBatchBlocks) {
-    WeightBatch batches[kBatches];
-#pragma unroll
-    for (int i = 0; i < kBatches; ++i) {
-      batches[i].Fetch(upper, lower, layout, first + i * kBatchBlocks);
-    }
+  for (int first = 0; first < x.blocks(); first += kBatchBlocks) {
+    WeightBatch batch;
+    batch.Fetch(upper, lower, layout, first);
     __syncwarp();  // Keeps the compiler from using one load before it has issued the rest.
-#pragma unroll
-    for (int i = 0; i < kBatches; ++i) batches[i].Multiply(x, first + i * kBatchBlocks, sums);
+    batch.Multiply(x, first, sums);
   }
   return {WarpReduce<Sum>(sums.x), WarpReduce<Sum>(sums.y)};
 }

@@ -1,6 +1,5 @@
 // scaled_routed_experts for so few tokens that all that counts is reading each weight once, at full
-// speed. A block serves one token, and quantises that token's operand for itself. Each kernel takes
-// half of a multiprocessor, so the second waits there while the first runs.
+// speed. A block serves one token, and quantises that token's operand for itself.
 
 #include <algorithm>
 
@@ -90,9 +89,9 @@ struct TokenShare {
   int token, first, stride;
 };
 
-// `blocks` is that of the kernel's SharedRow.
+// `blocks` is that of the kernel's SharedRow. The bounds leave room for the router's product.
 template <int kEach>
-__global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? 2 * kExpandBlocks : kExpandBlocks)
+__global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? kExpandBlocks + 1 : kExpandBlocks)
     ScaledExpandKernel(ScaledExperts e, int blocks) {
   __shared__ int ids[kMaxTopK];
   const int tokens = e.tokens.Live();
@@ -115,8 +114,8 @@ __global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? 2 * kExpandBlocks
 
   for (uint32_t item = share.first; item < top_k * width; item += share.stride) {
     const int slot = item % top_k, unit = item / top_k;
-    const float2 sums = StreamTwoRows<1>(e.w_in.Row(ids[slot], unit),
-                                         e.w_in.Row(ids[slot], width + unit), e.w_in, x);
+    const float2 sums =
+        StreamTwoRows(e.w_in.Row(ids[slot], unit), e.w_in.Row(ids[slot], width + unit), e.w_in, x);
     const float gate = Run<bf16, 1>::Round(sums.x), up = Run<bf16, 1>::Round(sums.y);
     if (LaneIndex() == 0) {
       e.hidden[(share.token * top_k + slot) * width + unit] = gate * Sigmoid(gate) * up;
@@ -132,8 +131,10 @@ __global__ void __launch_bounds__(kStreamThreads, kEach < 32 ? 2 * kExpandBlocks
   }
 }
 
-// A token's result is one dot product over the rows of all its experts, laid end to end.
-__global__ void __launch_bounds__(kStreamThreads, 2)
+// A token's result is one dot product over the rows of all its experts, laid end to end. A warp
+// takes two rows at a time.
+template <int kEach>
+__global__ void __launch_bounds__(kStreamThreads, 1)
     ScaledContractKernel(ScaledExperts e, int blocks) {
   __shared__ JoinedRows joined;
   const ScaledWeights& w = e.w_out;
@@ -142,12 +143,12 @@ __global__ void __launch_bounds__(kStreamThreads, 2)
   const int top_k = e.router.options.top_k;
   const int first_pair = share.token * top_k;
   const SharedRow hidden(blocks);
-  AwaitPreviousKernel();
-  if (tokens == 0) return;
+  if (tokens == 0) return AwaitPreviousKernel();
 
-  const int own_id = e.router.ids[first_pair + min(LaneIndex(), top_k - 1)];
-  hidden.Fill<2>(e.hidden + first_pair * w.depth(), top_k, w.depth(), threadIdx.x, kStreamThreads,
-                 [&](int slot) { return e.router.weights[first_pair + slot]; });
+  // The first kernel has waited for the router's operands and does not write them, so routing again
+  // lets the first weights be fetched before it has ended. The fence drops what L1 holds of them.
+  __threadfence();
+  const int own_id = e.router.Choose<kEach>(share.token).id;
   for (int i = threadIdx.x; i - LaneIndex() < blocks; i += kStreamThreads) {
     const int slot = i / w.blocks, block = i % w.blocks;
     const int expert = __shfl_sync(kAllLanes, own_id, slot);
@@ -158,12 +159,35 @@ __global__ void __launch_bounds__(kStreamThreads, 2)
   }
   __syncthreads();
 
-  for (int row = 2 * share.first; row < w.rows; row += 2 * share.stride) {
-    const float2 sums =
-        StreamTwoRows<kContractBatches>(w.Row(0, row), w.Row(0, row + 1), joined, hidden);
-    if (LaneIndex() == 0) {
-      *reinterpret_cast<uint32_t*>(e.y + share.token * w.rows + row) = PackBf16(sums.x, sums.y);
+  WeightBatch batches[kContractBatches];
+  int row = 2 * share.first, first = 0;
+  const auto fetch = [&] {
+#pragma unroll
+    for (int i = 0; i < kContractBatches; ++i) {
+      batches[i].Fetch(w.Row(0, row), w.Row(0, row + 1), joined, first + i * kBatchBlocks);
     }
+  };
+  if (row < w.rows) fetch();
+
+  AwaitPreviousKernel();
+  hidden.Fill<2>(e.hidden + first_pair * w.depth(), top_k, w.depth(), threadIdx.x, kStreamThreads,
+                 [&](int slot) { return e.router.weights[first_pair + slot]; });
+  __syncthreads();
+
+  for (float2 sums{}; row < w.rows;) {
+#pragma unroll
+    for (int i = 0; i < kContractBatches; ++i) {
+      batches[i].Multiply(hidden, first + i * kBatchBlocks, sums);
+    }
+    first += kContractBatches * kBatchBlocks;
+    if (first == blocks) {
+      const uint32_t pair = PackBf16(WarpReduce<Sum>(sums.x), WarpReduce<Sum>(sums.y));
+      if (LaneIndex() == 0) *reinterpret_cast<uint32_t*>(e.y + share.token * w.rows + row) = pair;
+      sums = {};
+      first = 0;
+      row += 2 * share.stride;
+    }
+    if (row < w.rows) fetch();
   }
 }
 
@@ -193,7 +217,9 @@ cudaError_t ScaledStreamingExperts(const Queue& queue, const Call& call,
                                        RoundUp(e.w_in.blocks, kBatchBlocks))) {
     return error;
   }
-  return launch(ScaledContractKernel, e.w_out.rows / 2, 1,
+  const auto contract =
+      e.router.WithExpertsALane([](auto each) { return ScaledContractKernel<each()>; });
+  return launch(contract, e.w_out.rows / 2, 1,
                 RoundUp(options.top_k * e.w_out.blocks, kContractBatches * kBatchBlocks));
 }
 
