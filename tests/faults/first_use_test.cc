@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -41,9 +41,11 @@ moe_error* OpenAndStep(const char* path, int32_t& next) {
 
 // A warning would tell of a kernel that was closed for want of memory.
 std::string FailOnceThenSucceed(const char* path, int64_t place, int64_t count) {
-  static std::atomic<bool> warned = false;
-  const auto hear = [](void* /*user*/, moe_severity severity, const char* /*text*/,
-                       size_t /*length*/) { warned = warned || severity == MOE_WARNING; };
+  static std::array<char, 512> warning{};
+  const auto hear = [](void* /*user*/, moe_severity severity, const char* text, size_t length) {
+    if (severity == MOE_WARNING)
+      std::string_view(text, length).copy(warning.data(), warning.size() - 1);
+  };
   moe_set_log_callback(hear, nullptr);
   int32_t next = MOE_TOKEN_NONE;
   RefuseAllocations(place, count);
@@ -53,7 +55,7 @@ std::string FailOnceThenSucceed(const char* path, int64_t place, int64_t count) 
     return moe_error_message(error);
   }
   if (moe_error* again = OpenAndStep(path, next)) return moe_error_message(again);
-  return warned ? "it warned" : "token " + std::to_string(next);
+  return warning[0] != '\0' ? warning.data() : "token " + std::to_string(next);
 }
 
 // GoogleTest runs such suites first, so this process has not used the library, and never does here.
