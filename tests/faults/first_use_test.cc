@@ -39,12 +39,13 @@ moe_error* OpenAndStep(const char* path, int32_t& next) {
   _exit(0);
 }
 
-// A warning would tell of a kernel that was closed for want of memory.
+// For want of memory a probe may be deferred, but its kernel must not be closed.
 std::string FailOnceThenSucceed(const char* path, int64_t place, int64_t count) {
   static std::array<char, 512> warning{};
   const auto hear = [](void* /*user*/, moe_severity severity, const char* text, size_t length) {
-    if (severity == MOE_WARNING)
-      std::string_view(text, length).copy(warning.data(), warning.size() - 1);
+    const std::string_view message(text, length);
+    if (severity != MOE_WARNING || message.find("deferred") != message.npos) return;
+    message.copy(warning.data(), warning.size() - 1);
   };
   moe_set_log_callback(hear, nullptr);
   int32_t next = MOE_TOKEN_NONE;
