@@ -80,7 +80,12 @@ std::optional<TrainingState> TrainingStateOf(const Checkpoint& checkpoint) {
       Json::parse(experimental::Describe(checkpoint, {.device = "cpu", .threads = 1}).value())
           .at("metadata");
   if (!metadata.contains("training.steps")) return std::nullopt;
-  return TrainingState{metadata["training.steps"], metadata.value("training.note", "")};
+  const Json& steps = metadata["training.steps"];
+  const Json note = metadata.value("training.note", Json(""));
+  if (!steps.is_number_integer() || !note.is_string()) {
+    throw Failure("the checkpoint's count of steps or its note has the wrong type");
+  }
+  return TrainingState{steps, note};
 }
 
 TrainSettings WithSaved(TrainSettings asked, const TrainSettings& saved) {
