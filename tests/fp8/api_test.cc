@@ -72,6 +72,11 @@ TEST_F(Fp8LayerApi, RefusesWhatDoesNotFit) {
   ExpectRefused(Forward(layer_), "w_in is f32[1, 2, 2], expected e4m3");
 }
 
+TEST_F(Fp8LayerApi, IsWhatTheBenchmarkTimes) {
+  auto bench = experimental::LayerBench::Create(options_, ExactCpu()).value();
+  EXPECT_THAT(bench.Run(/*tokens=*/5, /*time_steps=*/true).value(), testing::HasSubstr("scaled_"));
+}
+
 TEST(QuantiseApi, NeedsExpertsAndAKnownScheme) {
   ExpectRefused(Granite().Quantise("nf4"), "no quantisation 'nf4', only fp8", MOE_UNSUPPORTED);
   ExpectRefused(Checkpoint::Open(Fixture("models/llama")).value().Quantise("fp8"),

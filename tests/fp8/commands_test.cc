@@ -82,12 +82,5 @@ TEST_F(Fp8Commands, AQuantisedModelExportsAndTrainsWidened) {
               HasSubstr("grouped_weight_grad"));
 }
 
-TEST_F(Fp8Commands, BenchLayerTimesTheFp8Ops) {
-  const Json report =
-      JsonOutput({"bench", "layer", "--fp8", "--hidden", "128", "--width", "64", "--experts", "4",
-                  "--top-k", "2", "--tokens", "16", "--steps", "--json", "--device", "cpu"});
-  EXPECT_THAT(report["results"][0]["steps"].dump(), HasSubstr("scaled_"));
-}
-
 }  // namespace
 }  // namespace moe::test
