@@ -1,4 +1,7 @@
-// grouped_matmul. tests/engine/gemm/ holds it to a reference that shares none of its layout.
+// grouped_matmul, and the ops that an einsum puts around it. tests/engine/gemm/ holds the product
+// to a reference that shares none of its layout.
+
+#include <algorithm>
 
 #include "ops/defs/matmul/layout.h"
 #include "ops/select/probe/matmul_case.h"
@@ -117,8 +120,64 @@ void GroupedMatmulCases(Suite& suite) {
   run("many depths", {.groups = 300, .m = {8}, .n = {8}, .k = many, .a = {true}, .adds_c = true});
 }
 
+void EvenOffsetsCases(Suite& suite) {
+  const auto run = [&](const char* name, Operand x, int64_t groups, int64_t columns, int32_t rows) {
+    std::vector<int32_t> offsets = {0};
+    while (std::ssize(offsets) <= groups) offsets.push_back(offsets.back() + rows);
+    suite.run({.name = name,
+               .inputs = {std::move(x)},
+               .attributes = {{"groups", groups}, {"columns", columns}},
+               .expected = {Ints({groups + 1}, offsets)}});
+  };
+  run("fixed", Filled({2, 3, 4}, 1), 2, 4, 3);
+  run("two rows a token", ByToken(Filled({10, 6}, 1), 2), 3, 2, 10);
+  run("many groups", ByToken(Filled({3, 300}, 1)), 300, 1, 3);
+}
+
+// With `open`, that axis of the view counts the tokens.
+Case PermuteCase(Random& random, Block view, const Block& order, int open = -1) {
+  const Dims extents(view);
+  Dims dims = {extents.Count()};
+  if (open >= 0) dims = {view[open], extents.Count() / view[open]};
+  Operand x = Filled(dims, 0), y = x;
+  Block index(view.size());
+  for (float& element : x.floats) {
+    int64_t place = 0;
+    for (const int64_t axis : order) place = place * view[axis] + index[axis];
+    // Exact in every precision.
+    y.floats[place] = element = static_cast<float>(random.Below(256));
+    for (size_t axis = view.size(); axis-- > 0 && ++index[axis] == view[axis];) index[axis] = 0;
+  }
+  if (open >= 0) view[open] = -1;
+  const Block shape = open >= 0 ? Block{1, dims[1]} : Block{dims[0]};
+  return {.name = Cat(ToText(view), " by ", ToText(order)),
+          .inputs = {open >= 0 ? ByToken(x) : x},
+          .attributes = {{"view", view}, {"order", order}, {"shape", shape}},
+          .expected = {y},
+          .exact = true};
+}
+
+void PermuteCases(Suite& suite) {
+  Block order = {0, 1, 2};
+  do {
+    suite.run(PermuteCase(suite.random, {3, 1, 5}, order));
+    suite.run(PermuteCase(suite.random, {9, 35, 40}, order));
+    for (const int open : {0, 1, 2}) suite.run(PermuteCase(suite.random, {3, 9, 8}, order, open));
+  } while (std::ranges::next_permutation(order).found);
+  suite.run(PermuteCase(suite.random, {1, 1}, {1, 0}));
+  suite.run(PermuteCase(suite.random, {2, 3, 8, 2, 3, 9}, {4, 1, 5, 3, 0, 2}, /*open=*/1));
+  // More than a CPU's task takes, and than a GPU's blocks do at once.
+  const int64_t side = suite.large ? 1100 : 140;
+  suite.run(PermuteCase(suite.random, {2, side, side + 1}, {0, 2, 1}));
+  suite.run(PermuteCase(suite.random, {side, side / 4, 8}, {1, 0, 2}));
+}
+
 }  // namespace
 
-CaseList MatmulCases() { return {{"grouped_matmul", GroupedMatmulCases}}; }
+CaseList MatmulCases() {
+  return {{"even_offsets", EvenOffsetsCases},
+          {"grouped_matmul", GroupedMatmulCases},
+          {"permute", PermuteCases}};
+}
 
 }  // namespace moe::conformance

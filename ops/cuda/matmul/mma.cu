@@ -87,25 +87,27 @@ struct StagedFactor {
 
   // Starts the copies.
   __device__ void Fill() const {
-    const bool whole = CopiesWhole();
-    ForOwnVectors([&](Vector<T>* target, int row, int column, int count) {
-      const std::byte* source = f.data + (row * f.columns + column) * f.element_bytes;
-      if (!whole) {
+    if (!CopiesWhole()) {
+      ForOwnVectors([&](Vector<T>* target, int64_t /*index*/, int row, int column, int count) {
         Gather<T>(f, row, column, count, target);
-      } else if (f.element_bytes == sizeof(T)) {
-        CopyAsync(SharedAddress(target), source, count > 0);
-      } else {
+      });
+    } else if (f.element_bytes == sizeof(T)) {
+      ForOwnVectors([&](Vector<T>* target, int64_t index, int /*row*/, int /*column*/, int count) {
+        CopyAsync(SharedAddress(target), f.data + index * sizeof(T), count > 0);
+      });
+    } else {
+      ForOwnVectors([&](Vector<T>* target, int64_t index, int /*row*/, int /*column*/, int count) {
         asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(SharedAddress(target)),
-                     "l"(source), "r"(count > 0 ? 8 : 0)
+                     "l"(f.data + index), "r"(count > 0 ? 8 : 0)
                      : "memory");
-      }
-    });
+      });
+    }
   }
 
   // When this thread's copies have landed.
   __device__ void Widen() const {
     if (f.element_bytes == sizeof(T) || !CopiesWhole()) return;
-    ForOwnVectors([&](Vector<T>* vector, int row, int column, int count) {
+    ForOwnVectors([&](Vector<T>* vector, int64_t /*index*/, int row, int column, int count) {
       const bool scaled = !f.SharesAlongDepth() && count > 0;
       WidenInPlace(vector, f.dtype, scaled ? f.scales[f.scaling.Index(row, column, f.columns)] : 1);
     });
@@ -130,24 +132,31 @@ struct StagedFactor {
            (f.SharesAlongDepth() || f.scaling.column_shift > 0);
   }
 
-  // Calls body(vector, its row and column in the stored matrix, the elements left in that row).
+  // Calls body(vector, its index, row and column in the stored matrix, what is left of that row).
   template <typename Body>
   __device__ __forceinline__ void ForOwnVectors(Body body) const {
-    const bool flat = f.lines_are_rows;
-    const int across = (flat ? kDepth : kLines) / kVector;
-    const int vector = threadIdx.x & (across - 1);
-    const int top = flat ? threadIdx.x / (kDepth / kVector) : threadIdx.x / (kLines / kVector);
-    const int down = flat ? kThreads / (kDepth / kVector) : kThreads / (kLines / kVector);
+    if (f.lines_are_rows) {
+      ForVectorsOf<kLines, kDepth>(first_line, lines, first_depth, depths, body);
+    } else {
+      ForVectorsOf<kDepth, kLines>(first_depth, depths, first_line, lines, body);
+    }
+  }
+
+  template <int kRows, int kColumns, typename Body>
+  __device__ __forceinline__ void ForVectorsOf(int first_row, int rows, int first_column,
+                                               int columns, Body body) const {
+    constexpr int kVectors = kColumns / kVector, kRowsAPass = kThreads / kVectors;
+    const int top = threadIdx.x / kVectors, vector = threadIdx.x % kVectors;
+    const int column = first_column + vector * kVector;
     // Each pass is a multiple of 8 rows further down, so it has the same swizzle.
-    Vector<T>* const first =
-        reinterpret_cast<Vector<T>*>(memory) + top * across + (vector ^ top % 8);
-    const int count = (flat ? depths : lines) - vector * kVector;
+    auto* target = reinterpret_cast<Vector<T>*>(memory) + top * kVectors + (vector ^ top % 8);
+    int64_t index = (first_row + top) * f.columns + column;
 #pragma unroll
-    for (int pass = 0; pass < kLines * kDepth / kVector / kThreads; ++pass) {
-      const int row = top + pass * down;
-      body(first + pass * kThreads, (flat ? first_line : first_depth) + row,
-           (flat ? first_depth : first_line) + vector * kVector,
-           row < (flat ? lines : depths) ? count : 0);
+    for (int pass = 0; pass < kRows / kRowsAPass; ++pass) {
+      const int row = top + pass * kRowsAPass;
+      body(target, index, first_row + row, column, row < rows ? columns - vector * kVector : 0);
+      target += kThreads;
+      index += kRowsAPass * f.columns;
     }
   }
 };

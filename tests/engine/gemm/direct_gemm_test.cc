@@ -112,13 +112,17 @@ class GemmOnDevice {
   std::unique_ptr<Stream> stream_ = Must(device_.CreateStream(Priority::kNormal));
 };
 
-// A target for each variant that can run, which puts that variant first.
+// A target for each variant that can run, on which the other tuned ones are off.
 class GemmVariants {
  public:
   explicit GemmVariants(const Device& device) {
-    for (const Variant& variant : device.kernels().VariantsOf(matmul::kOp)) {
+    const std::span<const Variant> all = device.kernels().VariantsOf(matmul::kOp);
+    for (const Variant& variant : all) {
       if (!IsOn(variant)) continue;
-      const std::string kernels = variant.portable ? "portable" : variant.FullName();
+      std::string kernels = "auto";
+      for (const Variant& other : all) {
+        if (&other != &variant && !other.portable) kernels += ",-" + other.FullName();
+      }
       targets_.emplace(
           variant.name,
           Must(Target::Open({.device = device.info().kind, .kernels = kernels, .threads = 2})));
