@@ -5,7 +5,9 @@ moe_library(runtime
     agreement.cc
     context.cc
     direct_call.cc
+    direct_einsum.cc
     direct_gemm.cc
+    einsum_graph.cc
     gemm_graph.cc
     graph_inputs.cc
     host_tensor.cc

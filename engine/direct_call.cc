@@ -118,8 +118,9 @@ Status DirectCall::CheckOperands(std::span<const Tensor* const> operands, const 
                 value.name);
     MOE_REQUIRE(!Intersect(BytesOf(tensor), memory.saved), "the saved memory overlaps ",
                 value.name);
-    // Results are listed last.
-    for (size_t earlier = 0; earlier < i && value.role == Role::kOutput; ++earlier) {
+    // What is written is listed last.
+    const bool written = value.role == Role::kOutput || value.role == Role::kState;
+    for (size_t earlier = 0; earlier < i && written; ++earlier) {
       MOE_REQUIRE(!Intersect(BytesOf(tensor), BytesOf(*operands[earlier])), value.name,
                   " overlaps ", names_[earlier]);
     }
@@ -131,7 +132,8 @@ Status DirectCall::CheckOperands(std::span<const Tensor* const> operands, const 
 
 Status DirectCall::Run(std::span<const Tensor* const> operands, const Memory& memory,
                        Stream& stream, int64_t most_tokens) const {
-  const int64_t tokens = operands.front()->dims[0];
+  const bool fixed = values_[operands_.front()].type.symbol == Symbol::kNone;
+  const int64_t tokens = fixed ? 1 : operands.front()->dims[0];
   const Sizes sizes = Tokens(tokens);
   MOE_REQUIRE(most_tokens == 0 || most_tokens >= tokens, "most_tokens is ", most_tokens,
               ", but x has ", tokens);

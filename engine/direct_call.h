@@ -21,8 +21,8 @@ class DirectCall {
   };
 
   // `operands` has static storage, and names the values that a call is given, the first with a row
-  // for each token. One that the graph lacks must be left out of each call. The `saved` values lie
-  // end to end in Memory::saved.
+  // for each token; if its shape is fixed, every call counts as one token. One that the graph lacks
+  // must be left out of each call. The `saved` values lie end to end in Memory::saved.
   static StatusOr<DirectCall> Create(const Target& target, Graph graph,
                                      std::span<const std::string_view> operands,
                                      std::vector<ValueId> saved, int64_t max_tokens);

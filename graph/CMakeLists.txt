@@ -1,6 +1,9 @@
 moe_library(graph
   SOURCES
     builder.cc
+    einsum/contraction.cc
+    einsum/equation.cc
+    einsum/lowering.cc
     graph.cc
     layers/attention.cc
     layers/decoder.cc

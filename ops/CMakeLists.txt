@@ -20,6 +20,8 @@ moe_library(defs
     defs/count_load.cc
     defs/cross_entropy.cc
     defs/cross_entropy_grad.cc
+    defs/einsum/even_offsets.cc
+    defs/einsum/permute.cc
     defs/embedding.cc
     defs/embedding_grad.cc
     defs/ep_combine.cc

@@ -4,6 +4,7 @@ moe_library(api
     checkpoint.cc
     context.cc
     conversions.cc
+    einsum.cc
     experimental.cc
     gemm.cc
     graph.cc

@@ -7,7 +7,9 @@
 #include "engine/api/boundary.h"
 #include "engine/api/conversions.h"
 #include "engine/api/graph_draft.h"
+#include "engine/einsum.h"
 #include "engine/gemm.h"
+#include "graph/einsum/lowering.h"
 #include "graph/layers/attention.h"
 #include "graph/layers/feed_forward.h"
 #include "graph/validate.h"
@@ -388,6 +390,25 @@ MOE_API moe_value moe_graph_grouped_gemm(moe_graph* graph, moe_value a, moe_valu
     return graph->builder.status();
   };
   Stick(graph, [&] { return Within("grouped gemm", add()); });
+  return result;
+}
+
+MOE_API moe_value moe_graph_einsum(moe_graph* graph, const char* equation, moe_value a,
+                                   moe_value b) {
+  moe_value result = 0;
+  const auto add = [&]() -> Status {
+    MOE_REQUIRE(equation != nullptr, "the equation is NULL");
+    MOE_ASSIGN_OR_RETURN(const ValueId left, IdOf(*graph, "a", a));
+    MOE_ASSIGN_OR_RETURN(const ValueId right, IdOf(*graph, "b", b));
+    const std::vector<Value>& values = graph->builder.graph().values;
+    MOE_ASSIGN_OR_RETURN(const auto contraction,
+                         einsum::Contraction::Of(equation, values[left].type, values[right].type));
+    const einsum::Equation& terms = contraction.equation();
+    einsum::Lowering lowering(graph->builder, contraction);
+    result = HandleOf(*graph, lowering.Multiply({left, terms.a}, {right, terms.b}, terms.d));
+    return graph->builder.status();
+  };
+  Stick(graph, [&] { return Within("einsum", add()); });
   return result;
 }
 

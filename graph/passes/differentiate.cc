@@ -5,8 +5,8 @@
 
 #include "graph/builder.h"
 #include "graph/validate.h"
+#include "ops/defs/einsum/ops.h"
 #include "ops/defs/emitter.h"
-#include "ops/defs/matmul/grouped_matmul.h"
 #include "ops/device/call.h"
 
 namespace moe {
@@ -66,7 +66,11 @@ class Backward final : public Emitter {
   TensorType TypeOf(Id value) const override { return forward_.values[value].type; }
   Origin OriginOf(Id value) const override {
     const Role role = forward_.values[value].role;
-    if (role == Role::kParameter) return Origin::kParameter;
+    // A parameter in another order needs its gradient in f32 too.
+    while (const std::optional<Use> copy = Producer(value, einsum::kPermute)) {
+      value = copy->inputs[0];
+    }
+    if (forward_.values[value].role == Role::kParameter) return Origin::kParameter;
     return role == Role::kInput ? Origin::kInput : Origin::kComputed;
   }
 
@@ -111,7 +115,7 @@ class Backward final : public Emitter {
   bool IsActivation(ValueId id) const {
     const Node& reader = forward_.nodes[uses_.consumers[id].front()];
     const auto operand = std::ranges::find(reader.inputs, id) - reader.inputs.begin();
-    if (matmul::IsMatrix(*reader.op, operand)) return OriginOf(id) != Origin::kParameter;
+    if (einsum::IsMatrix(*reader.op, operand)) return OriginOf(id) != Origin::kParameter;
     return reader.op->inputs[operand].element == Element::kActivation;
   }
 

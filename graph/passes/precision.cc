@@ -1,7 +1,7 @@
 #include "graph/passes/precision.h"
 
 #include "graph/validate.h"
-#include "ops/defs/matmul/grouped_matmul.h"
+#include "ops/defs/einsum/ops.h"
 
 namespace moe {
 
@@ -16,7 +16,7 @@ Status SetPrecision(Graph& graph, DType activation,
       if (element == Element::kActivation) {
         value.type.dtype = activation;
       } else if (element == Element::kWeight ||
-                 (matmul::IsMatrix(*node.op, i) && IsFloat(value.type.dtype) &&
+                 (einsum::IsMatrix(*node.op, i) && IsFloat(value.type.dtype) &&
                   !IsFp8(value.type.dtype))) {
         value.type.dtype = value.role == Role::kParameter ? weight_type(value) : activation;
       }

@@ -4,6 +4,7 @@ moe_library(cpu
     counter.cc
     cpu_device.cc
     cpu_stream.cc
+    einsum/variants.cc
     highway/attention.cc
     highway/attention_grad.cc
     highway/attention_tile.cc

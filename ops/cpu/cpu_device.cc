@@ -8,6 +8,7 @@
 
 #include "ops/cpu/chunked_head.h"
 #include "ops/cpu/cpu_stream.h"
+#include "ops/cpu/einsum/variants.h"
 #include "ops/cpu/fp8/reference.h"
 #include "ops/cpu/highway/variants.h"
 #include "ops/cpu/machine.h"
@@ -43,6 +44,7 @@ class CpuDevice final : public Device {
     AddHighwayVariants(kernels_, *pool_);
     AddChunkedHeadVariants(kernels_, *pool_);
     AddMatmulVariants(kernels_, *pool_);
+    AddEinsumVariants(kernels_, *pool_);
     AddReferenceVariants(kernels_, *pool_);
     AddFp8References(kernels_, *pool_);
     const int threads = pool_->threads();

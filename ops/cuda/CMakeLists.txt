@@ -22,6 +22,7 @@ moe_kernels(cuda_kernels
   kernels/streaming.cu
   kernels/updates.cu)
 
+add_subdirectory(einsum)
 add_subdirectory(kernels/attention)
 add_subdirectory(kernels/fp8)
 add_subdirectory(kernels/hopper)
@@ -35,6 +36,7 @@ moe_library(cuda
     cuda_device.cc
     cuda_stream.cc
     dense_variants.cc
+    einsum/variants.cc
     expert_variants.cc
     fp8/hopper_variants.cc
     fp8/variants.cc
@@ -45,8 +47,8 @@ moe_library(cuda
     runtime.cc
     training_variants.cc
     variants.cc
-  DEPS moe_attention_kernels moe_cuda_kernels moe_fp8_kernels moe_hopper_fp8_kernels
-    moe_hopper_kernels moe_matmul_kernels moe_select
+  DEPS moe_attention_kernels moe_cuda_kernels moe_einsum_kernels moe_fp8_kernels
+    moe_hopper_fp8_kernels moe_hopper_kernels moe_matmul_kernels moe_select
     ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

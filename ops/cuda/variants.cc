@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ops/cuda/einsum/variants.h"
 #include "ops/cuda/fp8/hopper_variants.h"
 #include "ops/cuda/fp8/variants.h"
 #include "ops/cuda/kernels/decoder_gradient_launchers.h"
@@ -160,6 +161,7 @@ KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
   AddAttentionVariants(table, chip);
   AddExpertVariants(table);
   AddMatmulVariants(table, chip);
+  AddEinsumVariants(table);
   AddHopperFp8Variants(table);
   AddFp8Variants(table);
   AddTrainingVariants(table);

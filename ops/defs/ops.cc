@@ -1,8 +1,8 @@
 #include "ops/defs/ops.h"
 
-#include "ops/defs/matmul/grouped_matmul.h"
-
+#include "ops/defs/einsum/ops.h"
 #include "ops/defs/fp8/ops.h"
+#include "ops/defs/matmul/grouped_matmul.h"
 
 namespace moe {
 
@@ -31,6 +31,7 @@ std::span<const OpDef> AllOps() {
       defs::EpDispatch(),
       defs::EpDispatchGrad(),
       defs::EpPrepare(),
+      defs::EvenOffsets(),
       defs::GroupedGemm(),
       defs::GroupedInputGrad(),
       defs::GroupedMatmul(),
@@ -51,6 +52,7 @@ std::span<const OpDef> AllOps() {
       defs::LocateRows(),
       defs::OwnExperts(),
       defs::PagedAttention(),
+      defs::Permute(),
       defs::PickRanks(),
       defs::RestoreRows(),
       defs::RmsNorm(),

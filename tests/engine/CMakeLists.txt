@@ -5,6 +5,7 @@ moe_test(runtime
   DEPS moe_ranks moe_runtime moe_test_devices)
 moe_test(invariance SOURCES invariance_test.cc DEPS moe_ranks moe_runtime moe_test_devices)
 add_subdirectory(api)
+add_subdirectory(einsum)
 add_subdirectory(gemm)
 add_subdirectory(kernels)
 add_subdirectory(train)

@@ -2,6 +2,7 @@
 set(topics
   Attention
   Dense
+  Einsum
   Expert
   Fp8
   Loss

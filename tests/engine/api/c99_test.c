@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "engine/c_api.h"
+#include "engine/einsum.h" /* This and the last two, only to hold them to C99. */
 #include "engine/experimental/c_api.h"
-#include "engine/graph.h" /* Only to hold these two to C99. */
+#include "engine/graph.h"
 #include "engine/train.h"
 
 enum { kPromptTokens = 8, kGreedyTokens = 16 };

@@ -1,0 +1,1 @@
+moe_kernels(einsum_kernels permute.cu)
