@@ -243,6 +243,32 @@ TEST_P(EinsumInAGraph, LearnsAndResumesBitForBit) {
   }
 }
 
+// A GPU decodes at a bucket's size, so there the einsums follow a count that only it knows.
+TEST_P(EinsumInAGraph, DecodesInALanguageModel) {
+  Graph g = Graph::Create().value();
+  g.Input("positions", kInt32, {kTokens});
+  const Value x = g.Embedding("table", g.Input("input_ids", kInt32, {kTokens}), 40, 16);
+  const Value up = GraphEinsum(g, "tm,emh->teh", x, g.Parameter("up", {3, 16, 8}));
+  const Value mixed = GraphEinsum(g, "teh,enh->ten", up, g.Parameter("mix", {3, 8, 8}));
+  const Value down = GraphEinsum(g, "ten,enm->tm", mixed, g.Parameter("down", {3, 8, 16}));
+  g.Output("logits", g.Linear("head", down, 40));
+  const Model model = Model::Load(g.Finish({.deviation = 0.3}).value(), target_).value();
+
+  Context context = Context::Create(model, {.max_sequences = 4, .max_length = 8}).value();
+  for (const std::vector<int32_t>& ids : {std::vector{7, 39, 0}, {1, 2, 3, 4}, {5, 5, 21}}) {
+    std::vector<Extension> extensions;
+    extensions.reserve(ids.size());
+    for (int32_t i = 0; i < std::ssize(ids); ++i) extensions.push_back({i, {&ids[i], 1}});
+    std::vector<float> logits(ids.size() * 40);
+    context.Step(extensions, {.logits = logits}).value();
+    // Without attention, a token's logits depend on no other.
+    const Tensors whole =
+        model.Run({{"input_ids", {ids.data(), kInt32, {1, std::ssize(ids)}}}}).value();
+    EXPECT_LT(RelativeError(logits, whole.Find("logits")->values<float>()),
+              target_.dtype == Precision::kF32 ? 1e-5 : 2e-2);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Einsum, EinsumInAGraph,
                          testing::Combine(testing::Values("cpu", "cuda"),
                                           testing::Values(Precision::kF32, Precision::kBf16)),
