@@ -3,6 +3,8 @@
 // Written by scripts/abi.py.
 
 #include "engine/c_api.h"
+#include "engine/einsum.h"
+#include "engine/gemm.h"
 #include "engine/graph.h"
 #include "engine/ranks.h"
 #include "engine/step.h"
@@ -23,11 +25,27 @@ inline constexpr size_t kFirstSize<moe_context_options> = 56;
 template <>
 inline constexpr size_t kFirstSize<moe_context_stats> = 32;
 template <>
+inline constexpr size_t kFirstSize<moe_einsum_call> = 64;
+template <>
+inline constexpr size_t kFirstSize<moe_einsum_gradients> = 32;
+template <>
+inline constexpr size_t kFirstSize<moe_einsum_info> = 40;
+template <>
+inline constexpr size_t kFirstSize<moe_einsum_options> = 64;
+template <>
 inline constexpr size_t kFirstSize<moe_extension> = 56;
+template <>
+inline constexpr size_t kFirstSize<moe_gemm_call> = 120;
+template <>
+inline constexpr size_t kFirstSize<moe_gemm_gradients> = 40;
+template <>
+inline constexpr size_t kFirstSize<moe_gemm_options> = 120;
 template <>
 inline constexpr size_t kFirstSize<moe_graph_attention_options> = 64;
 template <>
 inline constexpr size_t kFirstSize<moe_graph_finish_options> = 56;
+template <>
+inline constexpr size_t kFirstSize<moe_graph_gemm_options> = 136;
 template <>
 inline constexpr size_t kFirstSize<moe_graph_moe_options> = 64;
 template <>

@@ -61,7 +61,15 @@ StatusOr<std::shared_ptr<KernelSource>> KernelSource::Open(std::shared_ptr<Devic
 
 void KernelSource::ReadCache() {
   KernelFacts facts = cache_->Read();
-  for (const auto& [key, verdict] : facts.verdicts) {
+  // What this process has found already is news to a cache that lacks it.
+  for (const auto& [variant, precision] : Subjects()) {
+    const std::optional<Verdict> known = verdicts_->Find(*variant, precision);
+    if (!known) continue;
+    const std::string key = KernelFacts::KeyOf(*variant, precision);
+    if (!facts.verdicts.contains(key)) news_.verdicts.emplace(key, *known);
+  }
+  for (auto& [key, verdict] : facts.verdicts) {
+    if (!verdict.passed()) verdict.reason += " (as cached; `engine doctor` probes again)";
     const std::vector<std::string> words = absl::StrSplit(key, absl::ByAnyChar(": "));
     if (words.size() != 4) continue;
     const Variant* variant = device_->kernels().Find(words[0], words[1]);

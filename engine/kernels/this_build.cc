@@ -4,6 +4,8 @@
 #include <link.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <cstring>
 #include <span>
 
@@ -48,6 +50,19 @@ int FindBuildId(dl_phdr_info* object, size_t /*size*/, void* result) {
   return 1;
 }
 
+// The loader noted a library's folder as it loaded it, so that holds after a change of directory.
+std::filesystem::path OwnFile() {
+  Dl_info symbol{};
+  link_map* object = nullptr;
+  if (dladdr1(&kAnchor, &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0 ||
+      *object->l_name == '\0') {
+    return "/proc/self/exe";
+  }
+  std::array<char, PATH_MAX> folder{};
+  dlinfo(object, RTLD_DI_ORIGIN, folder.data());
+  return std::filesystem::path(folder.data()) / std::filesystem::path(object->l_name).filename();
+}
+
 }  // namespace
 
 const std::string& BuildId() {
@@ -60,11 +75,8 @@ const std::string& BuildId() {
 }
 
 std::filesystem::path EngineProgram() {
-  Dl_info library{};
-  if (dladdr(&kAnchor, &library) == 0) return {};
   std::error_code error;
-  const std::filesystem::path folder =
-      std::filesystem::canonical(library.dli_fname, error).parent_path();
+  const std::filesystem::path folder = std::filesystem::canonical(OwnFile(), error).parent_path();
   // Debian keeps libraries one folder deeper.
   const std::filesystem::path beside = folder.parent_path() / "bin/engine";
   const std::filesystem::path above = folder.parent_path().parent_path() / "bin/engine";

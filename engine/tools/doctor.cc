@@ -28,10 +28,28 @@ StatusOr<Finding> ExamineVariant(KernelSource& source, const Variant& variant, P
   if (wish == Wish::kOff || (policy.portable_only && !policy.Allows(variant))) {
     return Finding{"off", "the kernels' list leaves it out"};
   }
-  if (skip) return Finding{"skipped", "probes are skipped"};
+  if (skip) {
+    MOE_ASSIGN_OR_RETURN(const Verdict known, source.selector().Admit(variant, precision));
+    return known.passed() ? Finding{"skipped", "probes are skipped"}
+                          : Finding{"failed", known.reason};
+  }
   MOE_ASSIGN_OR_RETURN(const Verdict verdict, source.ProbeAgain(variant, precision));
   return Finding{NameOf(verdict.kind),
                  verdict.passed() ? "it matches the reference" : verdict.reason};
+}
+
+Status CheckNamesOnAny(const std::vector<std::shared_ptr<Device>>& devices,
+                       std::string_view kernels) {
+  MOE_ASSIGN_OR_RETURN(const KernelPolicy policy, KernelPolicy::Parse(kernels));
+  for (const KernelPolicy::Rule& rule : policy.rules) {
+    Status known;
+    for (const std::shared_ptr<Device>& device : devices) {
+      known = CheckRule(rule, device->kernels());
+      if (known.ok()) break;
+    }
+    MOE_RETURN_IF_ERROR(known);
+  }
+  return OkStatus();
 }
 
 StatusOr<Json> ExamineDevice(const std::shared_ptr<Device>& device, const TargetOptions& options) {
@@ -71,16 +89,22 @@ StatusOr<Json> ExamineDevice(const std::shared_ptr<Device>& device, const Target
 
 StatusOr<Json> Examine(const TargetOptions& options, const std::vector<Library>& libraries) {
   const bool all = options.device == "auto";
-  Json devices = Json::array();
+  std::vector<std::shared_ptr<Device>> opened;
   Json missing = Json::array();
   for (const std::string& name : all ? DeviceNames() : std::vector{options.device}) {
     StatusOr<std::unique_ptr<Device>> device = OpenDevice(name, options.threads);
-    if (all && !device.ok()) {
+    if (device.ok()) {
+      opened.push_back(*std::move(device));
+    } else if (all) {
       missing.push_back({{"device", name}, {"reason", std::string(device.status().message())}});
-      continue;
+    } else {
+      return device.status();
     }
-    MOE_RETURN_IF_ERROR(device.status());
-    MOE_ASSIGN_OR_RETURN(Json report, ExamineDevice(*std::move(device), options));
+  }
+  MOE_RETURN_IF_ERROR(CheckNamesOnAny(opened, options.kernels));
+  Json devices = Json::array();
+  for (const std::shared_ptr<Device>& device : opened) {
+    MOE_ASSIGN_OR_RETURN(Json report, ExamineDevice(device, options));
     devices.push_back(std::move(report));
   }
   return Json{{"build", BuildId()},

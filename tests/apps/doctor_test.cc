@@ -56,6 +56,7 @@ TEST_F(Doctor, TheCacheLiesInTheUsersCacheFolder) {
 TEST_F(Doctor, AVariantThatIsAskedForMustExist) {
   ExpectFailure(Engine({"plan", model_, "--device=cpu", "--kernels=fast"}),
                 "no kernel variant 'fast'");
+  ExpectFailure(Engine({"doctor", "--kernels=fast"}), "no kernel variant 'fast'");
   ExpectFailure(Engine({"probe"}), "serves a parent process");
 }
 

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "engine/cpp/context.h"
+#include "engine/cpp/einsum.h"
 #include "engine/cpp/gemm.h"
 #include "engine/cpp/graph.h"
 #include "engine/cpp/layer.h"

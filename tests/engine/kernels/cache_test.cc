@@ -40,12 +40,19 @@ TEST_F(Cache, GetsWhatProbesFind) {
               testing::HasSubstr("rows are wrong"));
 }
 
+TEST_F(Cache, GetsWhatWasFoundBeforeItWasNamed) {
+  Must(LinearVariant(planted_.Options()));
+  Must(Target::Open(Options(folder_.path())));
+  EXPECT_EQ(cache_.Read().verdicts.size(), planted_.verdicts().probes());
+}
+
 TEST_F(Cache, SparesTheProbes) {
   Must(cache_.Add(facts_));
   const Warnings warnings;
   EXPECT_EQ(Must(LinearVariant(Options(folder_.path()))), "sound");
   EXPECT_EQ(planted_.state->launches, 0);
-  EXPECT_THAT(warnings.lines, testing::Contains(testing::EndsWith("its probe failed: so it was")));
+  EXPECT_THAT(warnings.lines,
+              testing::Contains(testing::HasSubstr("its probe failed: so it was (as cached")));
 }
 
 TEST_F(Cache, OfAnotherDeviceIsNotRead) {
