@@ -165,8 +165,9 @@ void EditAttribute(Mutator& mutator, Attribute& attribute) {
   } else if (auto* real = std::get_if<double>(&attribute)) {
     *real = mutator.Real(*real);
   } else if (auto* list = std::get_if<std::vector<int64_t>>(&attribute)) {
-    list->resize(mutator.Below(list->size() + 1));
-    list->push_back(mutator.Integer(0));
+    if (list->empty() || mutator.OneIn(3)) list->resize(1 + mutator.Below(list->size() + 1));
+    int64_t& entry = mutator.Pick(*list);
+    entry = mutator.Integer(entry);
   } else if (auto& text = std::get<std::string>(attribute); text.starts_with('{')) {
     mutator.Json(text);
   } else if (mutator.OneIn(2)) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "engine/train/saved_training.h"
+#include "graph/einsum/lowering.h"
 #include "graph/layers/decoder.h"
 #include "serialization/mapped_file.h"
 #include "serialization/moe_layout.h"
@@ -36,6 +37,18 @@ Checkpoint PlainDecoder() {
   return TinyDecoder({.attention = {.heads = 1, .kv_heads = 1, .head_size = 2},
                       .moe = {.experts = 3, .top_k = 2, .width = 5}},
                      /*tied_head=*/true);
+}
+
+// Its lowering has the ops that no decoder has.
+Graph BatchedProduct() {
+  const TensorType x = {DType::kF32, {1, 2, 3}, Symbol::kTokens};
+  const TensorType w = {DType::kF32, {3, 2, 4}};
+  const auto contraction = *einsum::Contraction::Of("tem,meh->teh", x, w);
+  GraphBuilder builder;
+  const einsum::Term a{builder.Input("x", x), "tem"};
+  const einsum::Term b{builder.Parameter("w", w.dims), "meh"};
+  builder.Output("y", einsum::Lowering(builder, contraction).Multiply(a, b, "teh"));
+  return *std::move(builder).Finish();
 }
 
 std::string WithTraining(const OptimiserConfig& optimiser, const std::string& frozen,
@@ -90,7 +103,8 @@ Inputs ModelFileSeeds() {
   const MoeConfig layer = {.experts = 4, .top_k = 2, .width = 3, .score = "sigmoid"};
   return {EncodeModelFile(TinyDecoder(full, /*tied_head=*/false)), EncodeModelFile(PlainDecoder()),
           EncodeModelFile(*QuantiseExperts(PlainDecoder(), "fp8")),
-          EncodeModelFile(WithSmallWeights(*BuildMoeLayer(5, layer)))};
+          EncodeModelFile(WithSmallWeights(*BuildMoeLayer(5, layer))),
+          EncodeModelFile(WithSmallWeights(BatchedProduct()))};
 }
 
 Inputs TrainingFileSeeds(const std::string& note) {

@@ -8,7 +8,7 @@
 
 namespace moe::fuzz {
 
-// Tiny language models and an MoE layer, which between them use every op that a file can hold.
+// Tiny language models, an MoE layer and an einsum. The first is the largest.
 Inputs ModelFileSeeds();
 // Language models with AdamW's and SGD's state, each with this note.
 Inputs TrainingFileSeeds(const std::string& note);
