@@ -23,7 +23,8 @@ Status CheckGemmSize(std::string_view name, const Size& size, int64_t groups) {
     return OkStatus();
   }
   MOE_REQUIRE(size.total >= 1 && size.total <= groups * matmul::kMaxSize, "total_", name, " is ",
-              size.total, ", expected the most that the groups' ", name, " sums to");
+              size.total, ", expected a bound from 1 to ", groups * matmul::kMaxSize,
+              " on the sum of the groups' ", name);
   return OkStatus();
 }
 

@@ -43,7 +43,8 @@ std::vector<NodeList> Successors(const Graph& graph) {
         readers[id].push_back(index);
         continue;
       }
-      for (const int reader : std::exchange(readers[id], {})) successors[reader].push_back(index);
+      for (const int reader : readers[id]) successors[reader].push_back(index);
+      readers[id].clear();
       writers[id] = {index};
     }
     for (const ValueId id : node.outputs) {

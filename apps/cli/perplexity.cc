@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/data/line_ends.h"
 #include "cli/json.h"
 #include "cli/models.h"
 #include "cli/progress_bar.h"
@@ -90,7 +91,10 @@ class Scorer {
 
 Tokens TokensToScore(const PerplexityOptions& options, const std::string& text,
                      const Checkpoint& checkpoint) {
-  Tokens ids = Tokenizer::Create(checkpoint).value().Encode(text, {.add_special = true}).value();
+  Result<Tokens> encoded =
+      Tokenizer::Create(checkpoint).value().Encode(text, {.add_special = true});
+  if (!encoded.ok()) throw Failure(options.text, ": ", encoded.error().message());
+  Tokens ids = std::move(encoded).value();
   if (ids.size() < 2) {
     throw Failure(options.text, ": has ", Count(std::ssize(ids), "token"), ", expected at least 2");
   }
@@ -140,7 +144,8 @@ void ScoreOnRank(const PerplexityOptions& options, const std::string& text, cons
 }  // namespace
 
 void Perplexity(const PerplexityOptions& options) {
-  const std::string text = ReadAll(options.text);
+  std::string text = WithUnixLineEnds(ReadAll(options.text));
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   OnEachRank(options, OpenModel, std::bind_front(ScoreOnRank, std::cref(options), std::cref(text)));
 }
 

@@ -19,7 +19,8 @@ StatusOr<std::string> ReadLabels(std::string_view name, std::string_view term) {
   std::string labels;
   for (const char label : term) {
     if (label == ' ') continue;
-    MOE_REQUIRE(absl::ascii_isalpha(label), name, " has ", Quoted({&label, 1}),
+    MOE_REQUIRE(absl::ascii_isalpha(label), name, " has ",
+                absl::ascii_isascii(label) ? Quoted({&label, 1}) : "a character outside ASCII",
                 ", expected letters as labels");
     labels += label;
   }
@@ -51,7 +52,8 @@ Status CheckResult(const Equation& e) {
   MOE_REQUIRE(unknown.empty(), "the result's label ", unknown[0], " is in neither operand");
   const std::string of_a = Without(e.a, e.b + e.d), lone = of_a + Without(e.b, e.a + e.d);
   if (!lone.empty()) {
-    return Unsupported("the label ", lone[0], " is summed in ", of_a.empty() ? "b" : "a",
+    return Unsupported("the label ", lone[0], " is summed in the operand ",
+                       of_a.empty() ? "b" : "a",
                        " alone, which is no product; sum that axis first");
   }
   return CheckRank("the result", e.d);

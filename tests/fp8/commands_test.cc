@@ -36,6 +36,13 @@ TEST_F(Fp8Commands, PerplexityIsThatOfTransformers) {
       HasSubstr("over 5 tokens"));
 }
 
+TEST_F(Fp8Commands, PerplexityReadsAMarkAndCrlfAsACleanFile) {
+  WriteFile(folder_ / "text", "One line.\nAnother.\n");
+  const Json clean = Score(model_);
+  WriteFile(folder_ / "text", "\xEF\xBB\xBFOne line.\r\nAnother.\r\n");
+  EXPECT_EQ(Score(model_)["loss"], clean["loss"]);
+}
+
 TEST_F(Fp8Commands, PerplexityRefusesWhatItCannotScore) {
   ExpectFailure(Engine({"perplexity", model_, "--text", "-"}), "expected at least 2");
   ExpectFailure(Engine({"perplexity", model_, "--text", "none"}), "none");

@@ -4,21 +4,12 @@
 #include <string>
 #include <utility>
 
+#include "cli/data/line_ends.h"
 #include "cli/data/shuffle.h"
 #include "cli/data/source.h"
 
 namespace moe::cli {
 namespace {
-
-std::string WithUnixLineEnds(std::string text) {
-  if (text.find('\r') == std::string::npos) return text;
-  size_t kept = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i] == '\r' ? '\n' : text[i];
-  }
-  text.resize(kept);
-  return text;
-}
 
 // Moves the first `count` ids to the end, so that each epoch cuts its rows at other places.
 void MoveOpeningToEnd(std::vector<Document>& documents, int64_t count) {
