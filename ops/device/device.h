@@ -134,7 +134,7 @@ class Device {
   virtual Status Apart(const std::function<Status(Stream&)>& work) {
     return WithNativeStream(nullptr, work);
   }
-  // Memory for `stream` alone, which must outlive it. Neither taking nor freeing it waits for others.
+  // Memory for `stream` alone, which must outlive it. Taking or freeing it waits for no other.
   virtual StatusOr<Buffer> AllocateFor(Stream& /*stream*/, int64_t bytes) {
     return Allocate(bytes, Memory::kDevice);
   }

@@ -31,16 +31,21 @@ std::string FindMpirun() {
   return "";
 }
 
+// Below those that the system hands out, one of which another test's connection could take
+// meanwhile.
 int FreePort() {
-  sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t size = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  const int probe = socket(AF_INET, SOCK_STREAM, 0);
-  if (probe < 0) throw std::runtime_error("cannot make a socket");
-  const bool found = bind(probe, generic, size) == 0 && getsockname(probe, generic, &size) == 0;
-  close(probe);
-  if (!found) throw std::runtime_error("there is no free port");
-  return ntohs(address.sin_port);
+  constexpr int kFirst = 20000, kCount = 10000;
+  for (int tries = 0; tries < kCount; ++tries) {
+    const int port = kFirst + (getpid() + tries) % kCount;
+    const sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    const int probe = socket(AF_INET, SOCK_STREAM, 0);
+    if (probe < 0) throw std::runtime_error("cannot make a socket");
+    const bool free = bind(probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+    close(probe);
+    if (free) return port;
+  }
+  throw std::runtime_error("there is no free port");
 }
 
 }  // namespace

@@ -192,9 +192,9 @@ TEST_P(Fp8Layers, TunedKernelsAgreeWithTheReferences) {
     tuned.DrawTokens(tokens);
     plain.DrawTokens(tokens);
     const double error = RelativeError(tuned.Forward(), plain.Forward());
-    std::cout << tokens << " tokens: " << error << "\n";
-    // Quantising the rows moves y by 0.04 or more.
-    EXPECT_LT(error, 0.015) << tokens;
+    // A fused SwiGLU does not round its operands, so about 3% of its codes differ by one step,
+    // which makes 0.015. Quantising the rows at all moves y by 0.04 or more.
+    EXPECT_LT(error, 0.025) << tokens;
   }
 }
 

@@ -88,8 +88,8 @@ void AddBenchModel(CLI::App& bench) {
 }  // namespace
 
 void AddBench(CLI::App& app) {
-  CLI::App& bench =
-      *app.add_subcommand("bench", "Time a product, a layer, a model or overlap")->group("Commands");
+  CLI::App& bench = *app.add_subcommand("bench", "Time a product, a layer, a model or overlap")
+                         ->group("Commands");
   AddBenchGemm(bench);
   AddBenchLayer(bench);
   AddBenchModel(bench);

@@ -123,7 +123,7 @@ class Layer:
 
 
 def _capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
 
 
 def _target(device: torch.device, dtype: torch.dtype, threads: int = 0) -> _abi.moe_target:
