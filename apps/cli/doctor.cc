@@ -22,7 +22,7 @@ void PrintVerdicts(const Json& variants) {
   for (size_t i = 0; i < variants.size();) {
     const Json& first = variants[i];
     std::string types = Text(first["type"]);
-    while (++i < variants.size() && alike(first, variants[i]))
+    for (++i; i < variants.size() && alike(first, variants[i]); ++i)
       types += " " + Text(variants[i]["type"]);
     Print("  ", Left(Text(first["op"]), 24), Left(Text(first["variant"]), 12), Left(types, 22),
           Text(first["verdict"]), first["verdict"] == "passed" ? "" : ": " + Text(first["reason"]),

@@ -49,7 +49,7 @@ StatusOr<KernelPolicy> PolicyFor(const KernelTable& table, std::string_view text
   StatusOr<KernelPolicy> policy = KernelPolicy::Parse(Variable("ENGINE_KERNELS"));
   MOE_RETURN_IF_ERROR(Within("ENGINE_KERNELS", policy.status()));
   for (const KernelPolicy::Rule& rule : policy->rules) {
-    const Status known = Within("ENGINE_KERNELS", CheckRule(rule, table));
+    Status known = Within("ENGINE_KERNELS", CheckRule(rule, table));
     if (known.ok() || for_all) continue;
     if (rule.wish == KernelPolicy::Wish::kAsked) return known;
     Log(Severity::kWarning, known.message());

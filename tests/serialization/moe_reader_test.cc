@@ -120,7 +120,7 @@ TEST_F(MoeReader, NamesWhatOnlyANewerEngineHas) {
   EXPECT_ERROR(WithText(node.op()->data(), "new"), "needs the op 'new_norm'");
   EXPECT_ERROR(With(table.GetAddressOf(schema::Node::VT_VERSION), 9), "version 9 of the op rms");
   EXPECT_ERROR(WithText(node.attributes()->Get(0)->name()->data(), "u"), "attribute 'upsilon'");
-  EXPECT_ERROR(WithText(catalogue().tensors()->Get(1)->dtype()->data(), "e4m3"), "type 'e4m3'");
+  EXPECT_ERROR(WithText(catalogue().tensors()->Get(1)->dtype()->data(), "e2m1"), "type 'e2m1'");
 }
 
 TEST_F(MoeReader, ChecksTheMeaningOfTheGraph) {

@@ -44,7 +44,7 @@ TEST(ThreadRanks, RefusesMisuseAndGoesOn) {
   EXPECT_ERROR(lone.Exchange(*stream, {.op = "all_gather"}), "none is attached");
   ASSERT_OK(lone.Attach(device));
   EXPECT_OK(lone.Attach(Must(OpenDevice("cpu"))));
-  EXPECT_ERROR(lone.Exchange(*stream, {.op = "all_gather", .part_count = 4}), "has 4 parts");
+  EXPECT_ERROR(lone.Exchange(*stream, {.op = "all_gather", .part_count = 5}), "has 5 parts");
   std::array<std::byte, 2> bytes = {};
   EXPECT_ERROR(lone.AllGather("a census", bytes, {}), "room for 0 bytes");
 
