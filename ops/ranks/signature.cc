@@ -8,7 +8,7 @@ namespace {
 
 static_assert(std::has_unique_object_representations_v<CallSignature>);
 
-constexpr uint32_t kCounted = 1U << 8;
+constexpr uint32_t kCounted = 1U << CallSignature::kParts;
 
 CallSignature Named(std::string_view name) {
   CallSignature signature;

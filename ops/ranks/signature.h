@@ -13,6 +13,8 @@ namespace moe {
 
 // What a rank calls, in a form that can be sent to its peers and compared. It has no padding.
 struct CallSignature {
+  static constexpr size_t kParts = std::tuple_size_v<decltype(Transfer::parts)>;
+
   static CallSignature Of(const Transfer& transfer);
   // A call between hosts, to which each rank brings `bytes`.
   static CallSignature Of(std::string_view what, int64_t bytes);
@@ -26,8 +28,8 @@ struct CallSignature {
   uint64_t name_hash = 0;
   int32_t step = -1;     // -1 between hosts.
   uint32_t options = 0;  // A bit for each part that is broadcast, and one for counted rows.
-  std::array<int64_t, 3> rows = {};
-  std::array<int64_t, 3> row_bytes = {};
+  std::array<int64_t, kParts> rows = {};
+  std::array<int64_t, kParts> row_bytes = {};
 };
 
 // "step 3 (ep_dispatch)", or the name of a call between hosts.

@@ -14,7 +14,7 @@ bool HasRowsOf(const Tensor& tensor, int bytes) {
 }
 
 std::string ArchitectureText(const Needs& needs) {
-  const std::string least = Cat("sm_", needs.least_capability);
+  std::string least = Cat("sm_", needs.least_capability);
   if (needs.most_capability == needs.least_capability) return least;
   if (needs.most_capability == Needs().most_capability) return least + " or later";
   return Cat(least, " to sm_", needs.most_capability);

@@ -48,7 +48,7 @@ TEST(ThreadRanks, RefusesMisuseAndGoesOn) {
   std::array<std::byte, 2> bytes = {};
   EXPECT_ERROR(lone.AllGather("a census", bytes, {}), "room for 0 bytes");
 
-  EXPECT_OK(lone.Exchange(*stream, {.op = "all_gather"}));
+  EXPECT_OK(lone.Exchange(*stream, {.op = "all_gather", .part_count = 4}));
   EXPECT_OK(lone.Await(*stream));
   EXPECT_EQ(lone.link().bytes_per_second, 5);
   EXPECT_GT(lone.link().latency_seconds, 0);
