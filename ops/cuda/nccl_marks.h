@@ -11,7 +11,7 @@ namespace moe::cuda {
 
 // The bits of a CallSignature.
 struct Stamp {
-  static constexpr int kWords = 15;
+  static constexpr int kWords = 17;
   uint64_t words[kWords];
 };
 

@@ -2,6 +2,8 @@
 // to a reference that shares none of its layout.
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "ops/defs/matmul/layout.h"
 #include "ops/select/probe/matmul_case.h"
@@ -146,7 +148,10 @@ Case PermuteCase(Random& random, Block view, const Block& order, int open = -1) 
     for (const int64_t axis : order) place = place * view[axis] + index[axis];
     // Exact in every precision.
     y.floats[place] = element = static_cast<float>(random.Below(256));
-    for (size_t axis = view.size(); axis-- > 0 && ++index[axis] == view[axis];) index[axis] = 0;
+    for (size_t axis = view.size(); axis-- > 0;) {
+      if (++index[axis] < view[axis]) break;
+      index[axis] = 0;
+    }
   }
   if (open >= 0) view[open] = -1;
   const Block shape = open >= 0 ? Block{1, dims[1]} : Block{dims[0]};
