@@ -28,6 +28,7 @@ Graph FusedWithout(Graph graph, std::string_view unwanted) {
 
 std::vector<std::string> OpsOf(const Graph& graph) {
   std::vector<std::string> ops;
+  ops.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     ops.push_back(Cat(node.op->collective ? "*" : "", node.op->name));
   }

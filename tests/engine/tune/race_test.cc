@@ -25,6 +25,7 @@ class ScriptedDevice : public DerivedDevice {
   RaceResult Run(const std::vector<std::vector<double>>& scripts) {
     launches_.assign(scripts.size(), 0);
     std::vector<Kernel> kernels;
+    kernels.reserve(scripts.size());
     for (size_t i = 0; i < scripts.size(); ++i) {
       kernels.push_back({[&, i](Stream&, const Call&) {
         last_ = scripts[i][launches_[i]++ % scripts[i].size()];
