@@ -44,8 +44,8 @@ int FindBuildId(dl_phdr_info* object, size_t /*size*/, void* result) {
   for (const auto& segment : segments) {
     if (segment.p_type != PT_NOTE || !id.empty()) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
-    id = BuildIdIn(
-        {reinterpret_cast<const char*>(object->dlpi_addr + segment.p_vaddr), segment.p_memsz});
+    const auto* notes = reinterpret_cast<const char*>(object->dlpi_addr + segment.p_vaddr);
+    id = BuildIdIn({notes, segment.p_memsz});
   }
   return 1;
 }

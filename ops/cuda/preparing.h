@@ -10,6 +10,7 @@ namespace moe::cuda {
 
 // A kernel that calls launcher(queue, call, options...).
 template <typename Launcher, typename... Options>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a function must decay to a pointer.
 Kernel Calling(Launcher launcher, Options... options) {
   return {[=](Stream& stream, const Call& call) {
     return Check(launcher(CudaStream::QueueOf(stream).For(call), call, options...),
@@ -64,6 +65,7 @@ class Adder {
   Adder Needing(Needs needs) const { return Adder(table_, invariance_, std::move(needs)); }
 
   void operator()(std::string_view op, std::string_view name, auto supports, auto prepare,
+                  // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
                   std::vector<std::string_view> tiles = {}) const {
     table_.Add({.op = op,
                 .name = name,
