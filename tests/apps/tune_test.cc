@@ -40,7 +40,7 @@ TEST_F(TuneCommand, TheNextProcessPlansWithWhatWasChosen) {
       if (step["op"] != "grouped_gemm") continue;
       const std::string tile = step["tile"];
       EXPECT_EQ(step["variant"].get<std::string>() + (tile.empty() ? "" : "/" + tile),
-                chosen.at(step["inputs"][0]["shape"]));
+                chosen.at(step["inputs"][0]["shape"]).get<std::string>());
       ++compared;
     }
   }
