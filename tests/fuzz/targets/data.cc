@@ -63,6 +63,7 @@ Inputs DataSeeds() {
   // '@' chooses the model with a chat format, 'A' the other, and 'p' short rows, shuffled.
   return {
       "p\xEF\xBB\xBFOne line,\r\nand \u4E16\u754C\ranother.\n",
+      // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): these lines are one seed.
       R"(A{"text": "Some text."})"
       "\n\n"
       R"({"prompt": "2 + 2 =", "completion": " 4"})",
