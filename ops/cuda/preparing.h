@@ -64,7 +64,8 @@ class Adder {
 
   Adder Needing(Needs needs) const { return Adder(table_, invariance_, std::move(needs)); }
 
-  void operator()(std::string_view op, std::string_view name, auto supports, auto prepare,
+  void operator()(std::string_view op, std::string_view name, const auto& supports,
+                  const auto& prepare,
                   // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
                   std::vector<std::string_view> tiles = {}) const {
     table_.Add({.op = op,
