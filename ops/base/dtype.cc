@@ -12,8 +12,8 @@
 namespace moe {
 namespace {
 
-constexpr std::array<std::string_view, kDTypeCount> kNames = {"f32", "bf16", "f16", "i32",
-                                                              "i64", "e4m3", "e5m2"};
+constexpr std::array<std::string_view, kDTypeCount> kNames = {"f32", "bf16", "f16",  "i32",
+                                                              "i64", "e4m3", "e5m2", "u8"};
 
 template <typename From, typename To, typename Function>
 void Map(const void* source, void* target, int64_t count, Function function) {
@@ -77,6 +77,8 @@ void Convert(DType from, const void* source, DType to, void* target, int64_t cou
       return Map<int64_t, int32_t>(source, target, count, [](int64_t x) {
         return static_cast<int32_t>(std::clamp<int64_t>(x, Int32::min(), Int32::max()));
       });
+    case DType::kU8:
+      return;
   }
 }
 

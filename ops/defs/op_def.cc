@@ -22,6 +22,8 @@ bool Holds(Element element, DType dtype, DType activation) {
       return dtype == DType::kF32;
     case Element::kI32:
       return dtype == DType::kI32;
+    case Element::kU8:
+      return dtype == DType::kU8;
     case Element::kI64:
       return dtype == DType::kI64;
   }

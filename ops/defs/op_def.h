@@ -22,6 +22,7 @@ enum class Element {
   kF32,
   kI32,
   kI64,
+  kU8,
 };
 
 struct OperandDef {

@@ -7,7 +7,7 @@
 
 namespace moe {
 
-inline constexpr int kMaxInputs = 10;
+inline constexpr int kMaxInputs = 12;
 inline constexpr int kMaxOutputs = 4;
 // Every tensor and workspace that the planner places starts at a multiple of this.
 inline constexpr int64_t kBufferAlignment = 256;

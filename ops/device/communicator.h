@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -17,6 +18,18 @@ struct Link {
   double bytes_per_second = 0;  // Out of one rank, to all its peers together.
   double latency_seconds = 0;   // Of one exchange.
   int multiprocessors = 0;      // That a transfer occupies on a GPU.
+};
+
+// The ranks that share a collective: `size` of them, `stride` apart. Every rank of the group is in
+// one such team, and all teams make the same call.
+struct Team {
+  int size = 1;
+  int stride = 1;
+
+  int IndexOf(int rank) const { return rank / stride % size; }
+  // The rank at `index` in the team of `rank`.
+  int Member(int rank, int index) const { return rank + (index - IndexOf(rank)) * stride; }
+  bool operator==(const Team&) const = default;
 };
 
 // Two device buffers that each hold one block for every rank, in order.
@@ -41,6 +54,8 @@ struct Transfer {
   // transport may move the other rows too, whatever they hold.
   const int32_t* send_counts = nullptr;
   const int32_t* receive_counts = nullptr;
+  // Blocks and counts go by index in the team. Empty means the whole group.
+  std::optional<Team> team;
 };
 
 // One rank's end of a group. One thread uses it at a time, though any may call Abort. Every rank
