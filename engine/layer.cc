@@ -40,10 +40,10 @@ StatusOr<Graph> LogicalLayer(int64_t hidden, const MoeConfig& config, const Laye
 }
 
 // A call has the operands of one way of routing, and those of the other are left out.
-constexpr std::array<std::string_view, 9> kForwardOperands = {
-    "x",    "router", "expert_ids",     "expert_weights",
-    "w_in", "w_out",  "scales of w_in", "scales of w_out",
-    "y"};
+constexpr std::array<std::string_view, 12> kForwardOperands = {
+    "x",    "router",     "expert_ids",     "expert_weights",
+    "w_in", "w_out",      "scales of w_in", "scales of w_out",
+    "y",    "logit_bias", "w_in_bias",      "w_out_bias"};
 constexpr std::array<std::string_view, 12> kBackwardOperands = {
     "x",      "router", "expert_ids",  "expert_weights",      "w_in",      "w_out",
     "grad.y", "grad.x", "grad.router", "grad.expert_weights", "grad.w_in", "grad.w_out"};
@@ -142,9 +142,9 @@ Status Layer::Forward(const LayerTensors& t, std::span<std::byte> workspace, Str
   if (!saved.empty()) MOE_RETURN_IF_ERROR(RequireTraining());
   MOE_REQUIRE(!quantisers_.empty() || (!t.w_in_scales.present() && !t.w_out_scales.present()),
               "scales are given, but the layer was made without a quantisation");
-  const std::array operands = {&t.x,    &t.router, &t.expert_ids,  &t.expert_weights,
-                               &t.w_in, &t.w_out,  &t.w_in_scales, &t.w_out_scales,
-                               &t.y};
+  const std::array operands = {&t.x,    &t.router,     &t.expert_ids,  &t.expert_weights,
+                               &t.w_in, &t.w_out,      &t.w_in_scales, &t.w_out_scales,
+                               &t.y,    &t.logit_bias, &t.w_in_bias,   &t.w_out_bias};
   return (saved.empty() ? forward_ : training_->forward)
       .Run(operands, {workspace, saved}, stream, most_tokens);
 }

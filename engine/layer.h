@@ -23,6 +23,10 @@ struct LayerTensors {
   // With fp8, where w_in and w_out are E4M3: f32, one for each block of 128 x 128.
   Tensor w_in_scales;
   Tensor w_out_scales;
+  // With MoeConfig::biased: f32, an element for each row of router, w_in and w_out.
+  Tensor logit_bias;
+  Tensor w_in_bias;
+  Tensor w_out_bias;
 };
 
 struct LayerOptions {

@@ -132,6 +132,7 @@ struct BenchLayerOptions {
   LayerOptions sizes;  // Of one more shape, unless all 0.
   std::vector<int64_t> tokens;
   bool fp8 = false;
+  std::optional<std::string> quantisation;
   bool steps = false;
   bool json = false;
 };

@@ -108,6 +108,12 @@ typedef struct moe_experimental_layer_bench moe_experimental_layer_bench;
 MOE_API moe_error* moe_experimental_layer_bench_create(const moe_layer_options* options,
                                                        const moe_target* target,
                                                        moe_experimental_layer_bench** bench);
+/* The same with biases on the router and the experts, and with swiglu's three settings. */
+MOE_API moe_error* moe_experimental_layer_bench_create_biased(const moe_layer_options* options,
+                                                              double limit, double slope,
+                                                              double shift,
+                                                              const moe_target* target,
+                                                              moe_experimental_layer_bench** bench);
 /* Times a call: `us`, `touched_experts`, and the least `flops` and `bytes` that it could take.
  * MOE_EXPERIMENTAL_TIME_STEPS adds `steps`, each with `op`, `variant` and `us`. */
 MOE_API moe_error* moe_experimental_layer_bench_run(moe_experimental_layer_bench* bench,

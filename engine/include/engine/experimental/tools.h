@@ -125,6 +125,13 @@ class LayerBench {
     return internal::Receive<LayerBench, moe_experimental_layer_bench*>(
         moe_experimental_layer_bench_create, &sizes, &where);
   }
+  static Result<LayerBench> CreateBiased(const LayerOptions& options, double limit, double slope,
+                                         double shift, const Target& target = {}) {
+    const moe_layer_options sizes = internal::ToC(options);
+    const moe_target where = internal::ToC(target);
+    return internal::Receive<LayerBench, moe_experimental_layer_bench*>(
+        moe_experimental_layer_bench_create_biased, &sizes, limit, slope, shift, &where);
+  }
   explicit LayerBench(moe_experimental_layer_bench* handle) : handle_(handle) {}
 
   Result<std::string> Run(int64_t tokens, bool time_steps = false) {

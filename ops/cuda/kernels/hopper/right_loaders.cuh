@@ -78,7 +78,8 @@ class OrderedColumns : public ByTma {
 };
 
 // Rows fetched from their tokens, which TMA cannot do. Eight threads copy the 128 bytes of a row.
-class GatheredRows {
+template <int kMostN>
+class GatheredRowsOf {
  public:
   static constexpr auto kMajor = gmma::Major::K;
   static constexpr int kCluster = 1;
@@ -118,12 +119,13 @@ class GatheredRows {
 
  private:
   static constexpr int kRowsAPass = kWarpgroup / StageTile::kVectors;
-  static constexpr int kPasses = kMaxN / kRowsAPass;
+  static constexpr int kPasses = kMostN / kRowsAPass;
 
   static __device__ int FirstRow() { return threadIdx.x / StageTile::kVectors; }
 
   uint32_t tokens_[kPasses] = {};
   int rows_left_ = 0;
 };
+using GatheredRows = GatheredRowsOf<kMaxN>;
 
 }  // namespace moe::cuda::hopper

@@ -18,8 +18,8 @@ struct MapAxis {
   int box;         // What one copy moves.
 };
 
-// A box's rows are 64 or 128 bytes, and lie in shared memory with the swizzle of that width. Loads
-// past an extent give zeros, and stores there are dropped.
+// A box's rows are 32, 64 or 128 bytes, and lie in shared memory with the swizzle of that width.
+// Loads past an extent give zeros, and stores there are dropped.
 cudaError_t EncodeMap(CUtensorMap& map, const void* data, std::initializer_list<MapAxis> axes);
 
 // A map of a matrix that clips at any row, with no new descriptor for each group. Two axes both

@@ -34,18 +34,19 @@ class Turns {
   int next = blockIdx.x / kCluster;
 };
 
-// For a product with one row of results for each row of each expert.
-template <int kCluster>
-class RaggedRows {
+// For a product with one row of results for each row of each expert. Tiles have up to kMostN rows,
+// and all but an expert's last a multiple of kStep.
+template <int kCluster, int kStep, int kMostN>
+class RaggedRowsOf {
  public:
-  static constexpr int kLeastN = 16;
+  static constexpr int kLeastN = kStep;
 
   static int64_t MostTurns(const Product& p, int64_t rows) {
-    return MostTiles(rows, p.experts, kMaxN) * Turns<kCluster>::ColumnTurns(p);
+    return MostTiles(rows, p.experts, kMostN) * Turns<kCluster>::ColumnTurns(p);
   }
 
-  explicit __device__ RaggedRows(const Product& p)
-      : cursor_({p.offsets}, p.experts, kMaxN), turns_(p), depth_(p.depth) {}
+  explicit __device__ RaggedRowsOf(const Product& p)
+      : cursor_({p.offsets}, p.experts, kMostN), turns_(p), depth_(p.depth) {}
 
   __device__ Tile Next() {
     Group group;
@@ -70,6 +71,8 @@ class RaggedRows {
   Turns<kCluster> turns_;
   int depth_;
 };
+template <int kCluster>
+using RaggedRows = RaggedRowsOf<kCluster, 16, kMaxN>;
 
 // For a product that sums along each expert's rows. One without rows still takes a step, on zeros.
 //
