@@ -54,6 +54,7 @@ class StepRunner {
 
   const ServingProgram& program_;
   Buffer memory_;
+  Buffer shared_arena_;  // With peer memory; otherwise the arena lies in memory_.
   Buffer staging_;
   int64_t device_bytes_ = 0;
   std::byte* inputs_ = nullptr;

@@ -55,6 +55,10 @@ struct Node {
   std::string_view label;  // What a plan calls it, if not by its op. Has static storage.
   int chunk = 0;
   Stage stage;
+  // The word of a Gate. A collective raises it; another node follows that collective, and reads its
+  // first operand as it arrives.
+  ValueId gate = kAbsent;
+  int expert_stride = 1;  // See Problem.
 
   // Never a collective, some of which share a logical op's name.
   bool Is(std::string_view name) const { return op->name == name && !op->collective; }

@@ -46,6 +46,8 @@ struct Step {
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   Region workspace;
+  // See Node::gate.
+  Operand gate;
   int spare_multiprocessors = 0;
   // When the cost model expects it to start, and for how long to run.
   double predicted_start = 0;
@@ -67,6 +69,8 @@ struct Plan {
   bool resends = false;     // See Keeping::kProducts.
   int chunks = 1;           // That the tokens are split into.
   bool keeps_own = false;   // A rank's own experts take its tokens apart from the others'.
+  bool follows = false;     // See Overlap.
+  int slices = 1;
   double predicted_seconds = 0;
 
   // Bindings::sizes for a run in which no rank has more than sizes[kTokens] tokens.

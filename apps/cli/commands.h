@@ -147,6 +147,7 @@ struct BenchOverlapOptions {
   std::vector<double> link_speeds = {50, 150, 400};  // In GB/s.
   int ranks = 8;
   std::optional<std::string> trace;
+  bool padded = false;
   bool train = false;
   bool json = false;
 };

@@ -31,6 +31,8 @@ class TrainingMachine {
   const Plan& plan(Routine routine) const { return routines_[static_cast<int>(routine)].plan; }
   // Of all plans. All ranks must have the same.
   std::string CollectiveHashes() const;
+  // Collective. Once the ranks have agreed on those, and before the first Run.
+  Status ShareArena();
 
   // Collective. This rank has `rows` tokens, and none has more than `most_rows`.
   Status Run(Routine routine, Part part = Part::kWhole, int64_t rows = 1, int64_t most_rows = 1);
@@ -62,6 +64,7 @@ class TrainingMachine {
   std::map<std::string, int64_t, std::less<>> offsets_;  // In memory_.
   int64_t bytes_ = 0;
   Buffer memory_;
+  Buffer shared_arena_;  // With peer memory; otherwise the arena lies in memory_.
   Status failure_;
   Executor executor_;
   std::unique_ptr<Stream> stream_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -11,6 +12,10 @@
 
 namespace moe {
 
+namespace cuda {
+class SymmetricHeap;
+}
+
 inline constexpr int kMaxRanks = 1024;
 
 // What joins a rank to its peers, as the cost model sees it. The same on all ranks.
@@ -18,6 +23,10 @@ struct Link {
   double bytes_per_second = 0;  // Out of one rank, to all its peers together.
   double latency_seconds = 0;   // Of one exchange.
   int multiprocessors = 0;      // That a transfer occupies on a GPU.
+  // Kernels write into their peers' memory. Only the rows in use travel, a transfer can raise a
+  // gate, and plans run in arenas from Communicator::AllocateShared.
+  bool peer_memory = false;
+  int sharers = 1;  // With it: the ranks on the fullest GPU.
 };
 
 // The ranks that share a collective: `size` of them, `stride` apart. Every rank of the group is in
@@ -43,6 +52,18 @@ struct Blocks {
   int64_t bytes() const { return rows * row_bytes; }
 };
 
+// Asks that rows travel in the order in which their receiver's experts need them, and that `gate`
+// rise meanwhile. Only with Link::peer_memory.
+struct Urgency {
+  const int32_t* ids = nullptr;  // For each row sent, `top_k` of the receiver's `experts`, or -1.
+  int top_k = 0;
+  int experts = 0;
+  int32_t* scratch = nullptr;  // A word for each row of `ids`, and kSpareWords more.
+  int32_t* gate = nullptr;     // See Gate. Null asks for nothing.
+
+  static constexpr int kSpareWords = 1024;
+};
+
 // The one collective from which all others are made: block p of rank r's `send` becomes block r of
 // rank p's `receive`, for each part and with p = r too. All ranks give the same op, step and sizes.
 struct Transfer {
@@ -56,6 +77,7 @@ struct Transfer {
   const int32_t* receive_counts = nullptr;
   // Blocks and counts go by index in the team. Empty means the whole group.
   std::optional<Team> team;
+  Urgency urgency;
 };
 
 // One rank's end of a group. One thread uses it at a time, though any may call Abort. Every rank
@@ -91,6 +113,14 @@ class Communicator {
   virtual bool can_capture() const = 0;
   // The host's own collective stream, on which transfers must then be queued; or null.
   virtual Stream* lent_stream() { return nullptr; }
+  virtual std::chrono::milliseconds deadline() const { return std::chrono::seconds(60); }
+
+  // Null unless this rank's kernels can reach their peers' memory.
+  virtual cuda::SymmetricHeap* heap() { return nullptr; }
+  // Collective, and blocking. Device memory in the heap, which peers write without a copy between.
+  virtual StatusOr<Buffer> AllocateShared(int64_t /*bytes*/) {
+    return Unsupported("the transport ", transport(), " has no peer memory");
+  }
 
   // Collective. Queues `transfer` on `stream`: when the stream has passed it, `receive` is complete
   // and `send` may be written again.
@@ -98,6 +128,9 @@ class Communicator {
   // Stream::Synchronize for a stream whose work depends on transfers, replayed ones too. When it
   // returns, with an error or not, no peer and no queued work touches this rank's buffers any more.
   virtual Status Await(Stream& stream) = 0;
+
+  // The group's failure, if news of one has come. It waits for nobody.
+  virtual Status Poll() { return OkStatus(); }
 
   // Tells the peers that this rank will not go on, so that they need not wait out the deadline.
   virtual void Abort(const Status& cause) = 0;

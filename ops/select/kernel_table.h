@@ -38,6 +38,7 @@ struct Variant {
   std::vector<std::string_view> tiles;
   // A library cannot read a live count, so it computes every row up to the bound.
   bool writes_dead_rows = false;
+  bool can_follow = false;  // It waits at Call::gate: see Problem::follows.
 
   // The table sets these three.
   int index = 0;       // Among all of its variants.

@@ -16,6 +16,14 @@ extern "C" {
 /* One rank's end of a group. One thread uses it at a time, with all that was made from it. */
 typedef struct moe_group moe_group;
 
+/* Whether ranks on the GPUs of one machine exchange by writing into each other's memory. */
+typedef enum moe_peer_memory {
+  /* Where they can, have a GPU each, and no option below asks something of NCCL. */
+  MOE_PEER_MEMORY_AUTO = 0,
+  MOE_PEER_MEMORY_ON = 1, /* Also on a shared GPU. Ranks that cannot are refused. */
+  MOE_PEER_MEMORY_OFF = 2
+} moe_peer_memory;
+
 /* The same on all ranks, pointers aside. */
 typedef struct moe_group_options {
   size_t struct_size;
@@ -24,7 +32,7 @@ typedef struct moe_group_options {
   double link_bytes_per_second; /* Out of one rank, to all its peers together. */
   double link_latency_seconds;
 
-  /* The rest is for processes on GPUs. */
+  /* The next four are for processes on GPUs. */
   const char* nccl_library; /* Default: $ENGINE_NCCL_LIBRARY, else libnccl.so.2. */
   /* The caller's ncclComm_t, of the same ranks, and the cudaStream_t for its collectives, on which
    * ours then take their turn. Either may be lent alone. They must outlive the group, which never
@@ -34,6 +42,8 @@ typedef struct moe_group_options {
   /* Non-zero sends only the rows in use. The host then waits for the counts, so nothing can be
    * captured; it pays for large batches on many ranks. */
   int32_t exact_exchange;
+
+  int64_t peer_memory; /* A moe_peer_memory. */
 } moe_group_options;
 
 /* Makes `size` ranks, each for a thread of this process, in groups[0] to groups[size - 1]. They
@@ -80,7 +90,8 @@ MOE_API moe_error* moe_group_create(const moe_host_link* link, const moe_group_o
 
 MOE_API int32_t moe_group_rank(const moe_group* group);
 MOE_API int32_t moe_group_size(const moe_group* group);
-/* "threads", the link's name, or "nccl" once it is on a GPU. It lives as long as the group. */
+/* "threads" or the link's name; on a GPU perhaps "peer" or "nccl". It lives as long as the group.
+ */
 MOE_API const char* moe_group_transport(const moe_group* group);
 
 /* Collective, and waits: `all` gets `bytes` from each rank, in order. `what` names the call, and

@@ -22,6 +22,7 @@ struct GroupOptions {
   void* nccl_communicator = nullptr;
   void* collective_stream = nullptr;
   bool exact_exchange = false;
+  moe_peer_memory peer_memory = MOE_PEER_MEMORY_AUTO;
 };
 
 namespace internal {
@@ -34,7 +35,8 @@ inline moe_group_options ToC(const GroupOptions& options) {
           options.nccl_library.empty() ? nullptr : options.nccl_library.c_str(),
           options.nccl_communicator,
           options.collective_stream,
-          options.exact_exchange ? 1 : 0};
+          options.exact_exchange ? 1 : 0,
+          options.peer_memory};
 }
 
 }  // namespace internal

@@ -19,6 +19,7 @@ typedef enum moe_experimental_flags {
   MOE_EXPERIMENTAL_AS_H100 = 16,
   MOE_EXPERIMENTAL_SUMMARY = 32,
   MOE_EXPERIMENTAL_TRACE = 64,
+  MOE_EXPERIMENTAL_PADDED = 4096,
   MOE_EXPERIMENTAL_RECOMPUTE = 128
 } moe_experimental_flags;
 
@@ -133,7 +134,9 @@ MOE_API moe_error* moe_experimental_overlap_bench_create(const moe_layer_options
 /* Times a call: `compute_us` and `transfer_us` (each alone), `serial_us`, `overlapped_us`,
  * `predicted_us`, `hidden_share`, `sent_bytes`, `chunks` and `keeps_own`. MOE_EXPERIMENTAL_TRACE
  * adds `trace`, the text of a trace of one overlapped run. MOE_EXPERIMENTAL_TRAIN times forward and
- * backward. */
+ * backward. A GPU runs the kernels of the peer-memory transport, unless MOE_EXPERIMENTAL_PADDED
+ * asks for whole blocks, as NCCL sends them. `transport` says which, and `follows` and `slices`
+ * what the plan makes of it. */
 MOE_API moe_error* moe_experimental_overlap_bench_run(moe_experimental_overlap_bench* bench,
                                                       int64_t tokens, double link_bytes_per_second,
                                                       uint32_t flags, moe_buffer** json);

@@ -156,9 +156,10 @@ class OverlapBench {
   explicit OverlapBench(moe_experimental_overlap_bench* handle) : handle_(handle) {}
 
   Result<std::string> Run(int64_t tokens, double link_bytes_per_second, bool trace = false,
-                          bool train = false) {
-    const uint32_t flags =
-        (trace ? MOE_EXPERIMENTAL_TRACE : 0) | (train ? MOE_EXPERIMENTAL_TRAIN : 0);
+                          bool train = false, bool padded = false) {
+    const uint32_t flags = (trace ? MOE_EXPERIMENTAL_TRACE : 0) |
+                           (train ? MOE_EXPERIMENTAL_TRAIN : 0) |
+                           (padded ? MOE_EXPERIMENTAL_PADDED : 0);
     return internal::ReceiveBuffer<std::string>(moe_experimental_overlap_bench_run, handle_.get(),
                                                 tokens, link_bytes_per_second, flags);
   }

@@ -16,6 +16,7 @@
 #include <algorithm>
 
 #include "ops/cuda/kernels/hopper/epilogues.cuh"
+#include "ops/cuda/kernels/hopper/gate.cuh"
 #include "ops/cuda/kernels/hopper/right_loaders.cuh"
 #include "ops/cuda/kernels/hopper/tile_scheduler.cuh"
 #include "ops/cuda/kernels/launch.cuh"
@@ -49,10 +50,15 @@ struct Stages {
     Scheduler scheduler(p);
     [[maybe_unused]] Left left;
     Right right;
+    // The experts whose rows are known to have arrived.
+    [[maybe_unused]] int arrived = p.gate.word != nullptr ? 0 : Gate::kOpen;
     const bool first_warp = Uniform(WarpIndex()) == 0;
     while (true) {
       const Tile tile = UniformTile(scheduler.Next());
       if (tile.rows.count == 0) break;
+      if constexpr (Right::kGathers) {
+        if (tile.expert >= arrived) arrived = AwaitExpert(p.gate, tile.expert);
+      }
       if constexpr (Left::kGathers) left.Begin(p, tile);
       right.Begin(p, tile);
       for (int k = 0; k < max(tile.depth.count, 1); k += kDepthStep, ring.Advance()) {
@@ -171,6 +177,7 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
   const Tensor& offsets = call.inputs[2];
   p.offsets = offsets.as<int32_t>();
   p.experts = offsets.dims[0] - 1;
+  p.gate = call.gate;
   if (const cudaError_t error = Left::Encode(p, call.inputs[1])) return error;
   if (const cudaError_t error = Right::Encode(p, call.inputs[0])) return error;
   const int64_t turns = Scheduler<kCluster>::MostTurns(p, call.outputs[0].dims[0]);

@@ -6,6 +6,7 @@
 
 #include "ops/cuda/kernels/groups.cuh"
 #include "ops/cuda/kernels/hopper/wgmma.cuh"
+#include "ops/device/call.h"
 
 namespace moe::cuda::hopper {
 
@@ -47,6 +48,7 @@ struct Product {
   // For gathered rows.
   const bf16* x;
   const int32_t* sources;
+  Gate gate;
   // For the epilogues that do without TMA.
   float* f32_results;
   const float* carry;
