@@ -29,6 +29,7 @@ moe_library(defs
     defs/ep_dispatch.cc
     defs/ep_dispatch_grad.cc
     defs/ep_prepare.cc
+    defs/expert_bias_grads.cc
     defs/grouped_gemm.cc
     defs/grouped_input_grad.cc
     defs/grouped_swiglu.cc

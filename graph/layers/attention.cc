@@ -41,8 +41,9 @@ ValueId SelfAttention(GraphBuilder& b, const std::string& prefix, ValueId x,
   const ValueId v = clip(part(q_columns + kv_columns, kv_columns));
 
   const double scale = config.scale != 0 ? config.scale : 1 / std::sqrt(config.head_size);
+  const ValueId sinks = config.sinks ? b.Parameter(prefix + "sinks", {config.heads}) : kAbsent;
   const ValueId mixed =
-      b.Apply("attention", {q, k, v, rotation.positions},
+      b.Apply("attention", {q, k, v, rotation.positions, sinks},
               {{"head_size", config.head_size}, {"scale", scale}, {"window", config.window}});
   return Projection(b, prefix + "output", mixed, b.Columns(x), config.output_bias);
 }

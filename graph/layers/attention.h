@@ -20,6 +20,7 @@ struct AttentionConfig {
   double clip = 0;        // Of q, k and v, after their norms; 0 for none.
   double rope_scale = 1;  // Of the rotated q and k, as YaRN has.
   int64_t window = 0;     // The tokens that a token sees, itself included; 0 for all.
+  bool sinks = false;     // A learned logit for each head, which takes weight from the keys.
 };
 
 // What every layer of a model shares.
@@ -31,7 +32,7 @@ struct Rotation {
 // Causal self-attention with rotary embeddings. Parameters, after `prefix`:
 //   qkv             [(heads + 2 * kv_heads) * head_size, hidden]: query, key and value rows
 //   output          [hidden, heads * head_size]
-//   qkv_bias, output_bias, q_norm, k_norm, where the config has them
+//   qkv_bias, output_bias, q_norm, k_norm, sinks, where the config has them
 ValueId SelfAttention(GraphBuilder& builder, const std::string& prefix, ValueId x,
                       const Rotation& rotation, const AttentionConfig& config, double epsilon);
 

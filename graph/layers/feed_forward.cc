@@ -9,8 +9,14 @@ ValueId RoutedExperts(GraphBuilder& b, const std::string& prefix, ValueId x,
   const ValueId router = b.Parameter(prefix + "router", {config.experts, hidden});
   const ValueId w_in = b.Parameter(prefix + "w_in", {config.experts, 2 * config.width, hidden});
   const ValueId w_out = b.Parameter(prefix + "w_out", {config.experts, hidden, config.width});
+  const auto bias = [&](const char* name, const Dims& dims) {
+    return config.biased ? b.Parameter(prefix + name, dims) : kAbsent;
+  };
+  const ValueId logit_bias = bias("logit_bias", {config.experts});
+  const ValueId in_bias = bias("w_in_bias", {config.experts, 2 * config.width});
+  const ValueId out_bias = bias("w_out_bias", {config.experts, hidden});
 
-  const ValueId logits = b.Apply("linear", {x, router}, {{"f32_output", true}});
+  const ValueId logits = b.Apply("linear", {x, router, logit_bias}, {{"f32_output", true}});
   const auto routing = b.ApplyAll("route", {logits},
                                   {{"top_k", config.top_k},
                                    {"score", config.score},
@@ -21,9 +27,9 @@ ValueId RoutedExperts(GraphBuilder& b, const std::string& prefix, ValueId x,
   const ValueId places = handle[2];
 
   ValueId rows = b.Apply("ep_dispatch", {x, offsets, handle[1], places});
-  rows = b.Apply("grouped_gemm", {rows, w_in, offsets});
-  rows = b.Apply("swiglu", {rows});
-  rows = b.Apply("grouped_gemm", {rows, w_out, offsets});
+  rows = b.Apply("grouped_gemm", {rows, w_in, offsets, in_bias});
+  rows = b.Apply("swiglu", {rows}, config.glu);
+  rows = b.Apply("grouped_gemm", {rows, w_out, offsets, out_bias});
   return b.Apply("ep_combine", {rows, routing[1], places});
 }
 

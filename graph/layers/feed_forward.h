@@ -16,6 +16,8 @@ struct MoeConfig {
   double scale = 1;          // Of the routed experts alone.
   int64_t shared_width = 0;  // Of an expert that every token takes; 0 for none.
   bool shared_gate = false;  // Weigh the shared expert by a sigmoid of the token.
+  bool biased = false;       // The router's logits, and both products of the routed experts.
+  Attributes glu;            // Of the routed experts' swiglu.
 };
 
 // A SwiGLU MLP. Parameters, after `prefix`:
@@ -27,6 +29,7 @@ ValueId Mlp(GraphBuilder& builder, const std::string& prefix, ValueId x, int64_t
 //   router       [experts, hidden]
 //   w_in         [experts, 2 * width, hidden], gate rows and then up rows
 //   w_out        [experts, hidden, width]
+//   logit_bias, w_in_bias, w_out_bias  if biased, an element for each row of those three
 //   shared.*     as Mlp, with a shared expert
 //   shared.gate  [1, hidden], with its gate
 ValueId Moe(GraphBuilder& builder, const std::string& prefix, ValueId x, const MoeConfig& config);

@@ -110,6 +110,9 @@ class Fp8Lowering {
   Status LowerProduct(Node node) {
     const ValueId x = node.inputs[0], weights = node.inputs[1], offsets = node.inputs[2];
     MOE_REQUIRE(scales_.contains(weights), graph_.Label(weights), " is FP8, but has no scales");
+    if (node.inputs[3] != kAbsent) {
+      return Unsupported("FP8 experts cannot have a bias such as ", graph_.Label(node.inputs[3]));
+    }
     Pair rows;
     if (const auto found = quantised_.find(x); found != quantised_.end()) {
       rows = found->second;

@@ -219,6 +219,10 @@ Status MarkFp8Training(Graph& graph, Fp8Recipe recipe) {
   for (Node& node : graph.nodes) {
     std::vector<int64_t> firsts;
     if (node.Is("grouped_gemm")) {
+      if (node.inputs[3] != kAbsent) {
+        return Unsupported("experts with a bias such as ", graph.Label(node.inputs[3]),
+                           " cannot train in FP8; train in bf16");
+      }
       firsts = {slots.FirstOf(node.inputs[1], AmaxSlots::kInput)};
     } else if (node.Is("grouped_input_grad")) {
       firsts = {slots.FirstOf(node.inputs[1], AmaxSlots::kGradient)};

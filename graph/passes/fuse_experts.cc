@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/passes/fuse.h"
+#include "ops/defs/glu.h"
 
 namespace moe {
 namespace {
@@ -21,22 +22,33 @@ std::optional<Node> RoutedExperts(Match& match) {
 
   std::vector inputs = {dispatch->inputs[0], up->inputs[1], down->inputs[1]};
   inputs.insert(inputs.end(), route->inputs.begin(), route->inputs.end());
+  inputs.insert(inputs.end(), {up->inputs[3], down->inputs[3]});
+  Attributes attributes = route->attributes;
+  attributes.insert(swiglu->attributes.begin(), swiglu->attributes.end());
   return Fused("routed_experts", std::move(inputs),
-               {route->outputs[0], route->outputs[1], combine.outputs[0]}, route->attributes);
+               {route->outputs[0], route->outputs[1], combine.outputs[0]}, std::move(attributes));
+}
+
+// The operands of a grouped_gemm, as a product that could gather has them.
+std::vector<ValueId> WithoutSources(const Node& product) {
+  const std::vector<ValueId>& in = product.inputs;
+  return {in[0], in[1], in[2], kAbsent, in[3]};
 }
 
 // grouped_gemm -> swiglu
 std::optional<Node> GroupedSwiglu(Match& match) {
   const Node* product = match.Take(match.last().inputs[0], "grouped_gemm");
   if (!product) return {};
-  return Fused("grouped_swiglu", product->inputs, match.last().outputs);
+  return Fused("grouped_swiglu", WithoutSources(*product), match.last().outputs,
+               match.last().attributes);
 }
 
 // The same, when something else needs the product too.
 std::optional<Node> KeepingSwiglu(Match& match) {
   const Node* product = match.Take(match.last().inputs[0], "grouped_gemm");
   if (!product) return {};
-  return Fused("keeping_swiglu", product->inputs, {match.last().outputs[0], product->outputs[0]});
+  return Fused("keeping_swiglu", WithoutSources(*product),
+               {match.last().outputs[0], product->outputs[0]}, match.last().attributes);
 }
 
 // Either of them, with the ep_dispatch before it.
@@ -54,7 +66,8 @@ std::optional<Node> Gathered(Match& match) {
 std::optional<Node> GroupedSwigluGrad(Match& match) {
   const std::vector<ValueId>& middle = match.last().inputs;
   const Node* product = match.Take(middle[0], "grouped_input_grad");
-  if (!product || product->inputs[2] != middle[3]) return {};
+  if (!product || product->inputs[2] != middle[3] || !GluOf(match.last().attributes).plain())
+    return {};
   return Fused(
       "grouped_swiglu_grad",
       {product->inputs[0], product->inputs[1], middle[3], kAbsent, middle[1], middle[2], middle[5]},

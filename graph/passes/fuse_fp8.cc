@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/passes/fp8.h"
+#include "ops/defs/glu.h"
 
 namespace moe {
 namespace {
@@ -21,7 +22,8 @@ const Node* TakeBoth(Match& match, ValueId codes, ValueId scales, std::string_vi
 const Node* TakeGatedProduct(Match& match, const Node* quantise) {
   const Node* swiglu =
       IsBlockQuantiser(quantise) ? match.Take(quantise->inputs[0], "swiglu") : nullptr;
-  const Node* product = swiglu ? match.Take(swiglu->inputs[0], "scaled_gemm") : nullptr;
+  if (swiglu == nullptr || !GluOf(swiglu->attributes).plain()) return nullptr;
+  const Node* product = match.Take(swiglu->inputs[0], "scaled_gemm");
   return product != nullptr && product->inputs[2] == quantise->inputs[1] ? product : nullptr;
 }
 

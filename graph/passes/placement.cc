@@ -42,7 +42,8 @@ std::vector<ValueId> ExpertWeights(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const OperandDef& operand = node.op->inputs[i];
-      if (operand.element == Element::kWeight && operand.rank == 3) ids.insert(node.inputs[i]);
+      const bool matrices = operand.element == Element::kWeight && operand.rank == 3;
+      if ((matrices || operand.of_experts) && node.inputs[i] != kAbsent) ids.insert(node.inputs[i]);
     }
   }
   for (const auto& [weights, scales] : ScalesOfWeights(graph)) ids.insert(scales);

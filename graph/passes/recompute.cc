@@ -92,8 +92,9 @@ Status KeepProducts(Graph& graph) {
     const ValueId offsets = producer.inputs[2];
     const ValueId rows = repeater.StandIn(producer.inputs[0]);
     const ValueId later = append("later_offsets", {found->second, offsets}, offsets, 1);
-    const ValueId again = append("grouped_gemm", {rows, producer.inputs[1], later}, value,
-                                 producer.occupancy * kOverflowShare, producer.attributes);
+    const ValueId again =
+        append("grouped_gemm", {rows, producer.inputs[1], later, producer.inputs[3]}, value,
+               producer.occupancy * kOverflowShare, producer.attributes);
     return append("restore_rows", {found->second, offsets, again}, value, producer.occupancy);
   });
   return OkStatus();

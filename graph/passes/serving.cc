@@ -35,7 +35,7 @@ Status AppendPagedAttention(Graph& graph, const Node& attention, ServingValues& 
                       {k, v, step.positions, step.table_starts, step.page_table, cache}, {})));
   return Append(graph, MakeNode("paged_attention",
                                 {attention.inputs[0], step.positions, step.table_starts,
-                                 step.page_table, cache, step.sequences},
+                                 step.page_table, cache, step.sequences, attention.inputs[4]},
                                 attention.outputs,
                                 {{"scale", attention.attributes.Float("scale")},
                                  {"window", attention.attributes.Int("window")}}));

@@ -196,7 +196,7 @@ class Sharder {
     if (op == "ep_combine" || op == "ep_dispatch_grad") return Return(std::move(node), handle);
 
     for (const ValueId id : node.outputs) {
-      if (op == "grouped_weight_grad") continue;
+      if (op == "grouped_weight_grad" || op == "grouped_bias_grad") continue;
       if (graph_.values[id].role == Role::kOutput) {
         return Unsupported("the output ", graph_.Label(id),
                            " lies inside an MoE layer, so it cannot be sharded");

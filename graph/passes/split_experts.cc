@@ -24,7 +24,9 @@ class ExpertSplitter {
         for (ValueId& id : copy.inputs) id = TwinOf(id, chunk);
         for (ValueId& id : copy.outputs) id = TwinOf(id, chunk);
         graph_.nodes.push_back(copy);
-        if (node.Is("grouped_weight_grad")) MOE_RETURN_IF_ERROR(AddUp(copy, node.outputs[0], sum));
+        if (node.Is("grouped_weight_grad") || node.Is("grouped_bias_grad")) {
+          MOE_RETURN_IF_ERROR(AddUp(copy, node.outputs[0], sum));
+        }
       }
     }
     return OkStatus();

@@ -1,6 +1,7 @@
 // Causal attention over packed sequences: softmax(scale * q k') v for each head. Row r sits at
 // positions[r] of its sequence, so it sees itself and the positions[r] rows before it (never one
 // before row 0), or only the last `window` of those. Consecutive query heads share a key head.
+// A head's sink is one more logit in each of its softmaxes. It is not scaled, and its value is 0.
 
 #include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
@@ -19,6 +20,7 @@ OutputTypes Infer(const Signature& op) {
               " and as many query heads for each key head");
   MOE_RETURN_IF_ERROR(RequireSameRows("k", op[1], op[0]));
   MOE_RETURN_IF_ERROR(RequireSameRows("positions", op[3], op[0]));
+  if (op.has(4)) MOE_RETURN_IF_ERROR(RequireVector("sinks", op[4], op[0].dims[1] / head_size));
   return {{op[0]}};
 }
 
@@ -30,9 +32,12 @@ Cost Estimate(const Problem& problem) {
 
 Status Gradient(Emitter& emit) {
   const auto& [in, out, attributes] = emit.forward();
-  const auto qkv = emit.ApplyAll(
-      "attention_grad", {emit.GradientOf(out[0]), out[0], in[0], in[1], in[2], in[3]}, attributes);
-  for (int i = 0; i < 3; ++i) emit.Contribute(in[i], qkv[i]);
+  const auto dy = emit.GradientOf(out[0]), sinks = in[4];
+  const auto gradients =
+      emit.ApplyAll("attention_grad",
+                    {dy, out[0], in[0], in[1], in[2], in[3], Emitter::kNone, sinks}, attributes);
+  for (int i = 0; i < 3; ++i) emit.Contribute(in[i], gradients[i]);
+  if (emit.Wants(sinks)) emit.Contribute(sinks, gradients[3]);
   return OkStatus();
 }
 
@@ -47,6 +52,7 @@ OpDef Attention() {
               {"k", Element::kActivation, 2},
               {"v", Element::kActivation, 2},
               {"positions", Element::kI32, 1},
+              kSinksOperand,
           },
       .outputs = {"out"},
       .attributes = {{"head_size", int64_t{0}}, {"scale", 1.0}, {"window", int64_t{0}}},

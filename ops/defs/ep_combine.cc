@@ -35,18 +35,31 @@ Status Gradient(Emitter& emit) {
   }
   const auto x = dispatch->inputs[0], offsets = dispatch->inputs[1], sources = dispatch->inputs[2];
   const auto w_in = up->inputs[1], w_out = down->inputs[1];
+  const auto in_bias = up->inputs[3], out_bias = down->inputs[3];
 
   const auto dy =
       emit.Apply("ep_combine_grad", {emit.GradientOf(out[0]), offsets, sources, places});
   const auto g = emit.Apply("grouped_input_grad", {dy, w_out, offsets});
-  const auto middle = emit.ApplyAll("routed_swiglu_grad",
-                                    {g, up->outputs[0], mixing, offsets, sources, places}, {});
-  const auto dh = middle[0], weighted = middle[1], row_scalars = middle[2];
+  const auto middle =
+      emit.ApplyAll("routed_swiglu_grad", {g, up->outputs[0], mixing, offsets, sources, places},
+                    swiglu->attributes);
+  const auto dh = middle[0], weighted = middle[1];
+  auto row_scalars = middle[2], row_weights = Emitter::kNone;
+  if (out_bias != Emitter::kNone) {
+    const auto of_rows =
+        emit.ApplyAll("routed_bias_grad", {dy, out_bias, mixing, offsets, places, row_scalars}, {});
+    row_scalars = of_rows[0];
+    row_weights = of_rows[1];
+  }
   std::vector<Emitter::Id> returned(2, Emitter::kNone);
   if (emit.Wants(x) || emit.Wants(mixing)) {
     const auto dx = emit.Apply("grouped_input_grad", {dh, w_in, offsets});
     returned = emit.ApplyAll("ep_dispatch_grad", {dx, row_scalars, places}, {});
   }
+  if (emit.Wants(out_bias)) {
+    emit.Contribute(out_bias, emit.Apply("grouped_bias_grad", {dy, offsets, row_weights}));
+  }
+  if (emit.Wants(in_bias)) emit.Contribute(in_bias, emit.Apply("grouped_bias_grad", {dh, offsets}));
   if (emit.Wants(w_out)) {
     emit.Contribute(w_out, emit.Apply("grouped_weight_grad", {dy, weighted, offsets}));
   }

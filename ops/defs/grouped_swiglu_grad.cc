@@ -1,6 +1,6 @@
 // grouped_input_grad of `dy` and the second product's weights, then routed_swiglu_grad with that as
 // its g, which may or may not be rounded to the activation type on the way. With `sources` it takes
-// in ep_combine_grad too: row r is read from dy[sources[r]].
+// in ep_combine_grad too: row r is read from dy[sources[r]]. The GLU is the plain one.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/routing_operands.h"

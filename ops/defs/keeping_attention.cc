@@ -1,5 +1,5 @@
 // attention that also gives what its gradient needs: log_sums[t, head] is the log of the sum of
-// exp(scale * q . k) over the keys that the row sees.
+// exp(scale * q . k) over the keys that the row sees, and of exp(sink).
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"

@@ -36,6 +36,8 @@ struct OperandDef {
   bool routing_handle = false;
   // Updates only add to it, so they may run in any order.
   bool counter = false;
+  // It has a row for each expert, and is sharded with the experts' weights.
+  bool of_experts = false;
 };
 
 struct AttributeDef {

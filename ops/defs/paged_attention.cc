@@ -15,6 +15,7 @@ OutputTypes Infer(const Signature& op) {
   MOE_REQUIRE(op[0].dims[1] % (cache[2] * cache[4]) == 0, "q is ", op[0],
               ", which does not fit the cache ", op[4]);
   MOE_REQUIRE(op[5].dims[1] == 2, "sequences is ", op[5], ", expected 2 columns");
+  if (op.has(6)) MOE_RETURN_IF_ERROR(RequireVector("sinks", op[6], op[0].dims[1] / cache[4]));
   return {{op[0]}};
 }
 
@@ -39,6 +40,7 @@ OpDef PagedAttention() {
               {"page_table", Element::kI32, 1},
               {.name = "cache", .element = Element::kActivation, .rank = 5},
               {"sequences", Element::kI32, 2},
+              kSinksOperand,
           },
       .outputs = {"out"},
       .attributes = {{"scale", 1.0}, {"window", int64_t{0}}, {"decode", false}},

@@ -1,8 +1,10 @@
 // The MoE layer from its router's logits on, for few tokens: route, ep_prepare, ep_dispatch,
 // grouped_gemm by w_in [experts, 2 * width, hidden], swiglu, grouped_gemm by w_out
-// [experts, hidden, width], ep_combine.
+// [experts, hidden, width], ep_combine. `bias` is that of route, and in_bias and out_bias those of
+// the products.
 
 #include "ops/defs/ops.h"
+#include "ops/defs/routing_operands.h"
 #include "ops/defs/rules.h"
 
 namespace moe::defs {
@@ -17,6 +19,8 @@ OutputTypes Infer(const Signature& op) {
                   op[2].dims == Dims({experts, x.dims[1], width}),
               "w_in ", op[1], " and w_out ", op[2], " do not fit x ", x, " and ", experts,
               " experts");
+  MOE_RETURN_IF_ERROR(RequireExpertBias(op, 7, experts, 2 * width));
+  MOE_RETURN_IF_ERROR(RequireExpertBias(op, 8, experts, x.dims[1]));
   MOE_ASSIGN_OR_RETURN(std::vector<TensorType> types, InferRoute(op, op[3], 4));
   types.push_back(x);
   return types;
@@ -49,9 +53,11 @@ OpDef RoutedExperts() {
                .optional = true,
                .updated = true,
                .counter = true},
+              ExpertBiasOperand("in_bias"),
+              ExpertBiasOperand("out_bias"),
           },
       .outputs = {"ids", "weights", "y"},
-      .attributes = RouteAttributes(),
+      .attributes = GluAttributes(RouteAttributes()),
       .infer = Infer,
       .cost = Estimate,
   };

@@ -38,6 +38,7 @@ OpDef RoutedSwigluGrad() {
               kPlacesOperand,
           },
       .outputs = {"dx", "weighted", "row_scalars"},
+      .attributes = GluAttributes(),
       .infer = Infer,
   };
 }

@@ -18,4 +18,9 @@ inline constexpr OperandDef kOptionalSourcesOperand = {.name = "sources",
                                                        .optional = true,
                                                        .routing_handle = true};
 
+// [experts, out], added to each row of an expert's product.
+constexpr OperandDef ExpertBiasOperand(std::string_view name) {
+  return {.name = name, .element = Element::kF32, .rank = 2, .optional = true, .of_experts = true};
+}
+
 }  // namespace moe::defs

@@ -57,6 +57,11 @@ Status RequireExpertWeights(const TensorType& weights, int64_t columns, const Te
   return RequireVector("offsets", offsets, weights.dims[0] + 1);
 }
 
+Status RequireExpertBias(const Signature& op, int bias, int64_t experts, int64_t columns) {
+  if (!op.has(bias)) return OkStatus();
+  return RequireType("the experts' bias", op[bias], {DType::kF32, {experts, columns}});
+}
+
 double TouchedBytes(const Tensor& weights, int64_t rows) {
   const double untouched = std::pow(1 - 1.0 / weights.dims[0], rows);
   return weights.bytes() * (1 - untouched);

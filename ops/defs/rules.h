@@ -24,6 +24,11 @@ Status RequireRowForEachPlace(std::string_view name, const TensorType& operand,
                               const TensorType& places);
 // [experts, out, in] weights for rows of `columns`, and one more offset than experts.
 Status RequireExpertWeights(const TensorType& weights, int64_t columns, const TensorType& offsets);
+// The optional operand `bias` has a row of `columns` for each of `experts`.
+Status RequireExpertBias(const Signature& op, int bias, int64_t experts, int64_t columns);
+// `others` and the attributes of swiglu, which RequireGlu checks.
+std::vector<AttributeDef> GluAttributes(std::vector<AttributeDef> others = {});
+Status RequireGlu(const Attributes& attributes);
 // The bytes of the experts that `rows` evenly routed rows are expected to touch.
 double TouchedBytes(const Tensor& weights, int64_t rows);
 // For ops with the operands (rows, weights, ...) whose first result has one row a product.
@@ -40,5 +45,8 @@ OutputTypes InferRoute(const Signature& op, const TensorType& logits, int bias);
 Status RequirePagedCache(const Signature& op, int positions, const TensorType& rows);
 // The attributes `scale` and `window`, and a head size that kernels can hold.
 Status RequireAttention(const Attributes& attributes, int64_t head_size);
+// The optional operand `sinks` has a logit for each query head.
+inline constexpr OperandDef kSinksOperand = {
+    .name = "sinks", .element = Element::kF32, .rank = 1, .optional = true};
 
 }  // namespace moe::defs

@@ -1,4 +1,5 @@
 // The gradient of swiglu's x: each row holds dy * up * silu'(gate), and then dy * silu(gate).
+// With other attributes, those are of the gate and up of glu.h, times their derivatives.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
@@ -19,6 +20,7 @@ OpDef SwigluGrad() {
       .derived = true,
       .inputs = {{"dy", Element::kActivation, 2}, {"x", Element::kActivation, 2}},
       .outputs = {"dx"},
+      .attributes = GluAttributes(),
       .infer = Infer,
   };
 }

@@ -24,6 +24,8 @@ struct Defaults {
   double rope_theta = 10000;
   std::optional<int64_t> eos_token_id;
   std::optional<int64_t> pad_token_id;
+  std::optional<int64_t> head_dim;   // Otherwise hidden_size over the heads.
+  std::string_view rope_parameters;  // In JSON, for a config that has none.
 };
 
 // How one model_type of transformers becomes a graph.
@@ -40,6 +42,7 @@ struct Family {
 // In order of name.
 std::span<const Family> AllFamilies();
 
+Family GptOss();
 Family GraniteMoe();
 Family Llama();
 Family Mixtral();

@@ -50,7 +50,7 @@ void AttendPacked(const Launch& op, const AttentionShape& shape, int window) {
     for (int64_t first = span.first, end = first + span.rows; first < end;) {
       int64_t rows = 1;
       while (first + rows < end && positions[first + rows] > 0) ++rows;
-      Attend(op, shape, {first, rows, head, visible_from, run_at}, op.scratch(lane));
+      Attend(op, shape, {first, rows, head, visible_from, run_at, &op.in(4)}, op.scratch(lane));
       first += rows;
     }
   });
@@ -69,7 +69,7 @@ void AttendPaged(const Launch& op, const AttentionShape& shape, int window) {
                return KeyRun{ElementAt(cache, key), ElementAt(cache, key + layout.ValueStride()),
                              shape.head_size, kPageTokens - position % kPageTokens};
              };
-             Attend(op, shape, {span.first, span.rows, head, visible_from, run_at},
+             Attend(op, shape, {span.first, span.rows, head, visible_from, run_at, &op.in(6)},
                     op.scratch(lane));
            });
 }

@@ -14,7 +14,7 @@ namespace moe::cpu::highway {
 namespace {
 
 constexpr int64_t kGradientKeys = 8 * kTileRows;
-enum GradientOperand { kDy, kOut, kQ, kK, kV, kPositions, kLogSums };
+enum GradientOperand { kDy, kOut, kQ, kK, kV, kPositions, kLogSums, kSinks };
 
 // Scratch memory, as offsets in floats. A head_stride holds a head, and a query_stride one number
 // for each query of a tile.
@@ -56,9 +56,10 @@ struct ClosedSpan {
 // row.
 class HeadBackward {
  public:
-  // `keys` has room for k, v, dk and dv of the span, each as [row][head_stride].
+  // `keys` has room for k, v, dk and dv of the span, each as [row][head_stride]. With sinks,
+  // `sink_terms` gets each query's term of their gradient.
   HeadBackward(const Launch& op, const AttentionShape& shape, int window, int64_t head,
-               ClosedSpan span, float* keys, float* scratch)
+               ClosedSpan span, float* keys, float* sink_terms, float* scratch)
       : op_(op),
         simd_(op.simd),
         shape_(shape),
@@ -67,6 +68,7 @@ class HeadBackward {
         head_(head),
         span_(span),
         keys_(keys),
+        sink_terms_(sink_terms),
         scratch_(scratch) {}
 
   void Run() {
@@ -77,6 +79,7 @@ class HeadBackward {
       LoadKeys();
       LoadQueries();
       if (!op_.in(kLogSums).present()) ComputeLogSums();
+      if (op_.in(kSinks).present()) StoreSinkTerms();
       AddKeyBlocks();
       StoreQueryGradients();
     }
@@ -190,10 +193,25 @@ class HeadBackward {
                           .accumulate = true});
   }
 
+  float SinkOf(int64_t query) const {
+    return FloatAt(op_.in(kSinks), head_ * shape_.group + query % shape_.group);
+  }
+
+  void StoreSinkTerms() const {
+    for (int64_t query = 0; query < queries_; ++query) {
+      sink_terms_[QueryIndex(query) / shape_.head_size] =
+          -std::exp(SinkOf(query) - At(at_.log_sums)[query]) * At(at_.mean_leads)[query];
+    }
+  }
+
   void ComputeLogSums() const {
     float* const largest = At(at_.log_sums);
     std::fill_n(largest, at_.query_stride, std::numeric_limits<float>::lowest());
     std::fill_n(At(at_.total), at_.query_stride, 0.F);
+    for (int64_t query = 0; op_.in(kSinks).present() && query < queries_; ++query) {
+      largest[query] = std::max(largest[query], SinkOf(query));
+      At(at_.total)[query] = 1;
+    }
     ForKeyBlocks([&](int32_t first, int64_t keys) {
       MultiplyKeys(kKeys, first, keys, at_.q_turned, at_.scores);
       simd_.softmax_step({.queries = queries_,
@@ -263,6 +281,7 @@ class HeadBackward {
   const int64_t head_;
   const ClosedSpan span_;
   float* const keys_;
+  float* const sink_terms_;
   float* const scratch_;
   // The tile.
   int64_t first_row_ = 0, end_row_ = 0, queries_ = 0;
@@ -280,6 +299,15 @@ std::span<ClosedSpan> CutSequences(const Launch& op, int window, ClosedSpan* spa
   return {spans, next};
 }
 
+void SumSinkTerms(const Launch& op, const float* terms) {
+  const int64_t heads = op.out(3).dims[0], queries = op.in(kQ).rows().Live() * heads;
+  for (int64_t head = 0; head < heads; ++head) {
+    double sum = 0;
+    for (int64_t query = head; query < queries; query += heads) sum += terms[query];
+    op.out(3).as<float>()[head] = static_cast<float>(sum);
+  }
+}
+
 }  // namespace
 
 Recipe AttentionGrad(const Problem& problem) {
@@ -291,10 +319,12 @@ Recipe AttentionGrad(const Problem& problem) {
   const GradientLayout layout(shape);
   const int64_t heads = k[1] / head_size, row_floats = 4 * layout.head_stride;
   const int64_t head_floats = k[0] * row_floats;
+  const int64_t terms = problem.inputs[kSinks].present() ? k[0] * heads * shape.group : 0;
   const auto compute = [=](const Launch& op) {
     auto* const keys = static_cast<float*>(op.shared());
+    float* const sink_terms = keys + heads * head_floats;
     const std::span<ClosedSpan> spans =
-        CutSequences(op, window, reinterpret_cast<ClosedSpan*>(keys + heads * head_floats));
+        CutSequences(op, window, reinterpret_cast<ClosedSpan*>(sink_terms + terms));
     op.pool.Run(std::ssize(spans) * heads, [&](int64_t task, int lane) {
       const ClosedSpan span = spans[task / heads];
       const int64_t head = task % heads;
@@ -302,11 +332,13 @@ Recipe AttentionGrad(const Problem& problem) {
       const int64_t place = op.pool.threads() <= heads
                                 ? lane * head_floats
                                 : head * head_floats + span.first * row_floats;
-      HeadBackward(op, shape, window, head, span, keys + place, op.scratch(lane)).Run();
+      HeadBackward(op, shape, window, head, span, keys + place, sink_terms, op.scratch(lane)).Run();
     });
+    if (op.in(kSinks).present()) SumSinkTerms(op, sink_terms);
   };
-  return {layout.end, compute,
-          heads * head_floats * int64_t{sizeof(float)} + k[0] * int64_t{sizeof(ClosedSpan)}};
+  return {
+      layout.end, compute,
+      (heads * head_floats + terms) * int64_t{sizeof(float)} + k[0] * int64_t{sizeof(ClosedSpan)}};
 }
 
 }  // namespace moe::cpu::highway

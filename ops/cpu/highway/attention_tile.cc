@@ -173,6 +173,14 @@ class Attender {
     std::fill_n(scratch_ + at_.largest, queries, kLowest);
     std::fill_n(scratch_ + at_.total, queries, 0.F);
     std::fill_n(scratch_ + at_.sums, sums, 0.F);
+    if (tile_.sinks == nullptr || !tile_.sinks->present()) return;
+    // A sink is a first key, whose value is 0.
+    for (int64_t query = 0; query < queries; ++query) {
+      const float sink =
+          FloatAt(*tile_.sinks, tile_.key_head * shape_.group + query % shape_.group);
+      scratch_[at_.largest + query] = std::max(sink, kLowest);
+      scratch_[at_.total + query] = 1;
+    }
   }
 
   // Calls body(keys before it, run) for the runs that cover `keys` positions from `first` on.

@@ -38,6 +38,7 @@ struct AttentionTile {
   absl::FunctionRef<VisibleKeys(int64_t row)> visible_from;
   // Asked only for positions within the span of what the rows see.
   absl::FunctionRef<KeyRun(int32_t position)> run_at;
+  const Tensor* sinks = nullptr;  // The op's operand, which may be absent.
 };
 
 // Reads the queries from op.in(0), and writes op.out() and, if it is present, the log-sums in

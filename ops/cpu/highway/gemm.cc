@@ -6,6 +6,7 @@
 
 #include "ops/cpu/fp8/recipes.h"
 #include "ops/cpu/highway/gemm_block.h"
+#include "ops/cpu/highway/glu.h"
 #include "ops/cpu/highway/kernels.h"
 #include "ops/defs/fp8/scaling.h"
 
@@ -124,25 +125,36 @@ Recipe Linear(const Problem& problem) {
 Recipe GroupedGemm(const Problem& problem) {
   const GemmForm form = GemmFormOf(problem);
   return ProductRecipe(problem, problem.inputs[1].dims[0], [form](const Launch& op) {
-    Run(op, {.offsets = OffsetsOf(op), .form = form}, [](auto... /*unchanged*/) {});
+    Run(op, {.offsets = OffsetsOf(op), .form = form},
+        [&](float* sums, int64_t row, int64_t first, int64_t columns) {
+          if (!op.in(3).present()) return;
+          AddBias(op.simd, op.in(3), ExpertOf(op.in(2), row) * op.out().dims[1] + first, sums,
+                  columns);
+        });
   });
 }
 
 Recipe GroupedSwiglu(const Problem& problem) {
   const GemmForm form = GemmFormOf(problem);
-  return ProductRecipe(problem, problem.inputs[1].dims[0], [form](const Launch& op) {
+  const Glu glu = GluOf(problem.attributes);
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [form, glu](const Launch& op) {
     Run(op,
         {.offsets = OffsetsOf(op),
          .sources = op.in(3).as<const int32_t>(),
          .parts = 2,
          .form = form},
         [&](float* sums, int64_t row, int64_t first, int64_t columns) {
+          if (const Tensor& bias = op.in(4); bias.present()) {
+            const int64_t gate = ExpertOf(op.in(2), row) * bias.dims[1] + first;
+            AddBias(op.simd, bias, gate, sums, columns);
+            AddBias(op.simd, bias, gate + op.out().dims[1], sums + columns, columns);
+          }
           if (const Tensor& kept = op.out(1); kept.present()) {
             const int64_t gate = row * kept.dims[1] + first;
             op.Store(sums, kept, gate, columns);
             op.Store(sums + columns, kept, gate + op.out().dims[1], columns);
           }
-          op.simd.swiglu(sums, sums + columns, columns);
+          ApplyGlu(op.simd, glu, sums, sums + columns, columns);
         });
   });
 }

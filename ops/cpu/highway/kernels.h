@@ -120,9 +120,11 @@ Recipe TakeRows(const Problem& problem);
 
 // row_gradients.cc
 Recipe EmbeddingGrad(const Problem& problem);
+Recipe GroupedBiasGrad(const Problem& problem);
 Recipe LinearBiasGrad(const Problem& problem);
 Recipe RmsNormInputGrad(const Problem& problem);
 Recipe RmsNormWeightGrad(const Problem& problem);
+Recipe RoutedBiasGrad(const Problem& problem);
 Recipe RoutedSwigluGrad(const Problem& problem);
 Recipe SigmoidGateGrad(const Problem& problem);
 Recipe SliceGrad(const Problem& problem);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ops/cpu/highway/glu.h"
 #include "ops/cpu/highway/kernels.h"
 
 namespace moe::cpu::highway {
@@ -60,6 +61,27 @@ Recipe EmbeddingGrad(const Problem& problem) {
           }};
 }
 
+Recipe GroupedBiasGrad(const Problem& problem) {
+  constexpr int64_t kTaskColumns = 512;
+  const int64_t columns = problem.inputs[0].dims[1], across = CeilDiv(columns, kTaskColumns);
+  return {2 * kTaskColumns, [=](const Launch& op) {
+            const auto* offsets = op.in(1).as<const int32_t>();
+            op.pool.Run(op.out().dims[0] * across, [&](int64_t task, int lane) {
+              const int64_t expert = task / across, first = task % across * kTaskColumns;
+              const int64_t count = std::min(int64_t{kTaskColumns}, columns - first);
+              float* const sums = op.scratch(lane);
+              float* const dy = sums + kTaskColumns;
+              std::fill_n(sums, count, 0.F);
+              for (int64_t row = offsets[expert]; row < offsets[expert + 1]; ++row) {
+                op.Load(op.in(0), row * columns + first, dy, count);
+                op.simd.add_scaled(sums, dy, op.in(2).present() ? FloatAt(op.in(2), row) : 1,
+                                   count);
+              }
+              op.Store(sums, op.out(), expert * columns + first, count);
+            });
+          }};
+}
+
 Recipe LinearBiasGrad(const Problem& problem) {
   const int64_t columns = problem.inputs[0].dims[1];
   return ColumnSumRecipe(problem, [=](const Launch& op, int64_t row, float* sums, float* dy) {
@@ -101,9 +123,25 @@ Recipe RmsNormWeightGrad(const Problem& problem) {
   });
 }
 
+Recipe RoutedBiasGrad(const Problem& problem) {
+  const int64_t columns = problem.inputs[0].dims[1];
+  return {columns, [=](const Launch& op) {
+            const int64_t slots = op.in(4).rows().Live() * op.in(4).dims[1];
+            op.ForRows(slots, columns, [&](int64_t slot, float* dy) {
+              const int64_t row = op.in(4).as<const int32_t>()[slot];
+              if (row < 0) return;
+              const float* bias = op.in(1).as<const float>() + ExpertOf(op.in(3), row) * columns;
+              op.Load(op.in(0), row * columns, dy, columns);
+              op.out(0).as<float>()[row] = FloatAt(op.in(5), row) + op.simd.dot(dy, bias, columns);
+              op.out(1).as<float>()[row] = FloatAt(op.in(2), slot);
+            });
+          }};
+}
+
 Recipe RoutedSwigluGrad(const Problem& problem) {
   const int64_t width = problem.inputs[0].dims[1];
-  return {3 * width, [=](const Launch& op) {
+  const Glu glu = GluOf(problem.attributes);
+  return {5 * width, [=](const Launch& op) {
             const int64_t slots = op.in(5).rows().Live() * op.in(5).dims[1];
             op.ForRows(slots, 2 * width, [&](int64_t slot, float* x) {
               const int64_t row = op.in(5).as<const int32_t>()[slot];
@@ -111,8 +149,8 @@ Recipe RoutedSwigluGrad(const Problem& problem) {
               float* const g = x + 2 * width;
               op.Load(op.in(0), row * width, g, width);
               op.Load(op.in(1), row * 2 * width, x, 2 * width);
-              op.out(2).as<float>()[row] =
-                  op.simd.swiglu_gradient(x, g, op.in(2).as<const float>()[slot], width);
+              op.out(2).as<float>()[row] = GluGradient(
+                  op.simd, glu, x, g, op.in(2).as<const float>()[slot], width, g + width);
               op.Store(x, op.out(0), row * 2 * width, 2 * width);
               op.Store(g, op.out(1), row * width, width);
             });
@@ -149,11 +187,12 @@ Recipe SliceGrad(const Problem& problem) {
 
 Recipe SwigluGrad(const Problem& problem) {
   const int64_t width = problem.inputs[0].dims[1];
-  return {3 * width, [=](const Launch& op) {
+  const Glu glu = GluOf(problem.attributes);
+  return {5 * width, [=](const Launch& op) {
             op.ForRows(op.out().rows().Live(), 2 * width, [&](int64_t row, float* x) {
               op.Load(op.in(0), row * width, x + 2 * width, width);
               op.Load(op.in(1), row * 2 * width, x, 2 * width);
-              op.simd.swiglu_gradient(x, x + 2 * width, 1, width);
+              GluGradient(op.simd, glu, x, x + 2 * width, 1, width, x + 3 * width);
               op.Store(x, op.out(), row * 2 * width, 2 * width);
             });
           }};

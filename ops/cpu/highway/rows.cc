@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "ops/cpu/highway/glu.h"
 #include "ops/cpu/highway/kernels.h"
 
 namespace moe::cpu::highway {
@@ -110,9 +111,10 @@ Recipe Slice(const Problem& problem) {
 }
 
 Recipe Swiglu(const Problem& problem) {
-  return RowRecipe(problem, [](const Launch& op, int64_t /*row*/, float* x) {
-    op.simd.swiglu(x, x + op.out().dims[1], op.out().dims[1]);
-  });
+  return RowRecipe(problem,
+                   [glu = GluOf(problem.attributes)](const Launch& op, int64_t /*row*/, float* x) {
+                     ApplyGlu(op.simd, glu, x, x + op.out().dims[1], op.out().dims[1]);
+                   });
 }
 
 Recipe TakeRows(const Problem& /*problem*/) {

@@ -15,16 +15,18 @@ namespace {
 struct HeadAttention {
   Matrix q, keys, values, out;
   double scale;
+  const Tensor& sinks;
 
   // Gives the log of the sum of the exponentials of its scores.
   template <typename KeyRow, typename ValueRow>
   double Run(int64_t query, int64_t count, KeyRow key_row, ValueRow value_row) const {
     const auto score = [&](int64_t j) { return scale * Dot(q, query, keys, key_row(j)); };
-    double largest = -INFINITY;
+    const double sink = sinks.present() ? Matrix(sinks)[query % sinks.dims[0]] : -INFINITY;
+    double largest = sink;
     for (int64_t j = 0; j < count; ++j) largest = std::max(largest, score(j));
 
     std::array<double, kMaxHeadSize> sums{};
-    double total = 0;
+    double total = std::exp(sink - largest);
     for (int64_t j = 0; j < count; ++j) {
       const double weight = std::exp(score(j) - largest);
       const int64_t value = value_row(j);
@@ -72,9 +74,9 @@ void Attention(const Launch& op) {
   const int64_t size = op.attributes.Int("head_size");
   const int64_t heads = op.in(0).columns() / size;
   const int64_t kv_heads = op.in(1).columns() / size;
-  const HeadAttention attention{Matrix(op.in(0), size), Matrix(op.in(1), size),
-                                Matrix(op.in(2), size), Matrix(op.out(), size),
-                                op.attributes.Float("scale")};
+  const HeadAttention attention{Matrix(op.in(0), size),       Matrix(op.in(1), size),
+                                Matrix(op.in(2), size),       Matrix(op.out(), size),
+                                op.attributes.Float("scale"), op.in(4)};
   op.ParallelFor(op.out().rows().Live() * heads, [&](int64_t query) {
     const int64_t row = query / heads;
     const int64_t kv_head = query % heads / (heads / kv_heads);
@@ -92,9 +94,9 @@ void PagedAttention(const Launch& op) {
   const PagedLayout layout = PagedLayoutOf(op.call, 1);
   const int64_t size = layout.head_size;
   const int64_t heads = op.in(0).columns() / size;
-  const HeadAttention attention{Matrix(op.in(0), size), Matrix(op.in(4), size),
-                                Matrix(op.in(4), size), Matrix(op.out(), size),
-                                op.attributes.Float("scale")};
+  const HeadAttention attention{Matrix(op.in(0), size),       Matrix(op.in(4), size),
+                                Matrix(op.in(4), size),       Matrix(op.out(), size),
+                                op.attributes.Float("scale"), op.in(6)};
   op.ParallelFor(op.out().rows().Live() * heads, [&](int64_t query) {
     const int64_t row = query / heads;
     const int64_t kv_head = query % heads / (heads / layout.heads);

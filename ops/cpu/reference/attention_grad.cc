@@ -32,6 +32,7 @@ class Backward {
     const int64_t rows = op_.in(0).rows().Live();
     op_.ParallelFor(rows * heads_, [&](int64_t query) { OfQuery(query); });
     op_.ParallelFor(rows * kv_heads_, [&](int64_t key) { OfKey(key, rows); });
+    if (op_.in(7).present()) op_.ParallelFor(heads_, [&](int64_t head) { OfSink(head, rows); });
   }
 
  private:
@@ -39,10 +40,12 @@ class Backward {
 
   double LogSum(int64_t query, int64_t first, int64_t last) const {
     if (op_.in(6).present()) return op_.in(6).as<const float>()[query];
-    double largest = -INFINITY, total = 0;
+    const double sink = op_.in(7).present() ? Matrix(op_.in(7))[query % heads_] : -INFINITY;
+    double largest = sink;
     for (int64_t key = first; key <= last; key += kv_heads_) {
       largest = std::max(largest, Score(query, key));
     }
+    double total = std::exp(sink - largest);
     for (int64_t key = first; key <= last; key += kv_heads_) {
       total += std::exp(Score(query, key) - largest);
     }
@@ -77,6 +80,15 @@ class Backward {
     }
     Store(op_.out(1), key, dk);
     Store(op_.out(2), key, dv);
+  }
+
+  void OfSink(int64_t head, int64_t rows) const {
+    const double sink = Matrix(op_.in(7))[head];
+    double sum = 0;
+    for (int64_t query = head; query < rows * heads_; query += heads_) {
+      sum -= std::exp(sink - totals_[query].log_sum) * totals_[query].dy_dot_out;
+    }
+    Matrix(op_.out(3)).Set(head, 0, sum);
   }
 
   int64_t group() const { return heads_ / kv_heads_; }

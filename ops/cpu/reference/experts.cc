@@ -47,12 +47,25 @@ void RouteTokens(const Launch& op, int first) {
   });
 }
 
-// Unit i of an expert's hidden layer. `weights` has the rows of all experts, one after another.
-double HiddenUnit(const Matrix& x, int64_t row, const Matrix& weights, int64_t expert,
-                  int64_t width, int64_t i) {
-  const int64_t gate = expert * 2 * width + i;
-  return Gated(Dot(x, row, weights, gate), Dot(x, row, weights, gate + width));
-}
+// The product of `x` with the experts' weights, and its bias.
+class ExpertProduct {
+ public:
+  ExpertProduct(const Matrix& x, const Tensor& weights, const Tensor& bias)
+      : x_(x), weights_(weights, x.columns()), bias_(bias), outputs_(weights.dims[1]) {}
+
+  double operator()(int64_t expert, int64_t row, int64_t i) const {
+    return Dot(x_, row, weights_, expert * outputs_ + i) + OrZero(bias_, expert * outputs_ + i);
+  }
+  // Unit i of an expert's hidden layer.
+  double Unit(const Glu& glu, int64_t expert, int64_t row, int64_t i) const {
+    return Gated(glu, (*this)(expert, row, i), (*this)(expert, row, outputs_ / 2 + i));
+  }
+
+ private:
+  Matrix x_, weights_;
+  const Tensor& bias_;
+  int64_t outputs_;
+};
 
 }  // namespace
 
@@ -100,30 +113,28 @@ void EpDispatch(const Launch& op) {
 }
 
 void GroupedGemm(const Launch& op) {
-  const Matrix x(op.in(0)), weights(op.in(1), x.columns());
-  GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
-    return Dot(x, row, weights, expert * op.in(1).dims[1] + i);
-  });
+  GenerateGrouped(op, op.in(2), ExpertProduct(Matrix(op.in(0)), op.in(1), op.in(3)));
 }
 
 void GroupedSwiglu(const Launch& op) {
-  const Matrix x(op.in(0)), weights(op.in(1), x.columns());
+  const ExpertProduct product(Matrix(op.in(0)), op.in(1), op.in(4));
+  const Glu glu = GluOf(op.attributes);
   const auto* sources = op.in(3).as<const int32_t>();
   GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
-    return HiddenUnit(x, sources ? sources[row] : row, weights, expert, op.out().dims[1], i);
+    return product.Unit(glu, expert, sources ? sources[row] : row, i);
   });
 }
 
 void KeepingSwiglu(const Launch& op) {
   GroupedSwiglu(op);
-  const Matrix x(op.in(0)), weights(op.in(1), x.columns());
+  const ExpertProduct product(Matrix(op.in(0)), op.in(1), op.in(4));
   const auto* sources = op.in(3).as<const int32_t>();
   Call second = op.call;
   second.outputs[0] = op.out(1);
-  GenerateGrouped(
-      {second, op.attributes, op.pool}, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
-        return Dot(x, sources ? sources[row] : row, weights, expert * op.in(1).dims[1] + i);
-      });
+  GenerateGrouped({second, op.attributes, op.pool}, op.in(2),
+                  [&](int64_t expert, int64_t row, int64_t i) {
+                    return product(expert, sources ? sources[row] : row, i);
+                  });
 }
 
 void EpCombine(const Launch& op) {
@@ -149,21 +160,23 @@ void RoutedExperts(const Launch& op) {
   RouteTokens(op, 3);
   const int64_t top_k = op.out(0).columns();
   const int64_t width = op.in(2).dims[2];
-  const Matrix x(op.in(0)), w_in(op.in(1), x.columns()), w_out(op.in(2), width);
   const Matrix weights(op.out(1)), y(op.out(2));
   const Matrix hidden(Tensor{.data = op.call.workspace}, width);
+  const ExpertProduct first(Matrix(op.in(0)), op.in(1), op.in(7));
+  const ExpertProduct second(hidden, op.in(2), op.in(8));
+  const Glu glu = GluOf(op.attributes);
 
   for (int64_t token = 0; token < op.out(2).rows().Live(); ++token) {
     const int32_t* ids = op.out(0).as<const int32_t>() + token * top_k;
     op.ParallelFor(width, [&](int64_t i) {
       for (int64_t k = 0; k < top_k; ++k) {
-        hidden.Set(k, i, HiddenUnit(x, token, w_in, ids[k], width, i));
+        hidden.Set(k, i, first.Unit(glu, ids[k], token, i));
       }
     });
     op.ParallelFor(y.columns(), [&](int64_t i) {
       double sum = 0;
       for (int64_t k = 0; k < top_k; ++k) {
-        sum += weights(token, k) * Dot(hidden, k, w_out, ids[k] * y.columns() + i);
+        sum += weights(token, k) * second(ids[k], k, i);
       }
       y.Set(token, i, sum);
     });

@@ -25,11 +25,16 @@ double ColumnDot(const Matrix& a, int64_t i, const Matrix& b, int64_t j, int64_t
 }
 
 // Sets both halves of `dx` for unit i of a row, whose activation has the gradient `dy`.
-void SetGatedGradient(const Matrix& dx, const Matrix& x, int64_t row, int64_t i, double dy) {
+void SetGatedGradient(const Glu& glu, const Matrix& dx, const Matrix& x, int64_t row, int64_t i,
+                      double dy) {
   const int64_t width = x.columns() / 2;
   const double gate = x(row, i), up = x(row, width + i);
-  dx.Set(row, i, dy * up * Sigmoid(gate) * (1 + gate * Sigmoid(-gate)));
-  dx.Set(row, width + i, dy * gate * Sigmoid(gate));
+  const double limit = glu.limit == 0 ? INFINITY : glu.limit;
+  const double low = gate > limit ? limit : gate, steep = glu.slope * low;
+  const double of_gate =
+      (Clamped(up, limit) + glu.shift) * Sigmoid(steep) * (1 + steep * Sigmoid(-steep));
+  dx.Set(row, i, gate > limit ? 0 : dy * of_gate);
+  dx.Set(row, width + i, std::abs(up) > limit ? 0 : dy * low * Sigmoid(steep));
 }
 
 // The results of routed_swiglu_grad, for the gradients g(row, unit).
@@ -39,16 +44,17 @@ void SetRoutedGradients(const Launch& op, const Tensor& kept, const Tensor& mixi
   const Matrix x(kept), weights(mixing);
   const Matrix dx(op.out(0)), weighted(op.out(1)), row_scalars(op.out(2));
   const int64_t width = weighted.columns();
+  const Glu glu = GluOf(op.attributes);
   op.ParallelFor(places.rows().Live() * weights.columns(), [&](int64_t slot) {
     const int32_t row = places.as<const int32_t>()[slot];
     if (row < 0) return;
     double dweight = 0;
     for (int64_t i = 0; i < width; ++i) {
       const double gradient = g(row, i);
-      const double activation = Gated(x(row, i), x(row, width + i));
+      const double activation = Gated(glu, x(row, i), x(row, width + i));
       dweight += gradient * activation;
       weighted.Set(row, i, weights[slot] * activation);
-      SetGatedGradient(dx, x, row, i, weights[slot] * gradient);
+      SetGatedGradient(glu, dx, x, row, i, weights[slot] * gradient);
     }
     row_scalars.Set(row, 0, dweight);
   });
@@ -95,10 +101,35 @@ void GroupedWeightGrad(const Launch& op) {
   });
 }
 
+void GroupedBiasGrad(const Launch& op) {
+  const Matrix dy(op.in(0)), row_weights(op.in(2));
+  const auto* offsets = op.in(1).as<const int32_t>();
+  op.Generate(op.out(), [&](int64_t expert, int64_t i) {
+    double sum = 0;
+    for (int64_t row = offsets[expert]; row < offsets[expert + 1]; ++row) {
+      sum += (op.in(2).present() ? row_weights[row] : 1) * dy(row, i);
+    }
+    return sum;
+  });
+}
+
+void RoutedBiasGrad(const Launch& op) {
+  const Matrix dy(op.in(0)), bias(op.in(1)), weights(op.in(2)), row_scalars(op.in(5));
+  const auto* offsets = op.in(3).as<const int32_t>();
+  op.ParallelFor(op.in(4).rows().Live() * weights.columns(), [&](int64_t slot) {
+    const int32_t row = op.in(4).as<const int32_t>()[slot];
+    if (row < 0) return;
+    const int64_t expert = std::upper_bound(offsets, offsets + op.in(1).dims[0], row) - offsets - 1;
+    Matrix(op.out(0)).Set(row, 0, row_scalars[row] + Dot(dy, row, bias, expert));
+    Matrix(op.out(1)).Set(row, 0, weights[slot]);
+  });
+}
+
 void SwigluGrad(const Launch& op) {
   const Matrix dy(op.in(0)), x(op.in(1)), dx(op.out());
+  const Glu glu = GluOf(op.attributes);
   op.ParallelFor(op.out().rows().Live(), [&](int64_t row) {
-    for (int64_t i = 0; i < dy.columns(); ++i) SetGatedGradient(dx, x, row, i, dy(row, i));
+    for (int64_t i = 0; i < dy.columns(); ++i) SetGatedGradient(glu, dx, x, row, i, dy(row, i));
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "ops/cpu/reference/matrix.h"
 #include "ops/cpu/thread_pool.h"
+#include "ops/defs/glu.h"
 #include "ops/defs/op_def.h"
 #include "ops/defs/routing.h"
 #include "ops/device/kernel.h"
@@ -56,6 +57,15 @@ inline double Gated(double gate, double up) { return gate * Sigmoid(gate) * up; 
 inline double Clamped(double x, double limit) {
   return x > limit ? limit : x < -limit ? -limit : x;
 }
+inline double Gated(const Glu& glu, double gate, double up) {
+  const double limit = glu.limit == 0 ? INFINITY : glu.limit;
+  const double low = gate > limit ? limit : gate;
+  return low * Sigmoid(glu.slope * low) * (Clamped(up, limit) + glu.shift);
+}
+// An element of an optional operand, such as a bias.
+inline double OrZero(const Tensor& tensor, int64_t index) {
+  return tensor.present() ? Matrix(tensor)[index] : 0;
+}
 // For ranking.
 inline float NanAsLowest(float x) { return std::isnan(x) ? -INFINITY : x; }
 
@@ -99,12 +109,14 @@ int64_t RoutedExpertsWorkspace(const Problem& problem);
 
 // gradients.cc
 void EpDispatchGrad(const Launch& op);
+void GroupedBiasGrad(const Launch& op);
 void GroupedInputGrad(const Launch& op);
 void GroupedWeightGrad(const Launch& op);
 void LinearInputGrad(const Launch& op);
 void LinearWeightGrad(const Launch& op);
 void RouteGrad(const Launch& op);
 void GroupedSwigluGrad(const Launch& op);
+void RoutedBiasGrad(const Launch& op);
 void RoutedSwigluGrad(const Launch& op);
 void SigmoidGateGrad(const Launch& op);
 void SwigluGrad(const Launch& op);

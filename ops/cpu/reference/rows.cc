@@ -79,8 +79,9 @@ void Slice(const Launch& op) {
 void Swiglu(const Launch& op) {
   const Matrix x(op.in(0));
   const int64_t width = x.columns() / 2;
+  const Glu glu = GluOf(op.attributes);
   op.Generate(op.out(),
-              [&](int64_t row, int64_t i) { return Gated(x(row, i), x(row, width + i)); });
+              [&](int64_t row, int64_t i) { return Gated(glu, x(row, i), x(row, width + i)); });
 }
 
 void TakeRows(const Launch& op) {
