@@ -23,6 +23,7 @@ struct Gate {
 
   int32_t* word = nullptr;  // Null: there is no gate.
   int64_t patience_nanoseconds = 0;
+  int sharers = 1;  // The ranks on this GPU, whose waiting readers must all fit at once.
 };
 
 // The operands of one launch, in the order of the op's definition. Their leading extents are at

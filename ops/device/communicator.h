@@ -129,6 +129,10 @@ class Communicator {
   // returns, with an error or not, no peer and no queued work touches this rank's buffers any more.
   virtual Status Await(Stream& stream) = 0;
 
+  // Collective, before and after a kernel that waits for peers is queued on `stream`. Threads that
+  // share a GPU meet here, since loading another kernel could block behind that one.
+  virtual Status LineUp(Stream& /*stream*/) { return OkStatus(); }
+
   // The group's failure, if news of one has come. It waits for nobody.
   virtual Status Poll() { return OkStatus(); }
 

@@ -181,7 +181,9 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
   if (const cudaError_t error = Left::Encode(p, call.inputs[1])) return error;
   if (const cudaError_t error = Right::Encode(p, call.inputs[0])) return error;
   const int64_t turns = Scheduler<kCluster>::MostTurns(p, call.outputs[0].dims[0]);
-  const int64_t clusters = std::min<int64_t>(turns, queue.multiprocessors() / kCluster);
+  const int room = p.gate.sharers > 1 ? queue.chip.multiprocessors / (2 * p.gate.sharers)
+                                      : queue.multiprocessors();
+  const int64_t clusters = std::min<int64_t>(turns, room / kCluster);
   return Launch(GroupedGemmKernel<Scheduler, Left, Right, Epilogue>, queue,
                 {dim3(clusters * kCluster), kThreads, sizeof(Shared), kCluster}, p);
 }
