@@ -71,6 +71,8 @@ struct Problem {
   DType activation = DType::kF32;  // Of its graph.
   // One of the variant's tiles. Empty leaves that to the variant's own rule.
   std::string_view tile;
+  int expert_stride = 1;  // Only one in this many of its experts has rows.
+  bool follows = false;   // Its first operand is still arriving, behind Call::gate.
 };
 
 struct Cost {
