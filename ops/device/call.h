@@ -23,17 +23,6 @@ struct Gate {
 
   int32_t* word = nullptr;  // Null: there is no gate.
   int64_t patience_nanoseconds = 0;
-};
-
-// Lets a kernel read the rows of a transfer while they arrive. The transfer raises `word` from 0 to
-// the number of experts whose rows are all there, and to kOpen when it ends, even in failure.
-struct Gate {
-  static constexpr int32_t kOpen = 1 << 20;
-  // A reader that runs out of patience sets this, which the transfer then reports.
-  static constexpr int32_t kForced = kOpen + 1;
-
-  int32_t* word = nullptr;  // Null: there is no gate.
-  int64_t patience_nanoseconds = 0;
   int sharers = 1;  // The ranks on this GPU, whose waiting readers must all fit at once.
 };
 
