@@ -75,6 +75,7 @@ OpDef SwigluGrad();
 OpDef ClipSequences();
 OpDef OwnExperts();
 OpDef PickRanks();
+OpDef PickReplicas();
 OpDef ScatterRows();
 OpDef SumBlocks();
 OpDef SumRows();

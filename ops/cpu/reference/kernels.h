@@ -124,6 +124,7 @@ void SwigluGrad(const Launch& op);
 // sample.cc
 void ClipSequences(const Launch& op);
 void CountLoad(const Launch& op);
+void PickReplicas(const Launch& op);
 void OwnExperts(const Launch& op);
 void PickRanks(const Launch& op);
 void ScatterRows(const Launch& op);

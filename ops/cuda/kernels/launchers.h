@@ -61,6 +61,7 @@ cudaError_t EpPrepare(const Queue& queue, const Call& call);
 // ---- addressing.cu ----
 cudaError_t ClipSequences(const Queue& queue, const Call& call, int chunk);
 cudaError_t CountLoad(const Queue& queue, const Call& call);
+cudaError_t PickReplicas(const Queue& queue, const Call& call);
 cudaError_t OwnExperts(const Queue& queue, const Call& call, int rank, int per_rank);
 cudaError_t PickRanks(const Queue& queue, const Call& call, int per_rank, int skipped_rank);
 
