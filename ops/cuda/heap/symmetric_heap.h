@@ -25,7 +25,7 @@ struct HeapRanks {
       all_gather;
 };
 
-// Device memory of one size on every rank, which all can address. It keeps its heap's memory alive.
+// Device memory of one size on every rank, which all can address. It may outlive its heap.
 class SymmetricBuffer {
  public:
   // Neither collective nor blocking: the memory goes back at the heap's first Trim after all ranks
