@@ -3,6 +3,7 @@ moe_kernels(cuda_kernels
   kernels/attention_inputs.cu
   kernels/cross_entropy.cu
   kernels/embedding_grad.cu
+  kernels/expert_bias_grads.cu
   kernels/gradients.cu
   kernels/head_loss.cu
   kernels/kept_rows.cu

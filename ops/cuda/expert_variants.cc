@@ -20,7 +20,13 @@ bool FitsHopperSwiglu(const Problem& problem) {
   return !(problem.inputs[3].present() && wide_and_busy);
 }
 
-// Likewise, where the pass also serves the gradient of the second product's weights.
+// Its sums are stored as they are too, so they cannot be clamped in place.
+bool FitsHopperKeepingSwiglu(const Problem& problem) {
+  return FitsHopperSwiglu(problem) && !problem.inputs[4].present() &&
+         GluOf(problem.attributes).plain();
+}
+
+// As FitsHopperSwiglu, where the pass also serves the gradient of the second product's weights.
 bool FitsHopperSwigluGrad(const Problem& problem) {
   const bool wide_and_busy = problem.inputs[1].dims[2] >= 1024 && HasBusyExperts(problem);
   return !(problem.inputs[3].present() && wide_and_busy);
@@ -53,21 +59,26 @@ bool FitsStreamingExperts(const Problem& problem) {
   return few && std::max(w_out.dims[1], w_out.dims[2]) <= kMaxStreamingWidth;
 }
 
+bool PairsBlocks(const Problem& problem) {
+  return problem.tile.empty() ? HasBusyExperts(problem) : problem.tile == "paired";
+}
+
+Kernel PrepareHopperSwiglu(const Problem& problem) {
+  return Calling(HopperGroupedSwiglu, PairsBlocks(problem), GluOf(problem.attributes));
+}
+
 void AddHopperProducts(KernelTable& table) {
   const auto pairing = [](auto launcher) {
-    return [=](const Problem& problem) {
-      return Calling(launcher,
-                     problem.tile.empty() ? HasBusyExperts(problem) : problem.tile == "paired");
-    };
+    return [=](const Problem& problem) { return Calling(launcher, PairsBlocks(problem)); };
   };
   const std::vector<std::string_view> tiles = {"single", "paired"};
   // Their tiles follow the batch, but a row's sums do not, and gathering changes no bit.
   const Adder add_invariant(table, Invariance::kClaimed, OnHopper(VectorRowsAndResults()));
   add_invariant("grouped_gemm", "hopper", nullptr, pairing(HopperGroupedGemm), tiles);
-  add_invariant("grouped_swiglu", "hopper", FitsHopperSwiglu, pairing(HopperGroupedSwiglu), tiles);
+  add_invariant("grouped_swiglu", "hopper", FitsHopperSwiglu, PrepareHopperSwiglu, tiles);
 
   const Adder add(table, Invariance::kNone, OnHopper(VectorRowsAndResults()));
-  add("keeping_swiglu", "hopper", FitsHopperSwiglu, pairing(HopperKeepingSwiglu), tiles);
+  add("keeping_swiglu", "hopper", FitsHopperKeepingSwiglu, pairing(HopperKeepingSwiglu), tiles);
   add("grouped_input_grad", "hopper", nullptr, pairing(HopperGroupedInputGrad), tiles);
   add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
   add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
@@ -81,7 +92,8 @@ void AddExpertVariants(KernelTable& table) {
       "routed_experts", "streaming", FitsStreamingExperts, [](const Problem& problem) {
         const int64_t activations = problem.outputs[0].dims.Count() * problem.inputs[2].dims[2];
         return WithWorkspace(activations * SizeOf(DType::kBF16),
-                             Calling(StreamingExperts, RouteOptionsOf(problem.attributes)));
+                             Calling(StreamingExperts, RouteOptionsOf(problem.attributes),
+                                     GluOf(problem.attributes)));
       });
   AddHopperProducts(table);
   Adder(table, Invariance::kClaimed, VectorRowsAndResults())("grouped_gemm", "mma", nullptr,
@@ -95,11 +107,13 @@ void AddExpertVariants(KernelTable& table) {
   add("grouped_gemm", Taking(PortableGroupedGemm));
   add("ep_combine_grad", Taking(EpDispatch));
   add("ep_dispatch_grad", Taking(EpDispatchGrad));
+  add("grouped_bias_grad", Taking(GroupedBiasGrad));
   add("grouped_input_grad", Taking(PortableGroupedInputGrad));
   add("grouped_weight_grad", [](const Problem& problem) {
     return Calling(PortableGroupedWeightGrad, problem.attributes.Bool("gathers_dy"));
   });
-  add("routed_swiglu_grad", Taking(RoutedSwigluGrad));
+  add("routed_bias_grad", Taking(RoutedBiasGrad));
+  add("routed_swiglu_grad", TakingGlu(RoutedSwigluGrad));
 }
 
 }  // namespace moe::cuda

@@ -35,6 +35,12 @@ auto Taking(Launcher launcher, Names... names) {
   };
 }
 
+// Likewise for the settings of a GLU.
+template <typename Launcher>
+auto TakingGlu(Launcher launcher) {
+  return [=](const Problem& problem) { return Calling(launcher, GluOf(problem.attributes)); };
+}
+
 // Likewise for integer attributes.
 template <typename Launcher, typename... Names>
 auto TakingInts(Launcher launcher, Names... names) {

@@ -119,7 +119,7 @@ void AddPortable(KernelTable& table) {
   add("slice", TakingInts(Slice, "begin"));
   add("sum_blocks", Taking(SumBlocks));
   add("sum_rows", Taking(SumRows));
-  add("swiglu", Taking(Swiglu));
+  add("swiglu", TakingGlu(Swiglu));
   add("take_rows", Taking(TakeRows));
 
   add("linear_input_grad", Taking(PortableLinearInputGrad, "scale"));
@@ -128,7 +128,7 @@ void AddPortable(KernelTable& table) {
     return Calling(RouteGrad, RouteOptionsOf(problem.attributes));
   });
   add("sigmoid_gate_grad", Taking(SigmoidGateGrad));
-  add("swiglu_grad", Taking(SwigluGrad));
+  add("swiglu_grad", TakingGlu(SwigluGrad));
 
   add("accumulate", [](const Problem&) { return Calling(Add, 1.0F); });
   add("clamp_grad", Taking(ClampGrad, "limit"));

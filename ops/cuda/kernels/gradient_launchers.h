@@ -9,9 +9,13 @@ namespace moe::cuda {
 // ---- gradients.cu ----
 cudaError_t EpDispatchGrad(const Queue& queue, const Call& call);
 cudaError_t RouteGrad(const Queue& queue, const Call& call, const RouteOptions& options);
-cudaError_t RoutedSwigluGrad(const Queue& queue, const Call& call);
+cudaError_t RoutedSwigluGrad(const Queue& queue, const Call& call, const Glu& glu);
 cudaError_t SigmoidGateGrad(const Queue& queue, const Call& call);
-cudaError_t SwigluGrad(const Queue& queue, const Call& call);
+cudaError_t SwigluGrad(const Queue& queue, const Call& call, const Glu& glu);
+
+// ---- expert_bias_grads.cu ----
+cudaError_t GroupedBiasGrad(const Queue& queue, const Call& call);
+cudaError_t RoutedBiasGrad(const Queue& queue, const Call& call);
 
 // ---- portable_gemm.cu: any type and size ----
 cudaError_t PortableLinearInputGrad(const Queue& queue, const Call& call, float scale);

@@ -11,23 +11,31 @@ template <typename R>
 struct GatedRun {
   using Values = Floats<R::kLength>;
 
-  __device__ GatedRun(const void* x, Place at)
-      : at(at), gate(R::Load(x, at.In(2 * at.row))), up(R::Load(x, at.In(2 * at.row + 1))) {}
+  __device__ GatedRun(const Glu& glu, const void* x, Place at)
+      : glu(glu),
+        at(at),
+        gate(R::Load(x, at.In(2 * at.row))),
+        up(R::Load(x, at.In(2 * at.row + 1))) {}
 
   __device__ Values Activation() const {
-    return Map([](float g, float u) { return g * Sigmoid(g) * u; }, gate, up);
+    return Map([&](float g, float u) { return Silu(glu.Gate(g)) * glu.Up(u); }, gate, up);
   }
 
   __device__ void StoreGradient(void* dx, const Values& dy) const {
-    const auto of_gate = [](float d, float g, float u) {
-      const float sigmoid = Sigmoid(g);
-      return d * u * sigmoid * fmaf(g, 1 - sigmoid, 1);
+    const auto of_gate = [&](float d, float g, float u) {
+      const float sigmoid = Sigmoid(glu.Gate(g));
+      return d * glu.Up(u) * sigmoid * fmaf(glu.Gate(g), 1 - sigmoid, 1) * glu.GateDerivative(g);
     };
-    const auto of_up = [](float d, float g) { return d * g * Sigmoid(g); };
+    const auto of_up = [&](float d, float g, float u) {
+      return d * Silu(glu.Gate(g)) * glu.UpDerivative(u);
+    };
     R::Store(dx, at.In(2 * at.row), Map(of_gate, dy, gate, up));
-    R::Store(dx, at.In(2 * at.row + 1), Map(of_up, dy, gate));
+    R::Store(dx, at.In(2 * at.row + 1), Map(of_up, dy, gate, up));
   }
 
+  static __device__ float Silu(float x) { return x * Sigmoid(x); }
+
+  Glu glu;
   Place at;
   Values gate;
   Values up;
@@ -37,10 +45,11 @@ struct SwigluGradOp {
   const void* dy;
   const void* x;
   void* dx;
+  Glu glu;
 
   template <typename R>
   __device__ void Apply(Place at) const {
-    GatedRun<R>(x, at).StoreGradient(dx, R::Load(dy, at.index()));
+    GatedRun<R>(glu, x, at).StoreGradient(dx, R::Load(dy, at.index()));
   }
 };
 
@@ -54,6 +63,7 @@ struct RoutedSwigluGradOp {
   void* dx;
   void* weighted;
   float* row_scalars;
+  Glu glu;
 
   template <typename R>
   __device__ void Apply(int64_t slot) const {
@@ -63,7 +73,7 @@ struct RoutedSwigluGradOp {
     float dweight = 0;
     for (int64_t column = LaneIndex() * R::kLength; column < width; column += kWarp * R::kLength) {
       const Place at{row, column, width};
-      const GatedRun<R> units(x, at);
+      const GatedRun<R> units(glu, x, at);
       const auto activation = units.Activation();
       const auto gradient = R::Load(g, at.index());
       dweight = Dot(gradient, activation, dweight);
@@ -196,11 +206,12 @@ cudaError_t RouteGrad(const Queue& queue, const Call& call, const RouteOptions& 
                   call.outputs[0].as<float>()});
 }
 
-cudaError_t RoutedSwigluGrad(const Queue& queue, const Call& call) {
+cudaError_t RoutedSwigluGrad(const Queue& queue, const Call& call, const Glu& glu) {
   const auto& in = call.inputs;
   const auto& out = call.outputs;
-  const RoutedSwigluGradOp op{in[0].data,    in[1].data,  in[2].as<float>(), in[5].as<int32_t>(),
-                              in[0].dims[1], out[0].data, out[1].data,       out[2].as<float>()};
+  const RoutedSwigluGradOp op{in[0].data,          in[1].data,         in[2].as<float>(),
+                              in[5].as<int32_t>(), in[0].dims[1],      out[0].data,
+                              out[1].data,         out[2].as<float>(), glu};
   const Rows tokens = in[5].rows();
   const int64_t top_k = in[5].dims[1];
   const Rows slots{tokens.bound * top_k, tokens.count, tokens.per_count * top_k};
@@ -216,9 +227,10 @@ cudaError_t SigmoidGateGrad(const Queue& queue, const Call& call) {
                  [&]<typename R>(R) { return ForEachItem<R>(queue, in[0].rows(), op); });
 }
 
-cudaError_t SwigluGrad(const Queue& queue, const Call& call) {
+cudaError_t SwigluGrad(const Queue& queue, const Call& call, const Glu& glu) {
   const Tensor& dy = call.inputs[0];
-  return ForEachRun(queue, dy, SwigluGradOp{dy.data, call.inputs[1].data, call.outputs[0].data});
+  return ForEachRun(queue, dy,
+                    SwigluGradOp{dy.data, call.inputs[1].data, call.outputs[0].data, glu});
 }
 
 }  // namespace moe::cuda

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "ops/defs/glu.h"
 #include "ops/defs/routing.h"
 #include "ops/device/call.h"
 
@@ -44,7 +45,7 @@ cudaError_t SigmoidGate(const Queue& queue, const Call& call);
 cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin);
 cudaError_t SumBlocks(const Queue& queue, const Call& call);
 cudaError_t SumRows(const Queue& queue, const Call& call);
-cudaError_t Swiglu(const Queue& queue, const Call& call);
+cudaError_t Swiglu(const Queue& queue, const Call& call, const Glu& glu);
 cudaError_t TakeRows(const Queue& queue, const Call& call);
 // Sets each row of `target` to the f32 vector `row`.
 cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target);
@@ -82,9 +83,9 @@ cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call);
 // ---- hopper/grouped_gemm.cu: sm_90, bf16, depth and results' width multiples of 8 ----
 // With `paired`, two blocks share each tile's tokens, which cuts the traffic from L2 by a third.
 cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, bool paired);
-cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired);
+cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired, const Glu& glu);
 
-// ---- hopper/grouped_gradients.cu: likewise ----
+// ---- hopper/grouped_gradients.cu: likewise, with the plain GLU and no bias ----
 cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paired);
 cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, bool paired);
 cudaError_t HopperGroupedWeightGrad(const Queue& queue, const Call& call);
@@ -95,7 +96,8 @@ inline constexpr int kMaxStreamingTokens = 8;
 inline constexpr int kMaxStreamingWidth = 1 << 16;
 cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale);
 // Its workspace holds the activations, [tokens, top_k, width].
-cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options);
+cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options,
+                             const Glu& glu);
 
 // ---- attention_inputs.cu: a head size that is a power of two, at least 16 ----
 inline constexpr int kMaxAttentionInputColumns = 16384;

@@ -18,8 +18,8 @@ using Tile = SharedTile<kDepth>;
 constexpr int kStageRows = kRows + kOutputs;
 
 __global__ void __launch_bounds__(kThreads)
-    MmaGemmKernel(const bf16* x, const bf16* weights, const int32_t* offsets, bf16* y, int experts,
-                  int outputs, int depth) {
+    MmaGemmKernel(const bf16* x, const bf16* weights, const int32_t* offsets, const float* bias,
+                  bf16* y, int experts, int outputs, int depth) {
   extern __shared__ __align__(128) char shared[];
   AwaitPreviousKernel();
   const int column_tiles = CeilDiv(outputs, kOutputs);
@@ -63,6 +63,11 @@ __global__ void __launch_bounds__(kThreads)
         const int row = 16 * m + SumRow(i);
         const int output = first_output + WarpIndex() * kWarpOutputs + 8 * n + SumColumn(i);
         if (row >= rows.count || output >= outputs) continue;
+        if (bias != nullptr) {
+          const float* pair = bias + int64_t{group.index} * outputs + output;
+          sums[m][n][i] += __ldg(pair);
+          sums[m][n][i + 1] += __ldg(pair + 1);
+        }
         *reinterpret_cast<uint32_t*>(y + int64_t{rows.first + row} * outputs + output) =
             PackBf16(sums[m][n][i], sums[m][n][i + 1]);
       }
@@ -79,8 +84,8 @@ cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call) {
   const int depth = in[1].dims[2];
   const dim3 grid(MostTiles(in[0].dims[0], experts, kRows) * CeilDiv(outputs, kOutputs));
   return Launch(MmaGemmKernel, queue, {grid, kThreads, kStages * kStageRows * Tile::kRowBytes},
-                in[0].as<bf16>(), in[1].as<bf16>(), in[2].as<int32_t>(), call.outputs[0].as<bf16>(),
-                experts, outputs, depth);
+                in[0].as<bf16>(), in[1].as<bf16>(), in[2].as<int32_t>(), in[3].as<float>(),
+                call.outputs[0].as<bf16>(), experts, outputs, depth);
 }
 
 }  // namespace moe::cuda

@@ -30,7 +30,7 @@ struct Groups {
 struct Product {
   const void* x;
   const void* weights;
-  const float* bias;
+  const float* bias;  // A row for each group, or null.
   void* y;
   Groups groups;
   int outputs;
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kSide* kSide) ProductKernel(Product p) {
   MultiplyPanels(x, w, p.depth, [&](int row, int column, float sum) {
     const int output = first_output + column;
     static_cast<Out*>(p.y)[int64_t{rows.first + row} * p.outputs + output] =
-        p.scale * sum + (p.bias != nullptr ? p.bias[output] : 0);
+        p.scale * sum + (p.bias != nullptr ? p.bias[int64_t{group.index} * p.outputs + output] : 0);
   });
 }
 
@@ -178,7 +178,7 @@ cudaError_t PortableLinearWeightGrad(const Queue& queue, const Call& call, float
 }
 
 cudaError_t PortableGroupedGemm(const Queue& queue, const Call& call) {
-  return LaunchProduct<false>(queue, call, Groups::OfExperts(call));
+  return LaunchProduct<false>(queue, call, Groups::OfExperts(call), 1, call.inputs[3].as<float>());
 }
 
 cudaError_t PortableGroupedInputGrad(const Queue& queue, const Call& call) {

@@ -184,12 +184,17 @@ struct SumBlocksOp {
 struct SwigluOp {
   const void* x;
   void* y;
+  Glu glu;
 
   template <typename R>
   __device__ void Apply(Place at) const {
+    auto gates = R::Load(x, at.In(2 * at.row)), ups = R::Load(x, at.In(2 * at.row + 1));
+    if (!glu.plain()) {
+      gates = Map([&](float gate) { return glu.Gate(gate); }, gates);
+      ups = Map([&](float up) { return glu.Up(up); }, ups);
+    }
     const auto swiglu = [](float gate, float up) { return gate * Sigmoid(gate) * up; };
-    R::Store(y, at.index(),
-             Map(swiglu, R::Load(x, at.In(2 * at.row)), R::Load(x, at.In(2 * at.row + 1))));
+    R::Store(y, at.index(), Map(swiglu, gates, ups));
   }
 };
 
@@ -303,9 +308,9 @@ cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin) {
                     std::gcd(begin, x.columns()));
 }
 
-cudaError_t Swiglu(const Queue& queue, const Call& call) {
+cudaError_t Swiglu(const Queue& queue, const Call& call, const Glu& glu) {
   const Tensor& y = call.outputs[0];
-  return ForEachRun(queue, y, SwigluOp{call.inputs[0].data, y.data});
+  return ForEachRun(queue, y, SwigluOp{call.inputs[0].data, y.data, glu});
 }
 
 cudaError_t RepeatRow(const Queue& queue, const Tensor& row, const Tensor& target) {

@@ -108,7 +108,10 @@ struct Experts {
   Rows tokens;
   int hidden;
   int width;
-  uint64_t reciprocal;  // 2^32 over the vectors of a row of w_out, rounded up.
+  uint64_t reciprocal;   // 2^32 over the vectors of a row of w_out, rounded up.
+  const float* in_bias;  // Either may be null.
+  const float* out_bias;
+  Glu glu;
 
   __device__ const uint4* OutRow(int expert, int output) const {
     return w_out + (int64_t{expert} * hidden + output) * (width / kVector);
@@ -143,9 +146,13 @@ __global__ void __launch_bounds__(kThreads, kEach < 32 ? 4 : 2) RouteAndExpandKe
     const int pair = item % pairs;
     const int unit = item / pairs;
     const uint4* x = e.x + pair / top_k * vectors;
-    const uint4* row = e.w_in + (int64_t{ids[pair]} * 2 * e.width + unit) * vectors;
-    const float gate = StreamDot<1>(Contiguous{row}, x, vectors).at[0];
-    const float up = StreamDot<1>(Contiguous{row + int64_t{e.width} * vectors}, x, vectors).at[0];
+    const auto product = [&](int output) {
+      const int64_t row = int64_t{ids[pair]} * 2 * e.width + output;
+      const float bias = e.in_bias != nullptr ? e.in_bias[row] : 0;
+      return StreamDot<1>(Contiguous{e.w_in + row * vectors}, x, vectors).at[0] + bias;
+    };
+    const float gate = e.glu.Gate(product(unit));
+    const float up = e.glu.Up(product(e.width + unit));
     if (LaneIndex() == 0)
       e.activations[pair * e.width + unit] = weights[pair] * FastSwiglu(gate, up);
   }
@@ -179,7 +186,13 @@ __global__ void __launch_bounds__(kThreads, 4) ContractKernel(Experts e) {
       return e.OutRow(ids[token * top_k + slot], output) + (index - slot * row_vectors);
     };
     const uint4* activations = reinterpret_cast<const uint4*>(e.activations) + token * vectors;
-    const float sum = StreamDot<1>(weight_at, activations, vectors).at[0];
+    float bias = 0;  // Of one slot in each lane.
+    if (e.out_bias != nullptr && LaneIndex() < top_k) {
+      const int pair = token * top_k + LaneIndex();
+      bias = e.router.weights[pair] * e.out_bias[int64_t{ids[pair]} * e.hidden + output];
+    }
+    float sum = StreamDot<1>(weight_at, activations, vectors).at[0];
+    if (e.out_bias != nullptr) sum += WarpReduce<Sum>(bias);
     if (LaneIndex() == 0) e.y[token * e.hidden + output] = sum;
   }
 }
@@ -205,7 +218,8 @@ cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale) {
   return Launch(kernel, queue, ShapeFor(queue, arguments.outputs), arguments);
 }
 
-cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options) {
+cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options,
+                             const Glu& glu) {
   const auto& in = call.inputs;
   const int64_t tokens = in[0].dims[0];
   const int width = in[2].dims[2];
@@ -218,7 +232,10 @@ cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOp
                         .tokens = in[0].rows(),
                         .hidden = static_cast<int>(in[0].dims[1]),
                         .width = width,
-                        .reciprocal = CeilDiv(uint64_t{1} << 32, width / kVector)};
+                        .reciprocal = CeilDiv(uint64_t{1} << 32, width / kVector),
+                        .in_bias = in[7].as<float>(),
+                        .out_bias = in[8].as<float>(),
+                        .glu = glu};
   const Shape expand = ShapeFor(queue, tokens * options.top_k * width);
   const auto kernel =
       experts.router.WithExpertsALane([](auto each) { return RouteAndExpandKernel<each()>; });

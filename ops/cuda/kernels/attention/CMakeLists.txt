@@ -1,4 +1,4 @@
-moe_kernels(flash_schedule flash/schedule.cu)
+moe_kernels(flash_schedule flash/schedule.cu sinks_grad.cu)
 
 moe_kernels(hopper_attention flash/hopper.cu)
 target_include_directories(moe_hopper_attention SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})

@@ -4,6 +4,7 @@
 // the sums, so where a row's bits must not depend on its step, the unsplit kernel takes its place.
 
 #include <algorithm>
+#include <numbers>
 
 #include "ops/cuda/kernels/attention/launchers.h"
 #include "ops/cuda/kernels/groups.cuh"
@@ -34,7 +35,19 @@ struct Arguments {
   int heads;
   int splits;  // 0 for the unsplit kernel.
   AttentionOptions options;
+  const float* sinks;  // May be null.
+
+  // A head's sink as a base-2 exponent.
+  __device__ float Sink(int head) const {
+    return sinks != nullptr ? __fmul_rn(sinks[head], std::numbers::log2e_v<float>) : -INFINITY;
+  }
 };
+
+// Two results, less the weight that the sink takes from keys whose log2-sum is `log_total`.
+__device__ __forceinline__ uint32_t PackBeside(float sink, float2 result, float log_total) {
+  const float share = __fdividef(1, 1 + exp2f(sink - log_total));
+  return PackBf16(result.x * share, result.y * share);
+}
 
 struct PromptRows {
   const RowSpan* sequences;
@@ -105,10 +118,11 @@ __global__ void __launch_bounds__(kThreads, 2) PromptKernel(Arguments a) {
     softmax.Weigh();
     softmax.Mix(values);
   }
-  softmax.Finish([&](int query, int column, float2 result, float) {
+  const float sink = a.Sink(head);
+  softmax.Finish([&](int query, int column, float2 result, float log_total) {
     if (warp_row + query >= rows.count) return;
     *reinterpret_cast<uint32_t*>(a.out + start + (warp_row + query) * stride + column) =
-        PackBf16(result.x, result.y);
+        PackBeside(sink, result, log_total);
   });
 }
 
@@ -197,9 +211,10 @@ __global__ void MergeKernel(Arguments a) {
       return split < a.splits ? a.partial_totals[first + split] : -INFINITY;
     };
     const float2 logs{log_total(LaneIndex()), log_total(kWarp + LaneIndex())};
-    const float largest = WarpReduce<Largest>(fmaxf(logs.x, logs.y));
+    const float sink = a.Sink(blockIdx.x);
+    const float largest = fmaxf(WarpReduce<Largest>(fmaxf(logs.x, logs.y)), sink);
     const float2 shares{exp2f(logs.x - largest), exp2f(logs.y - largest)};
-    const float total = WarpReduce<Sum>(shares.x + shares.y);
+    const float total = WarpReduce<Sum>(shares.x + shares.y) + exp2f(sink - largest);
     weights[LaneIndex()] = shares.x / total;
     weights[kWarp + LaneIndex()] = shares.y / total;
   }
@@ -279,10 +294,10 @@ __global__ void __launch_bounds__(kThreads) UnsplitDecodeKernel(Arguments a) {
     softmax.Mix(stage(tile).From(kKeys));
   }
   if (WarpIndex() != 0) return;
-  softmax.Finish([&](int query, int column, float2 result, float) {
+  softmax.Finish([&](int query, int column, float2 result, float log_total) {
     if (query >= group) return;
     *reinterpret_cast<uint32_t*>(a.out + start + query * kHeadSize + column) =
-        PackBf16(result.x, result.y);
+        PackBeside(a.Sink(blockIdx.x * group + query), result, log_total);
   });
 }
 
@@ -333,7 +348,8 @@ cudaError_t FlashAttention(const Queue& queue, const Call& call, const Attention
       .sequence_count = sequences.rows(),
       .heads = static_cast<int>(q.dims[1] / layout.head_size),
       .splits = blocks * kWarps,
-      .options = options};
+      .options = options,
+      .sinks = call.inputs[6].as<float>()};
   return layout.head_size == 64 ? LaunchAll<64>(queue, arguments, q.dims[0])
                                 : LaunchAll<128>(queue, arguments, q.dims[0]);
 }

@@ -23,6 +23,7 @@ struct Heads {
   AttentionOptions options;
   // Without a page table, keys and values are the rows of the step.
   PagedLayout layout;
+  const float* sinks;  // May be null.
 };
 
 template <typename T>
@@ -47,8 +48,8 @@ __global__ void __launch_bounds__(kWarps* kWarp) AttentionKernel(Heads a) {
 #pragma unroll
   for (int i = 0; i < kEach; ++i) q[i] = read(a.q, item * layout.head_size, i);
   float mixed[kEach] = {};
-  float largest = -INFINITY;
-  float total = 0;
+  float largest = a.sinks != nullptr ? a.sinks[item % a.heads] : -INFINITY;
+  float total = a.sinks != nullptr ? 1 : 0;
   for (int key = FirstVisible(position, a.options.window); key <= position; ++key) {
     const int64_t start =
         paged ? layout.KeyAt(layout.table_starts[row], key, kv_head)
@@ -76,13 +77,13 @@ __global__ void __launch_bounds__(kWarps* kWarp) AttentionKernel(Heads a) {
 
 cudaError_t LaunchAttention(const Queue& queue, const Call& call, const void* keys,
                             const void* values, const PagedLayout& layout,
-                            const AttentionOptions& options) {
+                            const AttentionOptions& options, const Tensor& sinks) {
   const Tensor& q = call.inputs[0];
   const int heads = q.dims[1] / layout.head_size;
   return Launch(q.dtype == DType::kF32 ? AttentionKernel<float> : AttentionKernel<bf16>, queue,
                 {dim3(CeilDiv(q.dims[0] * heads, kWarps)), kWarps * kWarp},
                 Heads{q.data, keys, values, call.outputs[0].data, call.outputs[1].as<float>(),
-                      q.rows(), heads, options, layout});
+                      q.rows(), heads, options, layout, sinks.as<float>()});
 }
 
 }  // namespace
@@ -93,7 +94,7 @@ cudaError_t PortableAttention(const Queue& queue, const Call& call, const Attent
   const PagedLayout layout{.positions = in[3].as<int32_t>(),
                            .heads = static_cast<int>(in[1].dims[1] / head_size),
                            .head_size = head_size};
-  return LaunchAttention(queue, call, in[1].data, in[2].data, layout, options);
+  return LaunchAttention(queue, call, in[1].data, in[2].data, layout, options, in[4]);
 }
 
 cudaError_t PortablePagedAttention(const Queue& queue, const Call& call,
@@ -102,7 +103,7 @@ cudaError_t PortablePagedAttention(const Queue& queue, const Call& call,
   const PagedLayout layout = LayoutOf(call, 1);
   return LaunchAttention(queue, call, cache.data,
                          cache.as<char>() + layout.ValueStride() * SizeOf(cache.dtype), layout,
-                         options);
+                         options, call.inputs[6]);
 }
 
 }  // namespace moe::cuda

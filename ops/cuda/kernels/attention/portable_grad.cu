@@ -3,6 +3,7 @@
 // row.
 
 #include "ops/cuda/kernels/attention/launchers.h"
+#include "ops/cuda/kernels/attention/sinks_grad.h"
 #include "ops/cuda/kernels/warpwise.cuh"
 #include "ops/defs/paging.h"
 
@@ -31,7 +32,8 @@ struct Operands {
   const void* k;
   const void* v;
   const int32_t* positions;
-  const float* log_sums;  // May be null.
+  const float* log_sums;  // May be null,
+  const float* sinks;     // and so may these.
   QueryTotals* totals;
   int heads;
   int kv_heads;
@@ -82,9 +84,9 @@ struct QueryPass {
   void* dq;
 
   template <typename R>
-  __device__ float LogSum(const Head& q, int64_t first, int64_t last) const {
-    float largest = -INFINITY;
-    float total = 0;
+  __device__ float LogSum(const Head& q, int head, int64_t first, int64_t last) const {
+    float largest = in.sinks != nullptr ? in.sinks[head] : -INFINITY;
+    float total = in.sinks != nullptr ? 1 : 0;
     for (int64_t key = first; key <= last; key += in.kv_heads) {
       const float score = in.Score(q, in.Load<R>(in.k, key));
       const float larger = fmaxf(largest, score);
@@ -103,7 +105,8 @@ struct QueryPass {
     const Head q = in.Load<R>(in.q, query);
     const Head dy = in.Load<R>(in.dy, query);
 
-    const float log_sum = in.log_sums != nullptr ? in.log_sums[query] : LogSum<R>(q, first, last);
+    const float log_sum =
+        in.log_sums != nullptr ? in.log_sums[query] : LogSum<R>(q, query % in.heads, first, last);
     const QueryTotals totals{log_sum, WarpDot(dy, in.Load<R>(in.out, query))};
     if (LaneIndex() == 0) in.totals[query] = totals;
 
@@ -157,8 +160,11 @@ template <typename R>
 cudaError_t LaunchPasses(const Queue& queue, const Call& call, const Operands& in) {
   const auto& out = call.outputs;
   const Rows rows = out[0].rows();
-  const cudaError_t error =
-      ForEachItem<R>(queue, ItemsOf(rows, in.heads), QueryPass{in, out[0].data});
+  cudaError_t error = ForEachItem<R>(queue, ItemsOf(rows, in.heads), QueryPass{in, out[0].data});
+  if (error != cudaSuccess) return error;
+  constexpr int64_t kFloats = sizeof(QueryTotals) / sizeof(float);
+  const auto* totals = static_cast<const float*>(call.workspace);
+  error = SinksGrad(queue, call, {totals, totals + 1, kFloats * in.heads, kFloats});
   if (error != cudaSuccess) return error;
   return ForEachItem<R>(queue, ItemsOf(rows, in.kv_heads),
                         KeyPass{in, rows, out[1].data, out[2].data});
@@ -176,6 +182,7 @@ cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
                           .v = in[4].data,
                           .positions = in[5].as<int32_t>(),
                           .log_sums = in[6].as<float>(),
+                          .sinks = in[7].as<float>(),
                           .totals = static_cast<QueryTotals*>(call.workspace),
                           .heads = static_cast<int>(in[2].dims[1] / head_size),
                           .kv_heads = static_cast<int>(in[3].dims[1] / head_size),

@@ -6,6 +6,7 @@
 
 #include "ops/cuda/kernels/groups.cuh"
 #include "ops/cuda/kernels/hopper/wgmma.cuh"
+#include "ops/defs/glu.h"
 #include "ops/device/call.h"
 
 namespace moe::cuda::hopper {
@@ -54,6 +55,9 @@ struct Product {
   const float* carry;
   SwigluGradient swiglu;
   Blending blending;
+  // For the forward products.
+  const float* bias;  // [experts, columns], or null.
+  Glu glu;
 };
 
 struct alignas(16) Tile {

@@ -16,7 +16,12 @@ class ForwardPass {
   using At = Slot<kT.stages>;
 
   __device__ __forceinline__ ForwardPass(const Operands& p, const Seat& seat, auto own)
-      : p_(p), seat_(seat), mask_(p, seat), q_(own(0)) {}
+      : p_(p), seat_(seat), mask_(p, seat), q_(own(0)) {
+    if (p.sinks == nullptr) return;
+    // A sink is a first key, whose value is 0. Four lanes share a row's total.
+    offset_[0] = offset_[1] = fmaxf(p.sinks[seat.head] * kLog2E, kNothing);
+    total_[0] = total_[1] = 0.25F;
+  }
 
   template <bool kFirst>
   __device__ __forceinline__ void Step(auto& shared, const auto& turns, At before, At now,

@@ -34,8 +34,8 @@ cudaError_t HopperAttention(const Queue& queue, const Call& call, const Attentio
   using flash::HopperLauncher, flash::HeadsOf64, flash::HeadsOf128;
   const auto launch = head_size == 64 ? flash::LaunchForward<HopperLauncher, HeadsOf64>
                                       : flash::LaunchForward<HopperLauncher, HeadsOf128>;
-  return launch(queue, call.inputs.data(), options, call.workspace, call.outputs[0].as<bf16>(),
-                call.outputs[1].as<float>());
+  return launch(queue, call.inputs.data(), call.inputs[4], options, call.workspace,
+                call.outputs[0].as<bf16>(), call.outputs[1].as<float>());
 }
 
 cudaError_t HopperAttentionGrad(const Queue& queue, const Call& call,

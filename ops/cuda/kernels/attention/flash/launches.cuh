@@ -8,6 +8,7 @@
 #include "ops/cuda/kernels/attention/flash/forward_pass.cuh"
 #include "ops/cuda/kernels/attention/flash/gradient_passes.cuh"
 #include "ops/cuda/kernels/attention/launchers.h"
+#include "ops/cuda/kernels/attention/sinks_grad.h"
 
 namespace moe::cuda::flash {
 
@@ -44,8 +45,9 @@ cudaError_t LaunchPass(const Queue& queue, Operands p, const TileList& list,
 
 // `in` holds q, k, v and the positions.
 template <typename Launcher, typename Passes>
-cudaError_t LaunchForward(const Queue& queue, const Tensor* in, const AttentionOptions& options,
-                          void* workspace, bf16* out, float* log_sums) {
+cudaError_t LaunchForward(const Queue& queue, const Tensor* in, const Tensor& sinks,
+                          const AttentionOptions& options, void* workspace, bf16* out,
+                          float* log_sums) {
   if (in[0].dims[0] == 0) return cudaSuccess;
   Schedule schedule(workspace, in[3], options.window);
   SetTiling(schedule.by_query, Passes::Forward::kTiling);
@@ -53,7 +55,8 @@ cudaError_t LaunchForward(const Queue& queue, const Tensor* in, const AttentionO
   const Operands p{.first_keys = schedule.first_keys,
                    .scale = options.scale,
                    .results = {out},
-                   .log_sums = log_sums};
+                   .log_sums = log_sums,
+                   .sinks = sinks.as<float>()};
   return LaunchPass<Launcher, typename Passes::Forward>(queue, p, schedule.by_query, {in[0]},
                                                         {in[1], in[2]});
 }
@@ -64,14 +67,14 @@ template <typename Launcher, typename Passes>
 cudaError_t LaunchBackward(const Queue& queue, const Call& call, const AttentionOptions& options) {
   const auto& in = call.inputs;
   const Tensor &dy = in[0], &out = in[1], &q = in[2], &k = in[3], &v = in[4];
-  if (q.dims[0] == 0) return cudaSuccess;
+  if (q.dims[0] == 0) return SinksGrad(queue, call, {});
   const int64_t queries = PaddedRows(q.dims[0]) * (q.dims[1] / Passes::ByKey::kTiling.head_size);
   auto* floats =
       reinterpret_cast<float*>(static_cast<char*>(call.workspace) + ScheduleBytes(q.dims[0]));
   float* log_sums = in[6].present() ? in[6].as<float>() : floats + 2 * queries;
   if (!in[6].present()) {
-    if (const cudaError_t error =
-            LaunchForward<Launcher, Passes>(queue, &q, options, call.workspace, nullptr, log_sums))
+    if (const cudaError_t error = LaunchForward<Launcher, Passes>(
+            queue, &q, in[7], options, call.workspace, nullptr, log_sums))
       return error;
   }
 
@@ -88,6 +91,8 @@ cudaError_t LaunchBackward(const Queue& queue, const Call& call, const Attention
   if (const cudaError_t error = LaunchPass<Launcher, typename Passes::ByQuery>(
           queue, p, schedule.by_query, {q, dy, out}, {k, v}))
     return error;
+  const QuerySums sums{p.log2_sums, p.dy_dot_out, 1, PaddedRows(q.dims[0]), 1 / kLog2E};
+  if (const cudaError_t error = SinksGrad(queue, call, sums)) return error;
   p.results[0] = call.outputs[1].as<bf16>();
   p.results[1] = call.outputs[2].as<bf16>();
   return LaunchPass<Launcher, typename Passes::ByKey>(queue, p, schedule.by_key, {k, v}, {q, dy});

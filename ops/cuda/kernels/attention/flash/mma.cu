@@ -180,8 +180,8 @@ cudaError_t MmaAttention(const Queue& queue, const Call& call, const AttentionOp
   using flash::MmaLauncher, flash::MmaPasses;
   const auto launch = head_size == 64 ? flash::LaunchForward<MmaLauncher, MmaPasses<64>>
                                       : flash::LaunchForward<MmaLauncher, MmaPasses<128>>;
-  return launch(queue, call.inputs.data(), options, call.workspace, call.outputs[0].as<bf16>(),
-                call.outputs[1].as<float>());
+  return launch(queue, call.inputs.data(), call.inputs[4], options, call.workspace,
+                call.outputs[0].as<bf16>(), call.outputs[1].as<float>());
 }
 
 cudaError_t MmaAttentionGrad(const Queue& queue, const Call& call, const AttentionOptions& options,

@@ -49,6 +49,7 @@ struct Operands {
   float* log2_sums;
   float* dy_dot_out;
   int64_t padded_rows;
+  const float* sinks;  // For the forward pass. May be null.
 };
 
 // Where a thread stands: it holds `row` and the row eight further on.
