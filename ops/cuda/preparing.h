@@ -69,6 +69,12 @@ class Adder {
       : table_(table), invariance_(invariance), needs_(std::move(needs)) {}
 
   Adder Needing(Needs needs) const { return Adder(table_, invariance_, std::move(needs)); }
+  // See Variant::can_follow.
+  Adder Following() const {
+    Adder following = *this;
+    following.can_follow_ = true;
+    return following;
+  }
 
   void operator()(std::string_view op, std::string_view name, const auto& supports,
                   const auto& prepare,
@@ -80,7 +86,8 @@ class Adder {
                 .needs = needs_,
                 .supports = supports,
                 .prepare = prepare,
-                .tiles = std::move(tiles)});
+                .tiles = std::move(tiles),
+                .can_follow = can_follow_});
   }
   void operator()(std::string_view op, auto prepare) const {
     table_.Add({.op = op, .name = "portable", .portable = true, .prepare = prepare});
@@ -90,6 +97,7 @@ class Adder {
   KernelTable& table_;
   Invariance invariance_;
   Needs needs_;
+  bool can_follow_ = false;
 };
 
 }  // namespace moe::cuda
