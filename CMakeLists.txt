@@ -44,3 +44,5 @@ if(ENGINE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/unity.cmake)

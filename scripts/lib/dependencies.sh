@@ -87,8 +87,8 @@ need_package_tools() { need_apt dpkg-dev file git patchelf; }
 # The second has the code that BOLT adds when it instruments.
 need_bolt() { need_apt bolt-19 libbolt-19-dev; }
 
-# libFuzzer is in the second, and the third turns a report's addresses into lines.
-need_fuzzer() { need_apt clang-19 libclang-rt-19-dev llvm-19; }
+# The runtimes and libFuzzer are in the second, and the third turns a report's addresses into lines.
+need_sanitizers() { need_apt clang-19 libclang-rt-19-dev llvm-19; }
 
 # CuTe's headers, where cmake/cuda.cmake looks for them.
 need_cutlass() {
@@ -119,7 +119,7 @@ need_cublas_headers() {
 }
 
 need_lint_tools() {
-  need_apt git clang-format-19 clang-tidy-19 shellcheck
+  need_apt git clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev shellcheck
   need_pypi ruff==0.17.8 mypy==2.5.0
 }
 

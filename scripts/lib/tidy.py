@@ -1,12 +1,11 @@
 """Runs clang-tidy on the given files of a configured build folder.
 
-Most of clang-tidy's time goes on system headers, again for each file. So files with the same flags
+Most of clang-tidy's time goes on parsing headers, again for each file. So files with the same flags
 are first checked end to end, as one. A batch that fails, whether for a finding or because its files
 do not go together, is halved until single files are left, and only their findings are reported.
 """
 
 import argparse
-import functools
 import json
 import re
 import shlex
@@ -18,7 +17,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-BATCH_FILES = 12
+from names import DECLARATION, private_names, stands_alone, words_of_headers
+
+BATCH_FILES = 20
+PLUGIN_SOURCE = Path(__file__).resolve().with_name("own_code.cc")
+PLUGIN_FLAGS = ("-std=c++17", "-isystem/usr/lib/llvm-19/include")
 HEADERS = (".h", ".cuh")
 CUDA_FLAGS = (
     "-xcuda",
@@ -31,15 +34,6 @@ CUDA_FLAGS = (
     "-D__CUDACC_VER_MAJOR__=13",
     "-D__CUDACC_VER_MINOR__=0",
 )
-# A name that a file declares outside any class or function. Formatted code has it in column 0.
-DECLARATION = re.compile(
-    r"^(?!namespace \S+ \{|TEST|INSTANTIATE|static_assert|extern)(?:template <.*?> )?"
-    r"\w.*?(?<![:\w])(?!__launch_bounds__|const |noexcept )(\w+)(?:[({;[]| [={:]| final)",
-    re.MULTILINE,
-)
-ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
-INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
-INCLUDE_ROOTS = (".", "apps", "engine/include")
 # A macro between files also ends the reach of readability-duplicate-include.
 SEPARATOR = "#define MOE_NEXT_FILE\n#undef MOE_NEXT_FILE\n"
 
@@ -98,24 +92,6 @@ def choose_sources(files: list[Path], database: dict[Path, Flags]) -> list[Path]
     return sorted(sources)
 
 
-@functools.cache
-def words_of_headers(file: Path) -> frozenset[str]:
-    """The words of the project's headers that a file includes, at any depth."""
-    words: set[str] = set()
-    for name in INCLUDE.findall(file.read_text()):
-        for header in filter(Path.is_file, (Path(root, name) for root in INCLUDE_ROOTS)):
-            words |= {*re.findall(r"\w+", header.read_text()), *words_of_headers(header)}
-    return frozenset(words)
-
-
-@functools.cache
-def private_names(file: Path) -> frozenset[str]:
-    """The names in a file's unnamed namespaces, but for those that may mean something else too."""
-    parts = ANONYMOUS.findall(file.read_text())
-    names = frozenset(name for part in parts for name in DECLARATION.findall(part))
-    return names - words_of_headers(file)
-
-
 def joined_text(files: list[Path]) -> str:
     """The files end to end, with a suffix on each private name that means something in another."""
     texts = [file.read_text() for file in files]
@@ -137,7 +113,7 @@ def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch
     alone: list[Batch] = []
     for source in sources:
         flags, text = database[source], source.read_text()
-        if "foreach_target.h" in text:  # Highway includes such a file in itself.
+        if stands_alone(text):
             alone.append(Batch(flags, [source]))
             continue
         names = set(DECLARATION.findall(text)) - private_names(source)
@@ -152,24 +128,33 @@ def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch
     return sorted(batches + alone, key=lambda batch: -len(batch.files))
 
 
-def findings(source: Path, flags: Flags) -> str:
-    command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(source), "--", *flags]
+def build_plugin(build: Path) -> Path:
+    plugin = build / "own_code.so"
+    if not plugin.exists() or plugin.stat().st_mtime < PLUGIN_SOURCE.stat().st_mtime:
+        command = ["g++", *PLUGIN_FLAGS, "-shared", "-fPIC", "-fno-rtti", "-w", str(PLUGIN_SOURCE)]
+        subprocess.run([*command, "-o", str(plugin)], check=True)
+    return plugin.resolve()
+
+
+def findings(source: Path, flags: Flags, plugin: Path) -> str:
+    options = ["--quiet", "--config-file=.clang-tidy", f"--load={plugin}"]
+    command = ["clang-tidy-19", *options, str(source), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode == 0:
         return ""
     return result.stdout or f"clang-tidy failed on {source}:\n{result.stderr}"
 
 
-def check(files: list[Path], flags: Flags, scratch: Path) -> str:
+def check(files: list[Path], flags: Flags, scratch: Path, plugin: Path) -> str:
     if len(files) == 1:
-        return findings(files[0], flags)
+        return findings(files[0], flags, plugin)
     with tempfile.NamedTemporaryFile("w", suffix=files[0].suffix, dir=scratch) as joined:
         joined.write(joined_text(files))
         joined.flush()
-        if not findings(Path(joined.name), flags):
+        if not findings(Path(joined.name), flags, plugin):
             return ""
     half = len(files) // 2
-    return check(files[:half], flags, scratch) + check(files[half:], flags, scratch)
+    return "".join(check(part, flags, scratch, plugin) for part in (files[:half], files[half:]))
 
 
 def main() -> int:
@@ -183,9 +168,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
         scratch = Path(folder)
         database = read_database(arguments.build, scratch)
+        database[PLUGIN_SOURCE] = PLUGIN_FLAGS
         sources = choose_sources([file.resolve() for file in arguments.files], database)
         batches = make_batches(sources, database)
-        for text in pool.map(lambda batch: check(batch.files, batch.flags, scratch), batches):
+        plugin = build_plugin(arguments.build)
+        for text in pool.map(lambda each: check(each.files, each.flags, scratch, plugin), batches):
             print(text, end="", flush=True)
             clean = clean and not text
     return 0 if clean else 1

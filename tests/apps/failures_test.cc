@@ -63,7 +63,7 @@ TEST_F(Failures, PromptPastTheContext) {
 }
 
 TEST_F(Failures, TooLittleMemory) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef MOE_SANITIZED
   GTEST_SKIP() << "a sanitizer reserves more address space than any limit leaves";
 #endif
   const Setting small = {.memory = rlim_t{256} << 20};

@@ -109,7 +109,7 @@ TEST_F(Load, NothingIsLostOrChangedAndMemoryStaysFlat) {
   const double later = Swarm(10000);
   std::cout << "resident: " << warm / 1e6 << " MB, then " << later / 1e6 << " MB; "
             << Metric("process_cpu_seconds_total") << " s of the server's CPU\n";
-#ifndef __SANITIZE_ADDRESS__  // It holds freed memory back.
+#ifndef MOE_SANITIZED  // It holds freed memory back.
   EXPECT_LT(later - warm, 3e6);
 #endif
   EXPECT_GT(Metric("engine_cached_tokens_total"), 0);

@@ -5,7 +5,7 @@
 #include "tests/engine/api/fixture.h"
 
 // A sanitizer has an allocator of its own.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#ifndef MOE_SANITIZED
 #define MOE_COUNTS_ALLOCATIONS
 namespace {
 std::atomic<int64_t> allocations = 0;

@@ -7,7 +7,7 @@
 #include "tests/engine/text/fixtures.h"
 
 // A sanitizer has an allocator of its own.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#ifndef MOE_SANITIZED
 
 namespace {
 constexpr int64_t kPlenty = INT64_MAX;
