@@ -24,6 +24,7 @@ moe_kernels(cuda_kernels
   kernels/updates.cu)
 
 add_subdirectory(einsum)
+add_subdirectory(heap)
 add_subdirectory(kernels/attention)
 add_subdirectory(kernels/fp8)
 add_subdirectory(kernels/hopper)
