@@ -17,11 +17,14 @@ moe_library(graph
     passes/fuse_gradients.cc
     passes/halves.cc
     passes/keep_log_sums.cc
+    passes/latent_serving.cc
     passes/loss.cc
+    passes/packed.cc
     passes/placement.cc
     passes/precision.cc
     passes/recompute.cc
     passes/repeater.cc
+    passes/replicas.cc
     passes/rewriter.cc
     passes/router_losses.cc
     passes/routing.cc

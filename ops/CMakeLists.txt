@@ -53,6 +53,7 @@ moe_library(defs
     defs/own_experts.cc
     defs/paged_attention.cc
     defs/pick_ranks.cc
+    defs/pick_replicas.cc
     defs/rms_norm.cc
     defs/rms_norm_grad.cc
     defs/rms_norm_input_grad.cc
@@ -81,6 +82,8 @@ moe_library(defs
   DEPS moe_base)
 
 add_subdirectory(defs/fp8)
+add_subdirectory(defs/latent)
+add_subdirectory(defs/packed)
 add_subdirectory(select)
 add_subdirectory(cpu)
 if(ENGINE_CUDA)

@@ -17,7 +17,7 @@ StatusOr<Graph> BuildDecoder(const DecoderConfig& config) {
   const ValueId ids = b.Input("input_ids", each_token);
   const Rotation rotation{
       b.Input("positions", each_token),
-      b.Parameter("rope_frequencies", {config.layers[0].attention.head_size / 2})};
+      b.Parameter("rope_frequencies", {config.layers[0].attention.RotatedColumns() / 2})};
   const ValueId table = b.Parameter("embedding", {config.vocabulary, config.hidden});
 
   ValueId x = b.Apply("embedding", {ids, table}, {{"scale", config.embedding_scale}});
@@ -25,8 +25,11 @@ StatusOr<Graph> BuildDecoder(const DecoderConfig& config) {
     const DecoderLayerConfig& layer = config.layers[index];
     const std::string prefix = Cat("layers.", index, ".");
     ValueId normed = norm(prefix + "attention_norm", x);
-    x = residual(x, SelfAttention(b, prefix + "attention.", normed, rotation, layer.attention,
-                                  config.epsilon));
+    const std::string attention = prefix + "attention.";
+    x = residual(
+        x, layer.attention.latent.rank > 0
+               ? LatentAttention(b, attention, normed, rotation, layer.attention)
+               : SelfAttention(b, attention, normed, rotation, layer.attention, config.epsilon));
     normed = norm(prefix + "ffn_norm", x);
     x = residual(x, layer.moe.experts > 0 ? Moe(b, prefix + "moe.", normed, layer.moe)
                                           : Mlp(b, prefix + "mlp.", normed, layer.mlp_width));

@@ -17,7 +17,7 @@ struct DecoderLayerConfig {
 struct DecoderConfig {
   int64_t vocabulary = 0;
   int64_t hidden = 0;
-  std::vector<DecoderLayerConfig> layers;  // At least one, all with one head size.
+  std::vector<DecoderLayerConfig> layers;  // At least one, all with one rotation.
   double epsilon = 1e-6;
   bool tied_head = false;
   double embedding_scale = 1;
@@ -28,9 +28,9 @@ struct DecoderConfig {
 // A pre-norm language model, from the inputs `input_ids` and `positions` to the output `logits`.
 // Parameters:
 //   embedding                 [vocabulary, hidden]
-//   rope_frequencies          [head_size / 2], radians a position
+//   rope_frequencies          [rotated columns / 2], radians a position
 //   layers.N.attention_norm   [hidden]
-//   layers.N.attention.*      as SelfAttention
+//   layers.N.attention.*      as SelfAttention or LatentAttention
 //   layers.N.ffn_norm         [hidden]
 //   layers.N.moe.* or .mlp.*  as Moe or Mlp
 //   final_norm                [hidden]

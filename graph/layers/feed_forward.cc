@@ -17,11 +17,16 @@ ValueId RoutedExperts(GraphBuilder& b, const std::string& prefix, ValueId x,
   const ValueId out_bias = bias("w_out_bias", {config.experts, hidden});
 
   const ValueId logits = b.Apply("linear", {x, router, logit_bias}, {{"f32_output", true}});
-  const auto routing = b.ApplyAll("route", {logits},
+  const ValueId choice_bias =
+      config.choice_bias ? b.Parameter(prefix + "choice_bias", {config.experts}) : kAbsent;
+  const auto routing = b.ApplyAll("route", {logits, choice_bias},
                                   {{"top_k", config.top_k},
                                    {"score", config.score},
                                    {"renormalise", config.renormalise},
-                                   {"scale", config.scale}});
+                                   {"scale", config.scale},
+                                   {"groups", config.groups},
+                                   {"top_groups", config.top_groups},
+                                   {"group_score", config.group_score}});
   const auto handle = b.ApplyAll("ep_prepare", {routing[0]}, {{"experts", config.experts}});
   const ValueId offsets = handle[0];
   const ValueId places = handle[2];

@@ -1,6 +1,8 @@
 #include "graph/passes/fuse.h"
 
 #include "graph/passes/fp8.h"
+#include "graph/passes/packed.h"
+#include "ops/defs/rotation.h"
 
 namespace moe {
 namespace {
@@ -57,6 +59,11 @@ std::optional<Node> AttentionInputs(Match& match) {
   const bool one_setting =
       q.epsilon() == k.epsilon() && q.limit() == k.limit() && q.limit() == v.limit();
   if (!side_by_side || !one_rotation || !one_setting) return {};
+  const std::vector<Value>& values = match.graph().values;
+  const RopeShape shape = RopeShapeOf(q.rope->attributes, values[q.rope->inputs[2]].type.dims[0]);
+  if (shape.begin != 0 || shape.interleaved ||
+      shape.head_size != values[write.inputs[5]].type.dims[4])
+    return {};
 
   return Fused("attention_inputs",
                {qkv, positions, write.inputs[3], write.inputs[4], write.inputs[5],
@@ -72,6 +79,7 @@ std::optional<Node> AttentionInputs(Match& match) {
 void Fuse(Graph& graph, const FusionFilter& filter) {
   FuseExperts(graph, filter);
   FuseFp8(graph, filter);
+  FusePacked(graph, filter);
   KeepLogSums(graph, filter);
   Rewrite(graph, "cache_write", AttentionInputs, filter);
   FuseGradients(graph, filter);

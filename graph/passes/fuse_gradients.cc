@@ -131,6 +131,7 @@ struct HeadSteps {
 std::optional<Attributes> SharedSettings(const HeadSteps& q, const HeadSteps& k,
                                          const HeadSteps& v) {
   if (!q.rope || !k.rope || v.rope || v.norm) return {};
+  if (q.rope->attributes.Int("head_size") != 0 || q.rope->attributes.Bool("interleaved")) return {};
   const bool one_rotation = q.rope->inputs[1] == k.rope->inputs[1] &&
                             q.rope->inputs[2] == k.rope->inputs[2] &&
                             q.rope->attributes == k.rope->attributes;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/builder.h"
+#include "graph/passes/latent_serving.h"
 #include "graph/validate.h"
 #include "ops/defs/paging.h"
 #include "ops/defs/sampling.h"
@@ -24,6 +25,9 @@ Status AppendPagedAttention(Graph& graph, const Node& attention, ServingValues& 
   MOE_REQUIRE(attention.inputs[3] == step.positions, "attention must read the input `positions`");
   const ValueId k = attention.inputs[1];
   const ValueId v = attention.inputs[2];
+  MOE_REQUIRE(graph.values[k].type == graph.values[v].type,
+              "values that are shorter than their keys can be cached only as a latent: from linear "
+              "without bias or scale, through latent_heads, to attention without window or sinks");
   const int64_t head_size = attention.attributes.Int("head_size");
   const Dims page{1, 2, graph.values[k].type.dims[1] / head_size, kPageTokens, head_size};
   const ValueId cache = graph.Add(
@@ -90,10 +94,11 @@ StatusOr<ServingValues> PrepareForServing(Graph& graph) {
       .logits = graph.Find("logits"),
       .next_tokens = graph.Add({"next_tokens", Role::kOutput}),
   };
+  MOE_RETURN_IF_ERROR(CacheLatents(graph, step));
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (node.Is("attention")) {
       MOE_RETURN_IF_ERROR(AppendPagedAttention(graph, node, step));
-    } else if (node.outputs[0] == step.logits) {
+    } else if (node.outputs == std::vector{step.logits}) {
       MOE_RETURN_IF_ERROR(AppendHead(graph, std::move(node), step));
     } else {
       graph.nodes.push_back(std::move(node));
@@ -103,9 +108,13 @@ StatusOr<ServingValues> PrepareForServing(Graph& graph) {
   return step;
 }
 
+bool IsPagedAttention(const Node& node) {
+  return node.Is("paged_attention") || node.Is("paged_latent_attention");
+}
+
 void SpecialiseForDecode(Graph& graph) {
   for (Node& node : graph.nodes) {
-    if (node.Is("paged_attention")) node.attributes["decode"] = true;
+    if (IsPagedAttention(node)) node.attributes["decode"] = true;
   }
 }
 

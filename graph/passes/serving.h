@@ -29,6 +29,9 @@ StatusOr<int64_t> VocabularyOf(const Graph& graph);
 // sees only the wanted rows, and a sampler follows it.
 StatusOr<ServingValues> PrepareForServing(Graph& graph);
 
+// Of either kind of cache. Both ops begin with the same six operands.
+bool IsPagedAttention(const Node& node);
+
 // Promises paged attention that every sequence of a step has one token.
 void SpecialiseForDecode(Graph& graph);
 

@@ -44,7 +44,8 @@ bool FitsHeadLanes(uint64_t head_size, const Tensor& qkv) {
 }
 
 bool FitsAttentionInputs(const Problem& problem) {
-  return FitsHeadLanes(problem.inputs[4].dims[4], problem.inputs[0]);
+  return FitsHeadLanes(problem.inputs[4].dims[4], problem.inputs[0]) &&
+         problem.inputs[5].dims[0] % 8 == 0;
 }
 
 bool FitsSplitHeads(const Problem& problem) {
@@ -62,6 +63,14 @@ bool FitsRmsNormGrad(const Problem& problem) {
 
 AttentionInputOptions HeadOptionsOf(const Problem& problem) {
   return {Float(problem, "epsilon"), Float(problem, "limit"), Float(problem, "rope_scale")};
+}
+
+template <typename Launcher>
+auto TakingRotation(Launcher launcher) {
+  return [=](const Problem& problem) {
+    return Calling(launcher, RopeShapeOf(problem.attributes, problem.inputs[2].dims[0]),
+                   Float(problem, "scale"));
+  };
 }
 
 void AddTuned(KernelTable& table, const Chip& chip, const MultiplierChooser& cublaslt) {
@@ -102,6 +111,7 @@ void AddPortable(KernelTable& table) {
   add("cache_write", Taking(CacheWrite));
   add("clamp", Taking(Clamp, "limit"));
   add("clip_sequences", TakingInts(ClipSequences, "chunk"));
+  add("pick_replicas", Taking(PickReplicas));
   add("count_load", Taking(CountLoad));
   add("embedding", Taking(Embedding, "scale"));
   add("linear", Taking(PortableLinear, "scale"));
@@ -110,7 +120,7 @@ void AddPortable(KernelTable& table) {
   add("own_experts", TakingInts(OwnExperts, "rank", "per_rank"));
   add("pick_ranks", TakingInts(PickRanks, "per_rank", "skipped_rank"));
   add("rms_norm", Taking(RmsNorm, "epsilon"));
-  add("rope", Taking(Rope, "scale"));
+  add("rope", TakingRotation(Rope));
   add("route",
       [](const Problem& problem) { return Calling(Route, RouteOptionsOf(problem.attributes)); });
   add("sample", Taking(Sample));
@@ -147,7 +157,7 @@ void AddPortable(KernelTable& table) {
         RmsNormWeightGradWorkspace(problem.inputs[0].dims, problem.attributes.Int("length")),
         Calling(RmsNormWeightGrad, Float(problem, "epsilon")));
   });
-  add("rope_grad", Taking(RopeGrad, "scale"));
+  add("rope_grad", TakingRotation(RopeGrad));
   add("slice_grad", TakingInts(SliceGrad, "begin"));
 }
 

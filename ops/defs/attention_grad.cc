@@ -18,8 +18,8 @@ OutputTypes Infer(const Signature& op) {
                                 op.inputs[7]};
   const Signature forward{operands, op.attributes, op.activation};
   MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> results, KeepingAttention().infer(forward));
-  MOE_RETURN_IF_ERROR(RequireType("dy", op[0], op[2]));
-  MOE_RETURN_IF_ERROR(RequireType("out", op[1], op[2]));
+  MOE_RETURN_IF_ERROR(RequireType("dy", op[0], results[0]));
+  MOE_RETURN_IF_ERROR(RequireType("out", op[1], results[0]));
   if (op.has(6)) MOE_RETURN_IF_ERROR(RequireType("log_sums", op[6], results[1]));
   std::vector gradients = {op[2], op[3], op[4]};
   if (op.has(7)) gradients.push_back(op[7]);

@@ -1,6 +1,7 @@
 // All that lies between the fused projection and paged attention. qkv holds the query heads, the
 // key heads and the value heads side by side. In order: rms_norm of q and of k where a weight is
 // given, a clamp of all three to [-limit, limit] unless limit is 0, rope of q and k, cache_write.
+// With fewer frequencies than half a head, only each head's leading columns turn.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
@@ -15,7 +16,8 @@ OutputTypes Infer(const Signature& op) {
   const int64_t q_columns = op[0].dims[1] - 2 * kv_columns;
   MOE_REQUIRE(q_columns > 0 && q_columns % head_size == 0 && head_size % 2 == 0, "qkv is ", op[0],
               ", which does not fit the cache ", op[4]);
-  MOE_RETURN_IF_ERROR(RequireVector("frequencies", op[5], head_size / 2));
+  MOE_REQUIRE(op[5].symbol == Symbol::kNone && op[5].dims[0] <= head_size / 2, "frequencies is ",
+              op[5], ", expected at most ", head_size / 2);
   for (const auto& [index, columns] : {std::pair(6, q_columns), std::pair(7, kv_columns)}) {
     MOE_REQUIRE(!op.has(index) || op[index].dims[0] == head_size || op[index].dims[0] == columns,
                 "a norm's weight is ", op[index], ", expected one head or all of them");

@@ -2,12 +2,15 @@
 
 #include "ops/defs/einsum/ops.h"
 #include "ops/defs/fp8/ops.h"
+#include "ops/defs/latent/ops.h"
 #include "ops/defs/matmul/grouped_matmul.h"
+#include "ops/defs/packed/ops.h"
 
 namespace moe {
 
 std::span<const OpDef> AllOps() {
   static const auto* const ops = new std::vector<OpDef>(defs::WithFp8Ops({
+      defs::AbsorbQueries(),
       defs::Accumulate(),
       defs::Adamw(),
       defs::Add(),
@@ -32,6 +35,7 @@ std::span<const OpDef> AllOps() {
       defs::EpDispatchGrad(),
       defs::EpPrepare(),
       defs::EvenOffsets(),
+      defs::ExpandValues(),
       defs::GroupedBiasGrad(),
       defs::GroupedGemm(),
       defs::GroupedInputGrad(),
@@ -44,6 +48,9 @@ std::span<const OpDef> AllOps() {
       defs::KeepRows(),
       defs::KeepingAttention(),
       defs::KeepingSwiglu(),
+      defs::LatentCacheWrite(),
+      defs::LatentHeads(),
+      defs::LatentHeadsGrad(),
       defs::LaterOffsets(),
       defs::Linear(),
       defs::LinearBiasGrad(),
@@ -52,9 +59,14 @@ std::span<const OpDef> AllOps() {
       defs::LiveCounts(),
       defs::LocateRows(),
       defs::OwnExperts(),
+      defs::PackedGemm(),
+      defs::PackedRoutedExperts(),
+      defs::PackedSwiglu(),
       defs::PagedAttention(),
+      defs::PagedLatentAttention(),
       defs::Permute(),
       defs::PickRanks(),
+      defs::PickReplicas(),
       defs::RestoreRows(),
       defs::RmsNorm(),
       defs::RmsNormGrad(),

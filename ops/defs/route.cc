@@ -2,6 +2,9 @@
 //   score    softmax or sigmoid of the logits
 //   choice   by the logit, or by score + bias when there is a bias; the lower id wins a tie, and a
 //            NaN ranks as -infinity
+//   groups   the experts form `groups` equal runs, and only the `top_groups` best are open to the
+//            choice. A group ranks as its best expert does, or with `group_score` best_two by the
+//            sum of its two largest score + bias. Experts then rank by score even without a bias
 //   weights  the chosen scores, without the bias, over their sum if `renormalise`, times `scale`
 // `replay` dictates the ids (held within range); the weights still come from the logits.
 // non_finite[0] grows by the number of rows with a logit that is not finite.
@@ -17,7 +20,10 @@ RouteOptions RouteOptionsOf(const Attributes& attributes) {
   return {.top_k = static_cast<int>(attributes.Int("top_k")),
           .sigmoid = attributes.String("score") == "sigmoid",
           .renormalise = attributes.Bool("renormalise"),
-          .scale = static_cast<float>(attributes.Float("scale"))};
+          .scale = static_cast<float>(attributes.Float("scale")),
+          .groups = static_cast<int>(attributes.Int("groups")),
+          .top_groups = static_cast<int>(attributes.Int("top_groups")),
+          .best_two = attributes.String("group_score") == "best_two"};
 }
 
 namespace defs {
@@ -32,13 +38,35 @@ Status Gradient(Emitter& emit) {
   return OkStatus();
 }
 
+Status RequireGroups(const Attributes& attributes, int64_t experts) {
+  const int64_t groups = attributes.Int("groups");
+  const int64_t top_groups = attributes.Int("top_groups");
+  const std::string score = attributes.String("group_score");
+  MOE_REQUIRE(groups >= 1 && groups <= kMaxExpertGroups && experts % groups == 0, "groups is ",
+              groups, ", expected at most ", kMaxExpertGroups, " and a divisor of the ", experts,
+              " experts");
+  MOE_REQUIRE(top_groups >= 1 && top_groups <= groups, "top_groups is ", top_groups,
+              ", expected 1 to ", groups);
+  MOE_REQUIRE(attributes.Int("top_k") <= experts / groups * top_groups, "top_k is ",
+              attributes.Int("top_k"), ", but ", top_groups, " groups hold only ",
+              experts / groups * top_groups, " experts");
+  MOE_REQUIRE(score == "best" || score == "best_two", "group_score is ", Quoted(score),
+              ", expected best or best_two");
+  MOE_REQUIRE(score == "best" || experts >= 2 * groups,
+              "group_score is best_two, but a group has one expert");
+  return OkStatus();
+}
+
 }  // namespace
 
 std::vector<AttributeDef> RouteAttributes() {
   return {{"top_k", int64_t{0}},
           {"score", std::string("softmax")},
           {"renormalise", true},
-          {"scale", 1.0}};
+          {"scale", 1.0},
+          {"groups", int64_t{1}},
+          {"top_groups", int64_t{1}},
+          {"group_score", std::string("best")}};
 }
 
 OutputTypes InferRoute(const Signature& op, const TensorType& logits, int bias) {
@@ -51,6 +79,7 @@ OutputTypes InferRoute(const Signature& op, const TensorType& logits, int bias) 
               " experts");
   MOE_REQUIRE(score == "softmax" || score == "sigmoid", "score is ", Quoted(score),
               ", expected softmax or sigmoid");
+  MOE_RETURN_IF_ERROR(RequireGroups(op.attributes, experts));
   const TensorType ids = logits.WithColumns(DType::kI32, top_k);
   if (op.has(bias)) MOE_RETURN_IF_ERROR(RequireVector("bias", op[bias], experts));
   MOE_REQUIRE(!op.has(bias + 1) || op[bias + 1] == ids, "replay is ", op[bias + 1], ", expected ",

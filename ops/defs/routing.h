@@ -6,6 +6,7 @@ namespace moe {
 
 inline constexpr int kMaxExperts = 1024;
 inline constexpr int kMaxTopK = 32;
+inline constexpr int kMaxExpertGroups = 32;
 // Added to the sum that renormalisation divides by, so that all-zero scores give zeros.
 inline constexpr float kRenormaliseEpsilon = 1e-20F;
 
@@ -14,6 +15,9 @@ struct RouteOptions {
   bool sigmoid = false;  // Otherwise softmax.
   bool renormalise = true;
   float scale = 1;
+  int groups = 1;
+  int top_groups = 1;
+  bool best_two = false;  // A group ranks by the sum of its best two, and not by its best.
 };
 
 class Attributes;

@@ -26,7 +26,7 @@ void ForTiles(const Launch& op, const AttentionShape& shape, const int32_t* sequ
                         static_cast<int32_t>(std::min(shape.TileRows(), end - row))};
     }
   }
-  const int64_t key_heads = op.out().dims[1] / (shape.group * shape.head_size);
+  const int64_t key_heads = op.in(0).dims[1] / (shape.group * shape.head_size);
   op.pool.Run(tiles * key_heads, [&](int64_t task, int lane) {
     body(spans[tiles - 1 - task % tiles], task / tiles, lane);
   });
@@ -34,7 +34,7 @@ void ForTiles(const Launch& op, const AttentionShape& shape, const int32_t* sequ
 
 void AttendPacked(const Launch& op, const AttentionShape& shape, int window) {
   const auto* positions = op.in(3).as<const int32_t>();
-  const int64_t stride = op.in(1).dims[1];
+  const int64_t stride = op.in(1).dims[1], value_stride = op.in(2).dims[1];
   const int32_t all[] = {0, static_cast<int32_t>(op.out().rows().Live())};
   const auto visible_from = [&](int64_t row) {
     const auto last = static_cast<int32_t>(row);
@@ -44,7 +44,9 @@ void AttendPacked(const Launch& op, const AttentionShape& shape, int window) {
   ForTiles(op, shape, all, 1, [&](RowSpan span, int64_t head, int lane) {
     const auto run_at = [&](int32_t row) {
       const int64_t key = row * stride + head * shape.head_size;
-      return KeyRun{ElementAt(op.in(1), key), ElementAt(op.in(2), key), stride, all[1] - row};
+      const int64_t value = row * value_stride + head * shape.value_size;
+      return KeyRun{ElementAt(op.in(1), key), ElementAt(op.in(2), value), stride, all[1] - row,
+                    value_stride};
     };
     // A tile stays within a sequence, so that not even a NaN crosses from one to another.
     for (int64_t first = span.first, end = first + span.rows; first < end;) {
@@ -78,7 +80,8 @@ Recipe AttentionRecipe(const Problem& problem, int64_t key_heads, int64_t head_s
                        void (*attend)(const Launch&, const AttentionShape&, int window)) {
   const Dims& q = problem.inputs[0].dims;
   const AttentionShape shape{head_size, q[1] / (key_heads * head_size),
-                             static_cast<float>(problem.attributes.Float("scale"))};
+                             static_cast<float>(problem.attributes.Float("scale")),
+                             problem.outputs[0].dims[1] / (q[1] / head_size)};
   const int window = problem.attributes.Int("window");
   return {shape.ScratchFloats(), [=](const Launch& op) { attend(op, shape, window); },
           q[0] * int64_t{sizeof(RowSpan)}};

@@ -85,9 +85,11 @@ class HeadBackward {
     }
     for (int64_t row = begin; row < end; ++row) {
       const int64_t later = KeyIndex(std::min(row + kHeadsAhead, end - 1));
-      for (const int result : {1, 2}) op_.Prefetch(op_.out(result), later, shape_.head_size);
-      op_.Store(HeadAt(kKeySums, row), op_.out(1), KeyIndex(row), shape_.head_size);
-      op_.Store(HeadAt(kValueSums, row), op_.out(2), KeyIndex(row), shape_.head_size);
+      for (const auto& [result, sums] : {std::pair(1, kKeySums), std::pair(2, kValueSums)}) {
+        const int64_t size = WidthOf(sums);
+        op_.Prefetch(op_.out(result), later * size, size);
+        op_.Store(HeadAt(sums, row), op_.out(result), KeyIndex(row) * size, size);
+      }
     }
   }
 
@@ -100,12 +102,16 @@ class HeadBackward {
   float* At(int64_t offset) const { return scratch_ + offset; }
   int32_t* IntsAt(int64_t offset) const { return reinterpret_cast<int32_t*>(At(offset)); }
 
+  int64_t WidthOf(Part part) const {
+    return part == kKeys || part == kKeySums ? shape_.head_size : shape_.value_size;
+  }
+
+  // In a matrix with a head for a row.
   int64_t KeyIndex(int64_t row) const {
-    return row * op_.in(kK).dims[1] + head_ * shape_.head_size;
+    return row * (op_.in(kK).dims[1] / shape_.head_size) + head_;
   }
   int64_t QueryIndex(int64_t query) const {
-    return shape_.group * KeyIndex(first_row_ + query / shape_.group) +
-           query % shape_.group * shape_.head_size;
+    return shape_.group * KeyIndex(first_row_ + query / shape_.group) + query % shape_.group;
   }
 
   int64_t LaterQueryIndex(int64_t query) const {
@@ -114,12 +120,13 @@ class HeadBackward {
 
   // Those of the tile's own rows, which no earlier tile has seen.
   void LoadKeys() const {
-    const int64_t size = shape_.head_size;
     for (int64_t row = first_row_; row < end_row_; ++row) {
       const int64_t later = KeyIndex(std::min(row + kHeadsAhead, end_row_ - 1));
-      for (const int operand : {kK, kV}) op_.Prefetch(op_.in(operand), later, size);
-      op_.Load(op_.in(kK), KeyIndex(row), HeadAt(kKeys, row), size);
-      op_.Load(op_.in(kV), KeyIndex(row), HeadAt(kValues, row), size);
+      for (const auto& [operand, part] : {std::pair(kK, kKeys), std::pair(kV, kValues)}) {
+        const int64_t size = WidthOf(part);
+        op_.Prefetch(op_.in(operand), later * size, size);
+        op_.Load(op_.in(operand), KeyIndex(row) * size, HeadAt(part, row), size);
+      }
     }
     for (const Part sums : {kKeySums, kValueSums}) {
       std::fill(HeadAt(sums, first_row_), HeadAt(sums, end_row_), 0.F);
@@ -128,27 +135,31 @@ class HeadBackward {
 
   // The lanes that pad the last vector repeat the last query.
   void LoadQueries() const {
-    const int64_t size = shape_.head_size, padded = RoundUp(queries_, simd_.lanes);
+    const int64_t size = shape_.head_size, value_size = shape_.value_size;
+    const int64_t padded = RoundUp(queries_, simd_.lanes);
     for (int64_t lane = 0; lane < padded; ++lane) {
       const int64_t query = std::min(lane, queries_ - 1), index = QueryIndex(query);
       const int64_t row = first_row_ + query / shape_.group;
       float* const q = At(at_.q + lane * at_.head_stride);
       float* const dy = At(at_.dy + lane * at_.head_stride);
       const int64_t later = LaterQueryIndex(query);
-      for (const int operand : {kDy, kOut, kQ}) op_.Prefetch(op_.in(operand), later, size);
-      op_.Load(op_.in(kDy), index, dy, size);
-      op_.Load(op_.in(kOut), index, q, size);
-      At(at_.mean_leads)[lane] = simd_.dot(dy, q, size);
-      op_.Load(op_.in(kQ), index, q, size);
+      for (const int operand : {kDy, kOut})
+        op_.Prefetch(op_.in(operand), later * value_size, value_size);
+      op_.Prefetch(op_.in(kQ), later * size, size);
+      op_.Load(op_.in(kDy), index * value_size, dy, value_size);
+      op_.Load(op_.in(kOut), index * value_size, q, value_size);
+      At(at_.mean_leads)[lane] = simd_.dot(dy, q, value_size);
+      op_.Load(op_.in(kQ), index * size, q, size);
       simd_.scale(q, shape_.scale, size);
       IntsAt(at_.first_visible)[lane] = FirstSeenRow(op_, window_, row);
       IntsAt(at_.last_visible)[lane] = static_cast<int32_t>(row);
       if (op_.in(kLogSums).present()) {
-        At(at_.log_sums)[lane] = op_.in(kLogSums).as<const float>()[index / size];
+        At(at_.log_sums)[lane] = op_.in(kLogSums).as<const float>()[index];
       }
     }
     simd_.transpose(At(at_.q), at_.head_stride, At(at_.q_turned), at_.query_stride, padded, size);
-    simd_.transpose(At(at_.dy), at_.head_stride, At(at_.dy_turned), at_.query_stride, padded, size);
+    simd_.transpose(At(at_.dy), at_.head_stride, At(at_.dy_turned), at_.query_stride, padded,
+                    value_size);
   }
 
   // Calls body(first key, keys) for the blocks that the tile sees.
@@ -166,7 +177,7 @@ class HeadBackward {
                     int64_t products) const {
     simd_.matrix_product({.rows = keys,
                           .columns = queries_,
-                          .depth = shape_.head_size,
+                          .depth = WidthOf(part),
                           .a = HeadAt(part, first),
                           .a_row = at_.head_stride,
                           .a_step = 1,
@@ -180,7 +191,7 @@ class HeadBackward {
   // sums[key] += the sum over the queries of weights[key][query] * heads[query]
   void AddToKeys(Part sums, int64_t first, int64_t keys, int64_t weights, int64_t heads) const {
     simd_.matrix_product({.rows = keys,
-                          .columns = shape_.head_size,
+                          .columns = WidthOf(sums),
                           .depth = queries_,
                           .a = At(weights),
                           .a_row = at_.query_stride,
@@ -199,7 +210,7 @@ class HeadBackward {
 
   void StoreSinkTerms() const {
     for (int64_t query = 0; query < queries_; ++query) {
-      sink_terms_[QueryIndex(query) / shape_.head_size] =
+      sink_terms_[QueryIndex(query)] =
           -std::exp(SinkOf(query) - At(at_.log_sums)[query]) * At(at_.mean_leads)[query];
     }
   }
@@ -267,9 +278,9 @@ class HeadBackward {
                     queries_);
     for (int64_t query = 0; query < queries_; ++query) {
       float* const dq = At(at_.q + query * at_.head_stride);
-      op_.Prefetch(op_.out(0), LaterQueryIndex(query), size);
+      op_.Prefetch(op_.out(0), LaterQueryIndex(query) * size, size);
       simd_.scale(dq, shape_.scale, size);
-      op_.Store(dq, op_.out(0), QueryIndex(query), size);
+      op_.Store(dq, op_.out(0), QueryIndex(query) * size, size);
     }
   }
 
@@ -314,7 +325,8 @@ Recipe AttentionGrad(const Problem& problem) {
   const int64_t head_size = problem.attributes.Int("head_size");
   const Dims& k = problem.inputs[kK].dims;
   const AttentionShape shape{head_size, problem.inputs[kQ].dims[1] / k[1],
-                             static_cast<float>(problem.attributes.Float("scale"))};
+                             static_cast<float>(problem.attributes.Float("scale")),
+                             problem.inputs[kV].dims[1] / (k[1] / head_size)};
   const int window = problem.attributes.Int("window");
   const GradientLayout layout(shape);
   const int64_t heads = k[1] / head_size, row_floats = 4 * layout.head_stride;

@@ -42,7 +42,8 @@ class Attender {
 
   // Vectors run along the queries, so the softmax needs no sum across lanes.
   void ManyQueries() const {
-    const int64_t size = shape_.head_size, stride = at_.query_stride;
+    const int64_t size = shape_.head_size, value_size = shape_.value_size,
+                  stride = at_.query_stride;
     const int64_t queries = tile_.rows * shape_.group;
     const int64_t padded = RoundUp(queries, simd_.lanes);
     auto* const first_visible = reinterpret_cast<int32_t*>(scratch_ + at_.first_visible);
@@ -57,11 +58,11 @@ class Attender {
       const VisibleKeys visible = tile_.visible_from(tile_.first_row + query / shape_.group);
       first_visible[lane] = visible.first;
       last_visible[lane] = visible.last;
-      op_.Prefetch(op_.in(0), IndexOf(std::min(query + kHeadsAhead, queries - 1)), size);
+      op_.Prefetch(op_.in(0), IndexOf(std::min(query + kHeadsAhead, queries - 1)) * size, size);
       LoadQuery(query, by_query + lane * at_.head_stride);
     }
     simd_.transpose(by_query, at_.head_stride, scratch_ + at_.turned, stride, padded, size);
-    Reset(padded, size * stride);
+    Reset(padded, value_size * stride);
 
     const int64_t end = int64_t{1} + *std::max_element(last_visible, last_visible + queries);
     for (int64_t key = *std::min_element(first_visible, first_visible + queries), keys = 0;
@@ -89,11 +90,13 @@ class Attender {
                           .largest = scratch_ + at_.largest,
                           .total = scratch_ + at_.total,
                           .sums = sums,
-                          .head_size = size});
-      simd_.matrix_product({.rows = size,
+                          .head_size = value_size});
+      const KeyRun run = tile_.run_at(key);
+      simd_.matrix_product({.rows = value_size,
                             .columns = queries,
                             .depth = keys,
-                            .a = WidenBlock(&KeyRun::values, key, keys),
+                            .a = run.values == run.keys ? scratch_ + at_.block
+                                                        : WidenBlock(&KeyRun::values, key, keys),
                             .a_row = 1,
                             .a_step = at_.head_stride,
                             .b = scores,
@@ -103,7 +106,7 @@ class Attender {
                             .c_row = stride,
                             .accumulate = true});
     }
-    simd_.transpose(sums, stride, by_query, at_.head_stride, size, queries);
+    simd_.transpose(sums, stride, by_query, at_.head_stride, value_size, queries);
     StoreResults(by_query);
   }
 
@@ -140,10 +143,10 @@ class Attender {
         const float before = std::exchange(largest, std::max(largest, simd_.largest(row, keys)));
         const float rescale = std::exp(before - largest);
         total = total * rescale + simd_.exponentiate(row, largest, 1, keys);
-        simd_.scale(sums + query * stride, rescale, size);
+        simd_.scale(sums + query * stride, rescale, shape_.value_size);
       }
       simd_.matrix_product({.rows = shape_.group,
-                            .columns = size,
+                            .columns = shape_.value_size,
                             .depth = keys,
                             .a = scores,
                             .a_row = kBlockKeys,
@@ -159,13 +162,15 @@ class Attender {
   }
 
  private:
+  // In a matrix with a head for a row.
   int64_t IndexOf(int64_t query) const {
     const int64_t head = tile_.key_head * shape_.group + query % shape_.group;
-    return (tile_.first_row + query / shape_.group) * op_.out().dims[1] + head * shape_.head_size;
+    return (tile_.first_row + query / shape_.group) * (op_.out().dims[1] / shape_.value_size) +
+           head;
   }
 
   void LoadQuery(int64_t query, float* target) const {
-    op_.Load(op_.in(0), IndexOf(query), target, shape_.head_size);
+    op_.Load(op_.in(0), IndexOf(query) * shape_.head_size, target, shape_.head_size);
     simd_.scale(target, shape_.scale, shape_.head_size);
   }
 
@@ -197,16 +202,18 @@ class Attender {
   // Gives [keys][head_stride].
   const float* WidenBlock(const std::byte* KeyRun::* which, int64_t first, int64_t keys) const {
     const DType dtype = op_.in(0).dtype;
-    const int64_t size = shape_.head_size;
+    const bool of_keys = which == &KeyRun::keys;
+    const int64_t size = of_keys ? shape_.head_size : shape_.value_size;
     float* const block = scratch_ + at_.block;
     ForRuns(first, keys, [&](int64_t done, const KeyRun& run) {
-      const int64_t at_once = run.stride == size && at_.head_stride == size ? run.count : 1;
+      const int64_t stride = of_keys ? run.stride : run.value_stride;
+      const int64_t at_once = stride == size && at_.head_stride == size ? run.count : 1;
       for (int64_t i = 0; i < run.count; i += at_once) {
         if (at_once == 1 && i + kHeadsAhead < run.count) {
-          PrefetchBytes(run.*which + (i + kHeadsAhead) * run.stride * SizeOf(dtype),
+          PrefetchBytes(run.*which + (i + kHeadsAhead) * stride * SizeOf(dtype),
                         size * SizeOf(dtype));
         }
-        simd_.widen(run.*which + i * run.stride * SizeOf(dtype), dtype,
+        simd_.widen(run.*which + i * stride * SizeOf(dtype), dtype,
                     block + (done + i) * at_.head_stride, at_once * size);
       }
     });
@@ -217,10 +224,10 @@ class Attender {
   void StoreResults(float* sums) const {
     for (int64_t query = 0; query < tile_.rows * shape_.group; ++query) {
       float* const result = sums + query * at_.head_stride;
-      simd_.scale(result, 1 / scratch_[at_.total + query], shape_.head_size);
-      op_.Store(result, op_.out(), IndexOf(query), shape_.head_size);
+      simd_.scale(result, 1 / scratch_[at_.total + query], shape_.value_size);
+      op_.Store(result, op_.out(), IndexOf(query) * shape_.value_size, shape_.value_size);
       if (!op_.out(1).present()) continue;
-      op_.out(1).as<float>()[IndexOf(query) / shape_.head_size] =
+      op_.out(1).as<float>()[IndexOf(query)] =
           scratch_[at_.largest + query] + std::log(scratch_[at_.total + query]);
     }
   }

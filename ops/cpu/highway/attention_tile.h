@@ -14,18 +14,21 @@ struct AttentionShape {
   int64_t head_size;
   int64_t group;  // Query heads for each key head.
   float scale;
+  int64_t value_size = head_size;  // At most that.
 
   // The most rows of a tile.
   int64_t TileRows() const;
   int64_t ScratchFloats() const;
 };
 
-// Keys and values of consecutive positions, an even distance apart.
+// Keys and values of consecutive positions, an even distance apart. Values may be their keys'
+// start.
 struct KeyRun {
   const std::byte* keys;
   const std::byte* values;
   int64_t stride;  // In elements.
   int64_t count;   // At least 1.
+  int64_t value_stride = stride;
 };
 
 struct VisibleKeys {

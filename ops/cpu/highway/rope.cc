@@ -4,14 +4,23 @@
 
 #include "ops/cpu/highway/kernels.h"
 #include "ops/cpu/paged_cache.h"
+#include "ops/defs/rotation.h"
 
 namespace moe::cpu::highway {
 namespace {
 
+void RotateNeighbours(float* x, const float* cosines, const float* sines, int64_t pairs) {
+  for (int64_t i = 0; i < pairs; ++i, x += 2) {
+    const float first = x[0];
+    x[0] = first * cosines[i] - x[1] * sines[i];
+    x[1] = x[1] * cosines[i] + first * sines[i];
+  }
+}
+
 // Turns the heads in `columns` of x. `angles` has room for one head.
-void RotateHeads(const Launch& op, float* x, int64_t columns, int position,
+void RotateHeads(const Launch& op, float* x, int64_t columns, const RopeShape& shape, int position,
                  const Tensor& frequencies, float scale, float* angles) {
-  const int64_t half = frequencies.dims[0];
+  const int64_t half = shape.pairs;
   float* const cosines = angles;
   float* const sines = angles + half;
   op.Load(frequencies, 0, angles, half);
@@ -20,8 +29,9 @@ void RotateHeads(const Launch& op, float* x, int64_t columns, int position,
     cosines[i] = scale * std::cos(angle);
     sines[i] = scale * std::sin(angle);
   }
-  for (int64_t first = 0; first < columns; first += 2 * half) {
-    op.simd.rotate(x + first, cosines, sines, half);
+  const auto rotate = shape.interleaved ? RotateNeighbours : op.simd.rotate;
+  for (int64_t first = shape.begin; first < columns; first += shape.head_size) {
+    rotate(x + first, cosines, sines, half);
   }
 }
 
@@ -47,11 +57,12 @@ void StoreInCache(const Launch& op, const float* kv, const PagedLayout& layout, 
 Recipe RotationRecipe(const Problem& problem, int direction) {
   const int64_t columns = problem.inputs[0].dims[1];
   const float scale = problem.attributes.Float("scale");
+  const RopeShape shape = RopeShapeOf(problem.attributes, problem.inputs[2].dims[0]);
   return {2 * columns, [=](const Launch& op) {
             op.ForRows(op.out().rows().Live(), columns, [&](int64_t row, float* x) {
               op.Load(op.in(0), row * columns, x, columns);
-              RotateHeads(op, x, columns, direction * op.in(1).as<const int32_t>()[row], op.in(2),
-                          scale, x + columns);
+              RotateHeads(op, x, columns, shape, direction * op.in(1).as<const int32_t>()[row],
+                          op.in(2), scale, x + columns);
               op.Store(x, op.out(), row * columns, columns);
             });
           }};
@@ -82,6 +93,7 @@ Recipe AttentionInputs(const Problem& problem) {
   const float epsilon = problem.attributes.Float("epsilon");
   const float limit = problem.attributes.Float("limit");
   const float scale = problem.attributes.Float("rope_scale");
+  const RopeShape shape{problem.inputs[4].dims[4], 0, problem.inputs[5].dims[0], false};
   return {columns + k_columns, [=](const Launch& op) {
             const PagedLayout layout = PagedLayoutOf(op.call, 1);
             op.ForRows(op.out().rows().Live(), columns, [&](int64_t row, float* x) {
@@ -89,8 +101,8 @@ Recipe AttentionInputs(const Problem& problem) {
               Normalise(op, x, q_columns, op.in(6), epsilon);
               Normalise(op, x + q_columns, k_columns, op.in(7), epsilon);
               if (limit != 0) op.simd.clamp(x, limit, columns);
-              RotateHeads(op, x, q_columns + k_columns, layout.positions[row], op.in(5), scale,
-                          x + columns);
+              RotateHeads(op, x, q_columns + k_columns, shape, layout.positions[row], op.in(5),
+                          scale, x + columns);
               op.Store(x, op.out(), row * q_columns, q_columns);
               StoreInCache(op, x + q_columns, layout, row, op.in(4));
             });

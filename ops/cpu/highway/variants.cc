@@ -4,6 +4,7 @@
 
 #include "ops/cpu/fp8/recipes.h"
 #include "ops/cpu/highway/kernels.h"
+#include "ops/cpu/latent/kernels.h"
 
 namespace moe::cpu {
 namespace highway {
@@ -19,6 +20,7 @@ struct Entry {
 // route is too small to show in a profile, and routed_experts would save only launches, which cost
 // next to nothing here.
 constexpr Entry kEntries[] = {
+    {"absorb_queries", AbsorbQueries},
     {"accumulate", Accumulate},
     {"adamw", Adamw},
     {"add", Add},
@@ -40,17 +42,22 @@ constexpr Entry kEntries[] = {
     {"ep_prepare", EpPrepare},
     {"expert_amax", ExpertAmax},
     {"grouped_bias_grad", GroupedBiasGrad},
+    {"expand_values", ExpandValues},
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
     {"grouped_weight_grad", GroupedWeightGrad, 5},
     {"keeping_attention", Attention},
     {"keeping_swiglu", GroupedSwiglu},
+    {"latent_cache_write", LatentCacheWrite},
+    {"latent_heads", LatentHeads},
+    {"latent_heads_grad", LatentHeadsGrad},
     {"linear", Linear},
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
     {"linear_weight_grad", LinearWeightGrad, 2},
     {"paged_attention", PagedAttention},
+    {"paged_latent_attention", PagedLatentAttention},
     {"quantise_columns", QuantiseColumns},
     {"quantise_rows", QuantiseRows},
     {"quantise_weights", QuantiseWeights},
@@ -77,15 +84,31 @@ constexpr Entry kEntries[] = {
 };
 
 // These take each row by itself.
-constexpr std::string_view kInvariantOps[] = {
-    "add",       "add_rms_norm", "attention_inputs", "cache_write",  "clamp",
-    "embedding", "ep_combine",   "ep_dispatch",      "ep_prepare",   "quantise_rows",
-    "rms_norm",  "rope",         "sample",           "sigmoid_gate", "slice",
-    "swiglu",    "take_rows"};
+constexpr std::string_view kInvariantOps[] = {"absorb_queries",
+                                              "expand_values",
+                                              "latent_cache_write",
+                                              "add",
+                                              "add_rms_norm",
+                                              "attention_inputs",
+                                              "cache_write",
+                                              "clamp",
+                                              "embedding",
+                                              "ep_combine",
+                                              "ep_dispatch",
+                                              "ep_prepare",
+                                              "quantise_rows",
+                                              "rms_norm",
+                                              "rope",
+                                              "sample",
+                                              "sigmoid_gate",
+                                              "slice",
+                                              "swiglu",
+                                              "take_rows"};
 
 // These choose a form by the number of rows, unless Launch::invariant is set.
 constexpr std::string_view kOpsWithInvariantForm[] = {
-    "grouped_gemm", "grouped_swiglu", "linear", "paged_attention", "scaled_gemm", "scaled_swiglu"};
+    "grouped_gemm",           "grouped_swiglu", "linear",       "paged_attention",
+    "paged_latent_attention", "scaled_gemm",    "scaled_swiglu"};
 
 // A tile holds these to one of the forms of GemmForm.
 constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu",

@@ -6,6 +6,7 @@
 #include "ops/cpu/paged_cache.h"
 #include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
+#include "ops/defs/rotation.h"
 
 namespace moe::cpu::reference {
 namespace {
@@ -31,32 +32,36 @@ struct HeadAttention {
       const double weight = std::exp(score(j) - largest);
       const int64_t value = value_row(j);
       total += weight;
-      for (int64_t i = 0; i < q.columns(); ++i) sums[i] += weight * values(value, i);
+      for (int64_t i = 0; i < out.columns(); ++i) sums[i] += weight * values(value, i);
     }
-    for (int64_t i = 0; i < q.columns(); ++i) out.Set(query, i, sums[i] / total);
+    for (int64_t i = 0; i < out.columns(); ++i) out.Set(query, i, sums[i] / total);
     return largest + std::log(total);
   }
 };
 
 // Column i of a head after rope, where head(i) gives it before.
 template <typename Head>
-double Rotated(Head head, int64_t i, int position, const Tensor& frequencies) {
-  const int64_t half = frequencies.dims[0];
+double Rotated(Head head, int64_t i, const RopeShape& shape, int position,
+               const Tensor& frequencies, double scale) {
+  const int64_t place = shape.PlaceOf(i);
+  if (place < 0) return head(i);
   const double angle =
-      static_cast<float>(position) * static_cast<float>(Matrix(frequencies)[i % half]);
-  const double partner = i < half ? -head(i + half) : head(i - half);
-  return head(i) * std::cos(angle) + partner * std::sin(angle);
+      static_cast<float>(position) * static_cast<float>(Matrix(frequencies)[shape.PairOf(place)]);
+  const int64_t step = shape.ToPartner(place);
+  const double partner = step > 0 ? -head(i + step) : head(i + step);
+  return scale * (head(i) * std::cos(angle) + partner * std::sin(angle));
 }
 
 // `direction` is 1, or -1 to turn back.
 void Rotate(const Launch& op, int direction) {
   const Matrix x(op.in(0));
   const auto* positions = op.in(1).as<const int32_t>();
-  const int64_t size = 2 * op.in(2).dims[0];
+  const RopeShape shape = RopeShapeOf(op.attributes, op.in(2).dims[0]);
+  const int64_t size = shape.head_size;
   const double scale = op.attributes.Float("scale");
   op.Generate(op.out(), [&](int64_t row, int64_t column) {
     const auto head = [&](int64_t i) { return x(row, column / size * size + i); };
-    return scale * Rotated(head, column % size, direction * positions[row], op.in(2));
+    return Rotated(head, column % size, shape, direction * positions[row], op.in(2), scale);
   });
 }
 
@@ -74,8 +79,9 @@ void Attention(const Launch& op) {
   const int64_t size = op.attributes.Int("head_size");
   const int64_t heads = op.in(0).columns() / size;
   const int64_t kv_heads = op.in(1).columns() / size;
+  const int64_t value_size = op.in(2).columns() / kv_heads;
   const HeadAttention attention{Matrix(op.in(0), size),       Matrix(op.in(1), size),
-                                Matrix(op.in(2), size),       Matrix(op.out(), size),
+                                Matrix(op.in(2), value_size), Matrix(op.out(), value_size),
                                 op.attributes.Float("scale"), op.in(4)};
   op.ParallelFor(op.out().rows().Live() * heads, [&](int64_t query) {
     const int64_t row = query / heads;
@@ -133,6 +139,7 @@ void AttentionInputs(const Launch& op) {
   const double epsilon = op.attributes.Float("epsilon");
   const double limit = op.attributes.Float("limit") == 0 ? INFINITY : op.attributes.Float("limit");
   const double rope_scale = op.attributes.Float("rope_scale");
+  const RopeShape shape{size, 0, op.in(5).dims[0], false};
 
   op.ParallelFor(op.out().rows().Live(), [&](int64_t row) {
     const int position = layout.positions[row];
@@ -146,7 +153,7 @@ void AttentionInputs(const Launch& op) {
         return Clamped(norm.present() ? x * factor * Matrix(norm)[(start + i) % run] : x, limit);
       };
       for (int64_t i = 0; i < size; ++i) {
-        store(i, rope_scale * Rotated(normed, i, position, op.in(5)));
+        store(i, Rotated(normed, i, shape, position, op.in(5), rope_scale));
       }
     };
     for (int64_t head = 0; head < q.columns() / size; ++head) {

@@ -22,10 +22,10 @@ class Backward {
         kv_heads_(op.in(3).columns() / size_),
         window_(static_cast<int>(op.attributes.Int("window"))),
         scale_(op.attributes.Float("scale")),
-        dy_(op.in(0), size_),
+        dy_(op.in(0), op.in(0).columns() / heads_),
         q_(op.in(2), size_),
         k_(op.in(3), size_),
-        v_(op.in(4), size_),
+        v_(op.in(4), dy_.columns()),
         totals_(static_cast<QueryTotals*>(op.call.workspace)) {}
 
   void Run() const {
@@ -57,13 +57,14 @@ class Backward {
     const int64_t kv_head = query % heads_ / group();
     const int64_t first = FirstRowSeenBy(row) * kv_heads_ + kv_head;
     const int64_t last = row * kv_heads_ + kv_head;
-    totals_[query] = {LogSum(query, first, last), Dot(dy_, query, Matrix(op_.in(1), size_), query)};
+    totals_[query] = {LogSum(query, first, last),
+                      Dot(dy_, query, Matrix(op_.in(1), dy_.columns()), query)};
 
     Head dq{};
     for (int64_t key = first; key <= last; key += kv_heads_) {
       AddRow(dq, Weight(query, key) * Lead(query, key), k_, key);
     }
-    Store(op_.out(0), query, dq);
+    Store(Matrix(op_.out(0), size_), query, dq);
   }
 
   void OfKey(int64_t key, int64_t rows) const {
@@ -78,8 +79,8 @@ class Backward {
         AddRow(dv, weight, dy_, query);
       }
     }
-    Store(op_.out(1), key, dk);
-    Store(op_.out(2), key, dv);
+    Store(Matrix(op_.out(1), size_), key, dk);
+    Store(Matrix(op_.out(2), v_.columns()), key, dv);
   }
 
   void OfSink(int64_t head, int64_t rows) const {
@@ -107,12 +108,11 @@ class Backward {
     return scale_ * (Dot(dy_, query, v_, key) - totals_[query].dy_dot_out);
   }
 
-  void AddRow(Head& sum, double factor, const Matrix& x, int64_t row) const {
-    for (int64_t i = 0; i < size_; ++i) sum[i] += factor * x(row, i);
+  static void AddRow(Head& sum, double factor, const Matrix& x, int64_t row) {
+    for (int64_t i = 0; i < x.columns(); ++i) sum[i] += factor * x(row, i);
   }
-  void Store(const Tensor& target, int64_t row, const Head& head) const {
-    const Matrix matrix(target, size_);
-    for (int64_t i = 0; i < size_; ++i) matrix.Set(row, i, head[i]);
+  static void Store(const Matrix& matrix, int64_t row, const Head& head) {
+    for (int64_t i = 0; i < matrix.columns(); ++i) matrix.Set(row, i, head[i]);
   }
 
   const Launch& op_;
@@ -128,7 +128,7 @@ class Backward {
 void AttentionGrad(const Launch& op) { Backward(op).Run(); }
 
 int64_t AttentionGradWorkspace(const Problem& problem) {
-  const int64_t queries = problem.inputs[0].dims.Count() / problem.attributes.Int("head_size");
+  const int64_t queries = problem.inputs[2].dims.Count() / problem.attributes.Int("head_size");
   return queries * int64_t{sizeof(QueryTotals)};
 }
 

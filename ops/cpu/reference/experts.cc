@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bitset>
 #include <numeric>
 
 #include "ops/cpu/reference/kernels.h"
@@ -10,6 +11,27 @@
 
 namespace moe::cpu::reference {
 namespace {
+
+// Each is (-rank, id), so that sorting puts the best first.
+using Candidate = std::pair<float, int>;
+
+// Moves the experts of the best groups to the front, and counts them.
+int KeepBestGroups(const RouteOptions& options, Candidate* order, int experts) {
+  if (options.top_groups == options.groups) return experts;
+  const std::ptrdiff_t size = experts / options.groups;
+  std::array<Candidate, kMaxExpertGroups> groups;
+  for (int group = 0; group < options.groups; ++group) {
+    Candidate* const members = order + group * size;
+    std::partial_sort(members, members + (options.best_two ? 2 : 1), members + size);
+    const float rank = -members[0].first - (options.best_two ? members[1].first : 0);
+    groups[group] = {-NanAsLowest(rank), group};
+  }
+  std::sort(groups.begin(), groups.begin() + options.groups);
+  std::bitset<kMaxExpertGroups> closed;
+  for (int i = options.top_groups; i < options.groups; ++i) closed.set(groups[i].second);
+  const auto is_closed = [&](const Candidate& expert) { return closed.test(expert.second / size); };
+  return static_cast<int>(std::remove_if(order, order + experts, is_closed) - order);
+}
 
 // `first` is the index of the operands (logits, bias, replay, non_finite).
 void RouteTokens(const Launch& op, int first) {
@@ -29,12 +51,14 @@ void RouteTokens(const Launch& op, int first) {
     }
 
     // Ranks are f32, so that what ties on other devices ties here.
-    std::array<std::pair<float, int>, kMaxExperts> order;
+    std::array<Candidate, kMaxExperts> order;
     for (int e = 0; e < experts; ++e) {
-      const float rank = bias.present() ? scores[e] + Matrix(bias)[e] : logits[e];
+      const double unbiased = options.best_two ? scores[e] : logits[e];
+      const float rank = bias.present() ? scores[e] + Matrix(bias)[e] : unbiased;
       order[e] = {-NanAsLowest(rank), e};
     }
-    std::partial_sort(order.begin(), order.begin() + top_k, order.begin() + experts);
+    const int open = KeepBestGroups(options, order.data(), experts);
+    std::partial_sort(order.begin(), order.begin() + top_k, order.begin() + open);
 
     int32_t* ids = op.out(0).as<int32_t>() + row * top_k;
     double total = kRenormaliseEpsilon;

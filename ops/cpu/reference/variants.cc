@@ -1,5 +1,6 @@
 #include "ops/cpu/reference/variants.h"
 
+#include "ops/cpu/latent/kernels.h"
 #include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
 #include "ops/cpu/reference/live_counts.h"
@@ -16,6 +17,7 @@ struct Entry {
 };
 
 constexpr Entry kEntries[] = {
+    {"absorb_queries", AbsorbQueries},
     {"accumulate", Accumulate},
     {"adamw", Adamw},
     {"add", Add},
@@ -40,6 +42,7 @@ constexpr Entry kEntries[] = {
     {"ep_dispatch_grad", EpDispatchGrad},
     {"ep_prepare", EpPrepare},
     {"grouped_bias_grad", GroupedBiasGrad},
+    {"expand_values", ExpandValues},
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
@@ -51,6 +54,9 @@ constexpr Entry kEntries[] = {
     {"keeping_attention", KeepingAttention},
     {"keeping_swiglu", KeepingSwiglu},
     {"later_offsets", LaterOffsets},
+    {"latent_cache_write", LatentCacheWrite},
+    {"latent_heads", LatentHeads},
+    {"latent_heads_grad", LatentHeadsGrad},
     {"linear", Linear},
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
@@ -59,7 +65,9 @@ constexpr Entry kEntries[] = {
     {"locate_rows", LocateRows},
     {"own_experts", OwnExperts},
     {"paged_attention", PagedAttention},
+    {"paged_latent_attention", PagedLatentAttention},
     {"pick_ranks", PickRanks},
+    {"pick_replicas", PickReplicas},
     {"restore_rows", RestoreRows},
     {"rms_norm", RmsNorm},
     {"rms_norm_grad", RmsNormGrad, RmsNormGradWorkspace},

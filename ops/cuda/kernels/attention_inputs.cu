@@ -40,6 +40,7 @@ cudaError_t AttentionInputs(const Queue& queue, const Call& call,
                                 .k_norm = HeadNorm::Of(in[7], size),
                                 .rows = q.rows(),
                                 .size = size,
+                                .pairs = static_cast<int>(in[5].dims[0]),
                                 .q_heads = static_cast<int>(q.dims[1] / size),
                                 .kv_heads = static_cast<int>(layout.heads),
                                 .options = options};

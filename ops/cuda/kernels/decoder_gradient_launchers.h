@@ -41,6 +41,6 @@ int64_t RmsNormWeightGradWorkspace(const Dims& dy, int64_t length);
 cudaError_t SliceGrad(const Queue& queue, const Call& call, int64_t begin);
 
 // ---- rowwise.cu ----
-cudaError_t RopeGrad(const Queue& queue, const Call& call, float scale);
+cudaError_t RopeGrad(const Queue& queue, const Call& call, const RopeShape& shape, float scale);
 
 }  // namespace moe::cuda

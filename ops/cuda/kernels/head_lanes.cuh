@@ -1,7 +1,8 @@
 #pragma once
 
 // The way from the fused projection to q, k and v. A block takes a token; a thread holds a run from
-// the first half of a head and the run of the second half that turns with it.
+// the first half of what turns in a head and the run of the second half that turns with it, or else
+// two runs from the halves of the rest.
 
 #include "ops/cuda/kernels/elements.cuh"
 #include "ops/cuda/kernels/launch.cuh"
@@ -32,6 +33,7 @@ struct HeadArguments {
   HeadNorm k_norm;
   Rows rows;
   int size;
+  int pairs;  // That turn, at the start of each head. A multiple of kVector.
   int q_heads;
   int kv_heads;
   AttentionInputOptions options;
@@ -56,7 +58,7 @@ __device__ __forceinline__ float Dot(const Halves& a, const Halves& b) {
 struct Angles {
   // Takes the whole block, and a barrier after it.
   __device__ void Compute(const HeadArguments& a, int position) {
-    for (int i = threadIdx.x; i < a.size / 2; i += blockDim.x) {
+    for (int i = threadIdx.x; i < a.pairs; i += blockDim.x) {
       sincosf(position * a.frequencies[i], &sines[i], &cosines[i]);
     }
   }
@@ -73,7 +75,9 @@ class HeadLane {
   __device__ explicit HeadLane(const HeadArguments& a)
       : a_(a),
         head_(threadIdx.x / (a.size / kColumnsALane)),
-        column_(threadIdx.x % (a.size / kColumnsALane) * kVector) {}
+        column_(threadIdx.x % (a.size / kColumnsALane) * kVector) {
+    if (column_ >= a.pairs) column_ += a.pairs;
+  }
 
   // Those past the last head only keep the others company.
   __device__ bool idle() const { return head_ >= a_.q_heads + 2 * a_.kv_heads; }
@@ -98,12 +102,12 @@ class HeadLane {
 
   template <typename R>
   __device__ Halves Load(const void* base, int64_t index) const {
-    return {R::Load(base, index), R::Load(base, index + a_.size / 2)};
+    return {R::Load(base, index), R::Load(base, index + gap())};
   }
   template <typename R>
   __device__ void Store(void* base, int64_t index, const Halves& values) const {
     R::Store(base, index, values.low);
-    R::Store(base, index + a_.size / 2, values.high);
+    R::Store(base, index + gap(), values.high);
   }
 
   // Notes each head's sum of `value`. Takes the whole block, and a barrier after it.
@@ -125,6 +129,7 @@ class HeadLane {
 
   // `direction` is 1, or -1 to turn back.
   __device__ void Turn(const Angles& angles, float direction, Halves& values) const {
+    if (!turns()) return;
     const Floats<kVector> cosine = F32::Load(angles.cosines, column_);
     const Floats<kVector> sine = F32::Load(angles.sines, column_);
 #pragma unroll
@@ -158,6 +163,9 @@ class HeadLane {
   }
 
  private:
+  __device__ bool turns() const { return column_ < a_.pairs; }
+  // From the first run to the second.
+  __device__ int gap() const { return turns() ? a_.pairs : a_.size / 2 - a_.pairs; }
   __device__ HeadNorm norm() const { return is_q() ? a_.q_norm : a_.k_norm; }
   __device__ int part_heads() const { return is_q() ? a_.q_heads : a_.kv_heads; }
 

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "ops/defs/glu.h"
+#include "ops/defs/rotation.h"
 #include "ops/defs/routing.h"
 #include "ops/device/call.h"
 
@@ -39,7 +40,7 @@ cudaError_t Clamp(const Queue& queue, const Call& call, float limit);
 cudaError_t Embedding(const Queue& queue, const Call& call, float scale);
 cudaError_t EpCombine(const Queue& queue, const Call& call);
 cudaError_t EpDispatch(const Queue& queue, const Call& call);
-cudaError_t Rope(const Queue& queue, const Call& call, float scale);
+cudaError_t Rope(const Queue& queue, const Call& call, const RopeShape& shape, float scale);
 cudaError_t ScatterRows(const Queue& queue, const Call& call);
 cudaError_t SigmoidGate(const Queue& queue, const Call& call);
 cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin);

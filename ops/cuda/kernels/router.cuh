@@ -79,13 +79,14 @@ struct Router {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int expert = i * kWarp + lane;
-      ranks[i] = expert >= experts
-                     ? 0
-                     : RankOf(bias == nullptr ? values[i] : score(values[i]) + bias[expert]);
+      float rank = bias != nullptr || options.best_two ? score(values[i]) : values[i];
+      if (bias != nullptr && expert < experts) rank += bias[expert];
+      ranks[i] = expert < experts ? RankOf(rank) : 0;
     }
     const bool chosen = lane < options.top_k;
     int id = 0;
     if (replay == nullptr) {
+      if (options.top_groups < options.groups) KeepBestGroups(ranks);
       id = TakeBest(ranks);
     } else if (chosen) {
       id = min(max(replay[token * options.top_k + lane], 0), experts - 1);
@@ -106,6 +107,47 @@ struct Router {
   RouteOptions options;
 
  private:
+  // Undoes RankOf.
+  static __device__ float ValueOf(uint32_t rank) {
+    return __uint_as_float((rank & 0x80000000) != 0 ? rank & 0x7FFFFFFF : ~rank);
+  }
+
+  // Strikes out the experts of all other groups. Lane g keeps the rank of group g.
+  template <int kEach>
+  __device__ __forceinline__ void KeepBestGroups(uint32_t (&ranks)[kEach]) const {
+    const int lane = LaneIndex();
+    const int size = experts / options.groups;
+    const auto in_group = [&](int i, int group) {
+      return static_cast<uint32_t>(i * kWarp + lane - group * size) < size;
+    };
+    uint32_t group_rank = 0;
+#pragma unroll 1
+    for (int group = 0; group < options.groups; ++group) {
+      uint32_t first = 0, second = 0;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        const uint32_t rank = in_group(i, group) ? ranks[i] : 0;
+        second = max(second, min(first, rank));
+        first = max(first, rank);
+      }
+      uint32_t best = __reduce_max_sync(kAllLanes, first);
+      if (options.best_two) {
+        const int leader = __ffs(__ballot_sync(kAllLanes, first == best)) - 1;
+        const uint32_t next = __reduce_max_sync(kAllLanes, lane == leader ? second : first);
+        best = RankOf(ValueOf(best) + ValueOf(next));
+      }
+      if (lane == group) group_rank = best;
+    }
+#pragma unroll 1
+    for (int left = options.groups; left > options.top_groups; --left) {
+      const uint32_t worst = __reduce_min_sync(kAllLanes, group_rank == 0 ? UINT_MAX : group_rank);
+      const int loser = __reduce_max_sync(kAllLanes, group_rank == worst ? lane : 0);
+      if (lane == loser) group_rank = 0;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) ranks[i] = in_group(i, loser) ? 0 : ranks[i];
+    }
+  }
+
   // Each round finds the highest rank, then the lowest id that has it, and strikes that out.
   template <int kEach>
   __device__ __forceinline__ int TakeBest(uint32_t (&ranks)[kEach]) const {

@@ -116,28 +116,33 @@ struct DispatchOp {
   }
 };
 
+// A run lies within one half of what turns, or outside it.
 struct RopeOp {
   const void* x;
   const int32_t* positions;
   const float* frequencies;
-  int half;
+  RopeShape shape;
   void* y;
   float scale;
   int direction;  // 1, or -1 to turn back.
 
   template <typename R>
   __device__ void Apply(Place at) const {
-    const bool second_half = at.column / half % 2 != 0;
-    const auto turn = [&](float own, float partner, float frequency) {
+    const auto own = R::Load(x, at.index());
+    const int64_t first = shape.PlaceOf(at.column);
+    if (first < 0) return R::Store(y, at.index(), own);
+    const bool holds_pairs = shape.interleaved && R::kLength > 1;
+    auto run = holds_pairs ? own : R::Load(x, at.index() + shape.ToPartner(first));
+#pragma unroll
+    for (int i = 0; i < R::kLength; ++i) {
+      const float partner = holds_pairs ? own.at[(i ^ 1) % R::kLength] : run.at[i];
       float sine;
       float cosine;
-      sincosf(direction * positions[at.row] * frequency, &sine, &cosine);
-      return scale * (own * cosine + (second_half ? partner : -partner) * sine);
-    };
-    R::Store(
-        y, at.index(),
-        Map(turn, R::Load(x, at.index()), R::Load(x, at.index() + (second_half ? -half : half)),
-            Run<float, R::kLength>::Load(frequencies, at.column % half)));
+      sincosf(direction * positions[at.row] * frequencies[shape.PairOf(first + i)], &sine, &cosine);
+      run.at[i] = scale * (own.at[i] * cosine +
+                           (shape.ToPartner(first + i) > 0 ? -partner : partner) * sine);
+    }
+    R::Store(y, at.index(), run);
   }
 };
 
@@ -214,14 +219,14 @@ cudaError_t LookUp(const Queue& queue, const Tensor& ids, const Tensor& table, c
                     LookUpOp{ids.as<int32_t>(), table.data, table.dims[0], y.data, scale});
 }
 
-cudaError_t Rotate(const Queue& queue, const Call& call, float scale, int direction) {
+cudaError_t Rotate(const Queue& queue, const Call& call, const RopeShape& shape, float scale,
+                   int direction) {
   const auto& in = call.inputs;
   const Tensor& y = call.outputs[0];
-  const int half = in[2].dims[0];
   return ForEachRun(
       queue, y,
-      RopeOp{in[0].data, in[1].as<int32_t>(), in[2].as<float>(), half, y.data, scale, direction},
-      half);
+      RopeOp{in[0].data, in[1].as<int32_t>(), in[2].as<float>(), shape, y.data, scale, direction},
+      std::gcd(std::gcd(shape.head_size, shape.begin), shape.pairs));
 }
 
 }  // namespace
@@ -266,12 +271,12 @@ cudaError_t EpDispatch(const Queue& queue, const Call& call) {
                     DispatchOp{x.data, places.as<int32_t>(), top_k, call.outputs[0].data});
 }
 
-cudaError_t Rope(const Queue& queue, const Call& call, float scale) {
-  return Rotate(queue, call, scale, 1);
+cudaError_t Rope(const Queue& queue, const Call& call, const RopeShape& shape, float scale) {
+  return Rotate(queue, call, shape, scale, 1);
 }
 
-cudaError_t RopeGrad(const Queue& queue, const Call& call, float scale) {
-  return Rotate(queue, call, scale, -1);
+cudaError_t RopeGrad(const Queue& queue, const Call& call, const RopeShape& shape, float scale) {
+  return Rotate(queue, call, shape, scale, -1);
 }
 
 cudaError_t ScatterRows(const Queue& queue, const Call& call) {

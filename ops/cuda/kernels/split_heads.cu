@@ -97,6 +97,7 @@ HeadArguments HeadArgumentsOf(const Tensor* in, const Tensor* parts,
           .k_norm = HeadNorm::Of(in[4], size),
           .rows = parts[0].rows(),
           .size = size,
+          .pairs = size / 2,
           .q_heads = static_cast<int>(parts[0].dims[1] / size),
           .kv_heads = static_cast<int>(parts[1].dims[1] / size),
           .options = options};

@@ -10,20 +10,38 @@ namespace {
 constexpr int32_t kWildIndex = 0x7FA57FA5;
 constexpr double kClearGap = 1e-5;
 
+// Sorts them, and says whether the first `count` lead their successors clearly.
+bool LeadClearly(std::vector<double>& ranks, int count) {
+  std::ranges::sort(ranks, std::greater());
+  for (int k = 1; k <= count && k < ranks.size(); ++k) {
+    if (ranks[k - 1] - ranks[k] < kClearGap) return false;
+  }
+  return true;
+}
+
 bool ChoiceIsClear(const std::vector<float>& logits, const Operand& bias,
                    const RouteOptions& options) {
   double total = 0;
   for (const double logit : logits) total += std::exp(logit);
-  std::vector<double> ranks;
-  for (const double logit : logits) {
-    const double score = std::exp(logit) / (options.sigmoid ? 1 + std::exp(logit) : total);
-    ranks.push_back(score + bias.floats[ranks.size()]);
+  std::vector<std::vector<double>> groups(options.groups);
+  for (size_t expert = 0; expert < logits.size(); ++expert) {
+    const double power = std::exp(double{logits[expert]});
+    const double score = power / (options.sigmoid ? 1 + power : total);
+    groups[expert * groups.size() / logits.size()].push_back(
+        score + (bias.present() ? bias.floats[expert] : 0));
   }
-  std::ranges::sort(ranks, std::greater());
-  for (int k = 1; k <= options.top_k && k < ranks.size(); ++k) {
-    if (ranks[k - 1] - ranks[k] < kClearGap) return false;
+  const auto rank_of = [&](const std::vector<double>& group) {
+    return group[0] + (options.best_two ? group[1] : 0);
+  };
+  for (std::vector<double>& group : groups) std::ranges::sort(group, std::greater());
+  std::ranges::sort(groups, std::greater(), rank_of);
+  std::vector<double> of_groups, open;
+  for (const std::vector<double>& group : groups) {
+    if (std::ssize(of_groups) < options.top_groups)
+      open.insert(open.end(), group.begin(), group.end());
+    of_groups.push_back(rank_of(group));
   }
-  return true;
+  return LeadClearly(of_groups, options.top_groups) && LeadClearly(open, options.top_k);
 }
 
 }  // namespace
@@ -88,7 +106,10 @@ Attributes AttributesOf(const RouteOptions& options) {
   return {{"top_k", int64_t{options.top_k}},
           {"score", std::string(options.sigmoid ? "sigmoid" : "softmax")},
           {"renormalise", options.renormalise},
-          {"scale", double{options.scale}}};
+          {"scale", double{options.scale}},
+          {"groups", int64_t{options.groups}},
+          {"top_groups", int64_t{options.top_groups}},
+          {"group_score", std::string(options.best_two ? "best_two" : "best")}};
 }
 
 Operand ClearLogits(Random& random, int64_t tokens, int64_t experts, const Operand& bias,
@@ -97,7 +118,7 @@ Operand ClearLogits(Random& random, int64_t tokens, int64_t experts, const Opera
   while (std::ssize(logits) < tokens * experts) {
     const std::vector<float> row = random.Values({experts}, 1.5).floats;
     // Without a bias the logits themselves are compared, which involves no rounding.
-    if (bias.present() && !ChoiceIsClear(row, bias, options)) continue;
+    if ((bias.present() || options.best_two) && !ChoiceIsClear(row, bias, options)) continue;
     logits.insert(logits.end(), row.begin(), row.end());
   }
   return ByToken(Floats({tokens, experts}, logits));
