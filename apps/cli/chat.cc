@@ -104,8 +104,13 @@ class Conversation {
     // The noise depends on the seed and the position alone, and positions recur after /reset.
     Sampling sampling = options_.sampling;
     sampling.seed += kSeedStride * answers_++;
-    const Answer answer = generator.Generate(
-        tokenizer_, {prompt_, stop_tokens_, options_.max_tokens, sampling}, WriteToOutput);
+    const Request request{.prompt = prompt_,
+                          .stop_tokens = stop_tokens_,
+                          .max_tokens = options_.max_tokens,
+                          .sampling = sampling,
+                          .is_chat = true,
+                          .stream_reasoning = WriteToError};
+    const Answer answer = generator.Generate(tokenizer_, request, WriteToOutput);
     rank.Decide([&] {  // The reader may be slow.
       Print("\n");
       Note(answer.Speed(), sampling.temperature > 0 ? Cat("; seed ", options_.sampling.seed) : "",

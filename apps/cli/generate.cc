@@ -40,6 +40,8 @@ Request MakeRequest(const GenerateOptions& options, const std::string& text,
   messages.push_back({"user", text});
   request.prompt = tokenizer.EncodeChat(messages).value();
   request.stop_tokens = *stop_tokens;
+  request.is_chat = true;
+  if (!options.json) request.stream_reasoning = WriteToError;
   return request;
 }
 
@@ -95,6 +97,7 @@ void Report(const GenerateOptions& options, const Rank& rank, const Model& model
                    {"transport", rank.transport()},
                    {"prefill_tokens_per_second", answer.prefill_rate()},
                    {"decode_tokens_per_second", answer.decode_rate()}};
+    if (!answer.reasoning.empty()) report["reasoning"] = answer.reasoning;
     if (options.expert_load) report["expert_load"] = load;
     PrintJson(report);
     return;

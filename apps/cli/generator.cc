@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <utility>
 
 #include "cli/console.h"
 #include "cli/interrupt.h"
@@ -97,8 +98,19 @@ void Generator::Pause(const std::function<void()>& work, bool more) {
 
 void Generator::Decode(const Tokenizer& tokenizer, const Request& request, int32_t next,
                        const std::function<void(std::string_view)>& stream, Answer& answer) {
-  Detokenizer detokenizer = Detokenizer::Create(tokenizer, request.continues_text).value();
+  Detokenizer detokenizer = request.is_chat
+                                ? Detokenizer::ForReply(tokenizer).value()
+                                : Detokenizer::Create(tokenizer, request.continues_text).value();
+  bool reasoning_is_open = false;
+  const auto reason = [&](std::string_view piece, bool closes) {
+    answer.reasoning += piece;
+    if (!request.stream_reasoning) return;
+    if (!piece.empty()) request.stream_reasoning(piece);
+    reasoning_is_open |= !piece.empty();
+    if (closes && std::exchange(reasoning_is_open, false)) request.stream_reasoning("\n\n");
+  };
   const auto emit = [&](std::string_view piece) {
+    reason(detokenizer.Reasoning().value(), !piece.empty());
     answer.text += piece;
     if (piece.empty()) return;
     if (rank_.size() == 1 || OutputHasRoom()) {
@@ -121,6 +133,7 @@ void Generator::Decode(const Tokenizer& tokenizer, const Request& request, int32
   }
   answer.decode_seconds = stopwatch.seconds();
   emit(detokenizer.Finish().value());
+  reason("", /*closes=*/true);
 }
 
 int32_t Generator::Prefill(const Request& request, Answer& answer) {

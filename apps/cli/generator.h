@@ -25,6 +25,9 @@ struct Request {
   int64_t max_tokens = 0;
   Sampling sampling;
   bool continues_text = false;  // The answer goes on from the prompt's text.
+  bool is_chat = false;         // The prompt is a conversation, whose reply may have channels.
+  // Takes each piece of a reply's reasoning as it comes. May be empty.
+  std::function<void(std::string_view)> stream_reasoning;
 };
 
 struct Answer {
@@ -36,6 +39,7 @@ struct Answer {
 
   Tokens ids;  // With the stop token, if one came.
   std::string text;
+  std::string reasoning;  // What a format with channels keeps apart from the text.
   Finish finish = Finish::kInterrupted;
   int64_t prefill_tokens = 0;  // Those of the prompt that were not in the cache.
   double prefill_seconds = 0;

@@ -63,6 +63,8 @@ Json ChoiceOf(int64_t index, const Piece& piece, bool chat, bool logprobs, bool 
     choice["delta"] = Json::object();
     if (!piece.text.empty()) choice["delta"]["content"] = piece.text;
   }
+  if (!piece.reasoning.empty())
+    choice[stream ? "delta" : "message"]["reasoning_content"] = piece.reasoning;
   return choice;
 }
 

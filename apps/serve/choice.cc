@@ -16,22 +16,28 @@ int64_t CharactersIn(std::string_view text) {
 
 void Piece::Append(Piece next) {
   text += next.text;
+  reasoning += next.reasoning;
   std::ranges::move(next.logprobs, std::back_inserter(logprobs));
   finish_reason = next.finish_reason;
 }
 
 Choice::Choice(const Request& request, const Tokenizer& tokenizer, bool continues_text)
     : logprobs_(request.logprobs >= 0),
-      detokenizer_(Detokenizer::Create(tokenizer, continues_text).value()),
+      detokenizer_(request.endpoint == Endpoint::kChat
+                       ? Detokenizer::ForReply(tokenizer).value()
+                       : Detokenizer::Create(tokenizer, continues_text).value()),
       speller_(Detokenizer::Create(tokenizer, /*continues_text=*/true).value()),
       filter_(request.stop) {}
 
 Piece Choice::Push(const Event& event) {
   ++tokens_;
-  std::string text;
+  std::string text, reasoning;
   if (event.end != End::kStop) {
     text = detokenizer_.Push(event.token).value();
-    if (logprobs_) {
+    reasoning = detokenizer_.Reasoning().value();
+    if (!text.empty() || !reasoning.empty()) reasons_ = text.empty();
+    if (reasons_) held_.clear();
+    if (logprobs_ && !reasons_) {
       held_.push_back({Spell(event.token, event.logprob), {}, decoded_characters_});
       for (const auto& [token, logprob] : event.likeliest) {
         held_.back().likeliest.push_back(Spell(token, logprob));
@@ -39,10 +45,13 @@ Piece Choice::Push(const Event& event) {
     }
   }
   const bool last = event.end != End::kNone;
-  if (last) text += detokenizer_.Finish().value();
+  if (last) {
+    text += detokenizer_.Finish().value();
+    reasoning += detokenizer_.Reasoning().value();
+  }
   decoded_characters_ += CharactersIn(text);
 
-  Piece piece{.text = filter_.Push(text)};
+  Piece piece{.text = filter_.Push(text), .reasoning = std::move(reasoning)};
   if (last) piece.text += filter_.Finish();
   released_characters_ += CharactersIn(piece.text);
   const bool all = last && !filter_.stopped();

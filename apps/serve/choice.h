@@ -27,11 +27,14 @@ struct TokenLogprobs {
 // A part of a choice, or all of it.
 struct Piece {
   void Append(Piece next);
-  bool empty() const { return text.empty() && logprobs.empty() && finish_reason.empty(); }
+  bool empty() const {
+    return text.empty() && reasoning.empty() && logprobs.empty() && finish_reason.empty();
+  }
 
   std::string text;
   std::vector<TokenLogprobs> logprobs;
   std::string_view finish_reason;  // Empty before the end.
+  std::string reasoning;  // Of a chat in a format with channels. Stop strings do not apply to it.
 };
 
 // Turns one job's tokens into what the client may see.
@@ -50,6 +53,7 @@ class Choice {
   SpelledToken Spell(int32_t token, float logprob);
 
   bool logprobs_;
+  bool reasons_ = false;  // The last token with any text was part of the reasoning.
   Detokenizer detokenizer_;
   Detokenizer speller_;
   StopFilter filter_;

@@ -187,7 +187,8 @@ Message ReadMessage(const Field& field) {
   }
   for (const char* key : {"name", "function_call", "audio", "refusal"}) fields.Lack(key);
   fields.Lack("tool_calls", {Body::array()});
-  fields.Find("annotations");
+  // Clients send a reply back as they got it. Earlier reasoning is no part of a prompt.
+  for (const char* key : {"annotations", "reasoning_content"}) fields.Find(key);
   message.content = ReadContent(fields.Require("content"));
   fields.RejectOthers();
   return message;

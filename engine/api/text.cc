@@ -4,7 +4,7 @@
 #include "engine/api/boundary.h"
 #include "engine/api/handles.h"
 #include "engine/text/chat.h"
-#include "engine/text/detokenizer.h"
+#include "engine/text/reply.h"
 #include "engine/text/tokenizer.h"
 
 struct moe_tokenizer {
@@ -14,8 +14,8 @@ struct moe_tokenizer {
 };
 
 struct moe_detokenizer {
-  moe::Detokenizer detokenizer;
-  std::string piece;  // The last that was handed out.
+  moe::ReplyReader reader;
+  moe::ReplyReader::Pieces pieces;  // The last that were handed out.
 };
 
 namespace moe::api {
@@ -44,9 +44,9 @@ moe_error* HandOut(moe_detokenizer* detokenizer, const char** text, size_t* byte
     MOE_REQUIRE_POINTER(detokenizer);
     MOE_REQUIRE_POINTER(text);
     MOE_REQUIRE_POINTER(bytes);
-    detokenizer->piece = next(detokenizer->detokenizer);
-    *text = detokenizer->piece.c_str();
-    *bytes = detokenizer->piece.size();
+    detokenizer->pieces = next(detokenizer->reader);
+    *text = detokenizer->pieces.answer.c_str();
+    *bytes = detokenizer->pieces.answer.size();
     return OkStatus();
   });
 }
@@ -137,18 +137,42 @@ MOE_API moe_error* moe_detokenizer_create(const moe_tokenizer* tokenizer, int co
                                           moe_detokenizer** detokenizer) {
   return Produce(detokenizer, [&]() -> StatusOr<moe_detokenizer*> {
     MOE_REQUIRE_POINTER(tokenizer);
-    return new moe_detokenizer{Detokenizer(tokenizer->tokenizer, continues_text != 0)};
+    return new moe_detokenizer{
+        ReplyReader(Detokenizer(tokenizer->tokenizer, continues_text != 0), std::nullopt)};
+  });
+}
+
+MOE_API moe_error* moe_detokenizer_create_for_reply(const moe_tokenizer* tokenizer,
+                                                    moe_detokenizer** detokenizer) {
+  return Produce(detokenizer, [&]() -> StatusOr<moe_detokenizer*> {
+    MOE_REQUIRE_POINTER(tokenizer);
+    MOE_RETURN_IF_ERROR(tokenizer->chat.status());
+    const std::optional<ChannelTokens> channels =
+        tokenizer->chat->has_channels() ? ChannelTokens::Of(tokenizer->tokenizer) : std::nullopt;
+    return new moe_detokenizer{ReplyReader(Detokenizer(tokenizer->tokenizer), channels)};
   });
 }
 
 MOE_API moe_error* moe_detokenizer_push(moe_detokenizer* detokenizer, int32_t id, const char** text,
                                         size_t* bytes) {
-  return HandOut(detokenizer, text, bytes, [id](Detokenizer& stream) { return stream.Push(id); });
+  return HandOut(detokenizer, text, bytes, [id](ReplyReader& stream) { return stream.Push(id); });
 }
 
 MOE_API moe_error* moe_detokenizer_finish(moe_detokenizer* detokenizer, const char** text,
                                           size_t* bytes) {
-  return HandOut(detokenizer, text, bytes, [](Detokenizer& stream) { return stream.Finish(); });
+  return HandOut(detokenizer, text, bytes, [](ReplyReader& stream) { return stream.Finish(); });
+}
+
+MOE_API moe_error* moe_detokenizer_reasoning(const moe_detokenizer* detokenizer, const char** text,
+                                             size_t* bytes) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(detokenizer);
+    MOE_REQUIRE_POINTER(text);
+    MOE_REQUIRE_POINTER(bytes);
+    *text = detokenizer->pieces.reasoning.c_str();
+    *bytes = detokenizer->pieces.reasoning.size();
+    return OkStatus();
+  });
 }
 
 MOE_API void moe_detokenizer_free(moe_detokenizer* detokenizer) { delete detokenizer; }

@@ -97,6 +97,7 @@ Status FillInDate(Date date, std::string& text) {
 
 StatusOr<text::ChatStyle> WithDate(text::ChatStyle style, Date date) {
   MOE_REQUIRE(date.ok(), "the date is not in the calendar");
+  MOE_RETURN_IF_ERROR(FillInDate(date, style.opening));
   MOE_RETURN_IF_ERROR(FillInDate(date, style.system_preamble));
   if (style.default_system) MOE_RETURN_IF_ERROR(FillInDate(date, *style.default_system));
   return style;
@@ -130,6 +131,8 @@ StatusOr<ChatFormat> ChatFormat::Recognise(std::string_view tokenizer_config_jso
 }
 
 std::string_view ChatFormat::name() const { return style_->name; }
+
+bool ChatFormat::has_channels() const { return style_->has_channels; }
 
 StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
                                                   std::span<const Message> messages,

@@ -38,6 +38,8 @@ class ChatFormat {
                                         std::string_view chat_template_jinja);
 
   std::string_view name() const;
+  // Its replies are framed as reply.h says.
+  bool has_channels() const;
 
   // The ids of a conversation that ends with a user's message, then of the generation prompt. The
   // text of a message never becomes a control token, one of StopTokens or one of the checkpoint's

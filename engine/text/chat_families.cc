@@ -87,6 +87,54 @@ ChatStyle Llama2() {
           .system_place = SystemPlace::kInFirstUserTurn};
 }
 
+// gpt-oss. Its opening, the model's own system message, is learnt, and a user's goes in the
+// developer's turn, which releases end in two ways.
+ChatStyle Harmony(std::string_view after_instructions) {
+  return {.name = "harmony",
+          .eos = "<|return|>",
+          .system = {"<|start|>developer<|message|># Instructions\n\n",
+                     Cat(after_instructions, "<|end|>")},
+          .user = {"<|start|>user<|message|>", "<|end|>"},
+          .assistant = {"<|start|>assistant<|channel|>final<|message|>", "<|end|>"},
+          .generation_prompt = "<|start|>assistant",
+          .last_closing = "<|return|>",
+          .has_channels = true,
+          .stop_tokens = {"<|return|>", "<|call|>", "<|endoftext|>"}};
+}
+
+// `gap` follows each role, and `opening` is what a new reply is made to begin with.
+ChatStyle Glm(std::string_view gap, std::string_view empty_reasoning, std::string_view opening) {
+  ChatStyle style = WithHeaders({.name = "glm",
+                                 .eos = "<|endoftext|>",
+                                 .empty_reasoning = std::string(empty_reasoning),
+                                 .last_closing = "<|user|>",
+                                 .stop_tokens = {"<|user|>", "<|observation|>"},
+                                 .opening = "[gMASK]<sop>"},
+                                "<|", Cat("|>", gap), "");
+  style.generation_prompt = Cat("<|assistant|>", opening);
+  return style;
+}
+
+ChatStyle DeepSeekV2() {
+  return {.name = "deepseek",
+          .bos = "<｜begin▁of▁sentence｜>",
+          .eos = "<｜end▁of▁sentence｜>",
+          .system = {"", "\n\n"},
+          .user = {"User: ", "\n\n"},
+          .assistant = {"Assistant: ", "{eos}"},
+          .generation_prompt = "Assistant:"};
+}
+
+ChatStyle DeepSeekV3(std::string_view empty_reasoning, std::string_view opening) {
+  ChatStyle style = DeepSeekV2();
+  style.system = {};
+  style.user = {"<｜User｜>", ""};
+  style.assistant.before = "<｜Assistant｜>";
+  style.generation_prompt = Cat(style.assistant.before, opening);
+  style.empty_reasoning = empty_reasoning;
+  return style;
+}
+
 }  // namespace
 
 std::vector<ChatStyle> BuiltInStyles() {
@@ -107,6 +155,14 @@ std::vector<ChatStyle> BuiltInStyles() {
       Mistral({"[INST] ", "[/INST]"}, {" ", "{eos}"}, SystemPlace::kOwnTurn),
       Mistral({"[INST]", "[/INST]"}, {"", "{eos}"}, SystemPlace::kInLastUserTurn),
       Mistral({"[INST]", "[/INST]"}, {"", "{eos}"}, SystemPlace::kOwnTurn),
+      Harmony("\n\n"),
+      Harmony(""),
+      Glm("\n", "<think></think>\n", ""),  // 4.5 and 4.6
+      Glm("", "</think>", "<think>"),      // 4.7
+      DeepSeekV2(),
+      DeepSeekV3("", ""),
+      DeepSeekV3("", "<think>\n"),         // R1
+      DeepSeekV3("</think>", "</think>"),  // V3.1
   };
 }
 

@@ -90,6 +90,8 @@ void LearnSystem(Witness& witness, ChatStyle& style) {
   const auto& with = witness.Write(style, {{"system", std::string(kBareSystem)}, user});
   const auto& without = witness.Write(style, {user});
   style.takes_system = with.has_value();
+  if (style.has_channels && without)
+    style.opening = without->substr(0, without->find(style.user.before));
   const size_t place = with ? with->find(kBareSystem) : std::string::npos;
   if (!without || place == std::string::npos) return;
 
@@ -116,19 +118,23 @@ bool AgreesInTurns(Witness& witness, const ChatStyle& style) {
   if (!agrees("\n \t", " \n") || !agrees("<think>\nHm.\n</think>\n\n", "")) return false;
   // A template that searches the messages may change course on what it finds.
   const std::set<std::string> sought = witness.sought();
-  return sought.size() <= kMaxSought &&
-         std::ranges::all_of(sought, [&](const std::string& text) { return agrees(text, text); });
+  return sought.size() <= kMaxSought && std::ranges::all_of(sought, [&](const std::string& text) {
+           // It refuses a reply that spells a channel, lest that become one. Here it stays text.
+           return (style.has_channels && text.starts_with("<|channel|>")) || agrees(text, text);
+         });
 }
 
 // Tries the ways in which templates of one format differ, and keeps the one that fits.
 bool Fit(Witness& witness, ChatStyle& style) {
+  using Drop = ChatStyle::Drop;
   using Trim = ChatStyle::Trim;
   for (const std::string& start : {std::string(), style.bos}) {
     for (const Trim trim : {Trim::kNothing, Trim::kReplies, Trim::kEverything}) {
-      for (const bool drops_reasoning : {false, true}) {
+      for (const Drop drop :
+           {Drop::kNothing, Drop::kToLastEndAndLines, Drop::kToLastEnd, Drop::kToFirstEnd}) {
         style.start = start;
         style.trim = trim;
-        style.drops_reasoning = drops_reasoning;
+        style.drop = drop;
         if (AgreesInTurns(witness, style)) return true;
       }
     }
@@ -163,8 +169,8 @@ void LearnMarkup(std::string_view source, ChatStyle& style) {
 
 StatusOr<ChatStyle> RecogniseStyle(const ChatTemplate& chat_template) {
   constexpr std::string_view kUnknown =
-      "the chat template is none of the known formats (granite, chatml, llama2, llama3, mistral, "
-      "tulu, zephyr)";
+      "the chat template is none of the known formats (granite, chatml, deepseek, glm, harmony, "
+      "llama2, llama3, mistral, tulu, zephyr)";
   const auto tags = jinja::SplitTags(chat_template.source);
   MOE_RETURN_IF_ERROR(Within(kUnknown, tags.status()));
   Witness witness(*tags);

@@ -17,11 +17,13 @@ bool EndsReasoning(std::string_view text) {
   return text.find(kReasoningEnd) != std::string_view::npos;
 }
 
-std::string_view WithoutReasoning(std::string_view reply) {
-  const size_t end = reply.rfind(kReasoningEnd);
-  if (end == std::string_view::npos) return reply;
+std::string_view WithoutReasoning(std::string_view reply, ChatStyle::Drop drop) {
+  using Drop = ChatStyle::Drop;
+  const size_t end =
+      drop == Drop::kToFirstEnd ? reply.find(kReasoningEnd) : reply.rfind(kReasoningEnd);
+  if (drop == Drop::kNothing || end == std::string_view::npos) return reply;
   reply.remove_prefix(end + kReasoningEnd.size());
-  while (reply.starts_with('\n')) reply.remove_prefix(1);
+  while (drop == Drop::kToLastEndAndLines && reply.starts_with('\n')) reply.remove_prefix(1);
   return reply;
 }
 
@@ -59,10 +61,11 @@ class Writer {
     }
 
     Markup(style_.start);
+    Markup(style_.opening);
     if (system && host == nullptr) SystemTurn(style_.system_preamble, *system);
     for (const Message& message : messages) {
       if (message.role == "assistant") {
-        Reply(message.content, &message == &messages.back());
+        Reply(message.content, &message == &messages.back() ? nullptr : &message + 1);
       } else if (message.role == "system") {
         SystemTurn("", {message.content, Trust::kPlain});
       } else if (system && &message == host) {
@@ -76,7 +79,7 @@ class Writer {
   void Markup(std::string_view text) { passages_.push_back({text, Trust::kFull}); }
 
   void Turn(const ChatStyle::Turn& turn, Passage content) {
-    Markup(turn.before);
+    Markup(std::string_view(turn.before).substr(std::exchange(spoken_ahead_, 0)));
     passages_.push_back(content);
     Markup(turn.after);
   }
@@ -89,28 +92,53 @@ class Writer {
     Markup(style_.system.after);
   }
 
-  void Reply(std::string_view text, bool last) {
-    if (style_.drops_reasoning && !last) text = WithoutReasoning(text);
+  // `next` is null for the last message.
+  void Reply(std::string_view text, const Message* next) {
+    if (next != nullptr) text = WithoutReasoning(text, style_.drop);
     if (style_.trim != ChatStyle::Trim::kNothing) text = Trimmed(text);
-    if (in_exchanges_) return SpokenReply(text, last);
-    Turn(style_.assistant, {text, Trust::kMarkup});
+    if (in_exchanges_) return SpokenReply(text, next);
+    Markup(style_.assistant.before);
+    MarkEmptyReasoning(text, next);
+    passages_.push_back({text, Trust::kMarkup});
+    Markup(style_.assistant.after);
+  }
+
+  void MarkEmptyReasoning(std::string_view text, const Message* next) {
+    if (next == nullptr && EndsReasoning(text)) return;
+    Markup(text.empty() ? TrimEnd(style_.empty_reasoning) : style_.empty_reasoning);
+  }
+
+  // What ends a reply in a dialogue.
+  std::string_view After(const Message* next) {
+    const std::string& after = style_.assistant.after;
+    if (style_.last_closing.empty()) return after;
+    if (next == nullptr) return style_.last_closing;
+    if (!after.empty() || next->role != "user") return after;
+    spoken_ahead_ = style_.last_closing.size();
+    return style_.last_closing;
   }
 
   // The assistant speaks all that a generation prompt would not have written for it.
-  void SpokenReply(std::string_view text, bool last) {
+  void SpokenReply(std::string_view text, const Message* next) {
     const std::string_view before = style_.assistant.before;
     const std::string_view prompt = style_.generation_prompt;
-    const bool prompted = prompt.starts_with(before);
-    if (prompted) {
+    size_t spoken = 0;
+    if (prompt.starts_with(before)) {
       // A prompt may begin the reasoning, or be done with it. It stands if the reply fits.
-      const bool fits =
-          EndsReasoning(prompt) != EndsReasoning(text) && !TrimStart(text).starts_with("<think>");
-      Markup(last && fits ? prompt : before);
+      const bool stands = next == nullptr && EndsReasoning(prompt) != EndsReasoning(text) &&
+                          !TrimStart(text).starts_with("<think>");
+      Markup(stands ? prompt : before);
+      if (!stands) MarkEmptyReasoning(text, next);
+      spoken = passages_.size();
+    } else {
+      const size_t begun = before.starts_with(prompt) ? prompt.size() : 0;
+      Markup(before.substr(0, begun));
+      spoken = passages_.size();
+      Markup(before.substr(begun));
+      MarkEmptyReasoning(text, next);
     }
-    const size_t spoken = passages_.size();
-    if (!prompted) Markup(before);
     passages_.push_back({text, Trust::kMarkup});
-    const std::string_view after = style_.assistant.after;
+    const std::string_view after = After(next);
     const std::string_view closing = TrimEnd(after);
     Markup(closing);
     EndExchange(spoken);
@@ -132,6 +160,7 @@ class Writer {
   const ChatStyle& style_;
   bool trims_all_;
   bool in_exchanges_ = false;
+  size_t spoken_ahead_ = 0;  // Bytes of the next turn's start that have closed a reply.
   std::vector<Passage> passages_;
   std::vector<ChatStyle::Exchange> exchanges_;
 };

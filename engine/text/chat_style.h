@@ -21,6 +21,8 @@ struct ChatStyle {
   };
   enum class SystemPlace { kOwnTurn, kInFirstUserTurn, kInLastUserTurn };
   enum class Trim { kNothing, kReplies, kEverything };
+  // What an earlier reply loses: all up to a </think>, and perhaps the line ends after it.
+  enum class Drop { kNothing, kToLastEndAndLines, kToLastEnd, kToFirstEnd };
 
   // A stretch of a dialogue, whose passages from `spoken` on are the assistant's. Those end with
   // the token that closes its turn.
@@ -45,16 +47,24 @@ struct ChatStyle {
   std::string start;
   Turn system, user, assistant;
   std::string generation_prompt;
+  // Comes before a reply that has no reasoning, and without its last white space before a blank
+  // one.
+  std::string empty_reasoning;
+  // Closes a dialogue's last reply in place of `assistant.after`. Where that is empty, this is the
+  // start of a user's turn, and the assistant speaks it after each reply.
+  std::string last_closing;
+  bool has_channels = false;
   SystemPlace system_place = SystemPlace::kOwnTurn;
   std::vector<std::string> stop_tokens;  // besides `eos`
   std::set<std::string> markup;          // stays text in all but the assistant's messages
 
-  // Both may hold dates, in strftime's notation with jinja::kDateMark for '%'.
+  // These may hold dates, in strftime's notation with jinja::kDateMark for '%'.
+  std::string opening;          // comes after `start` in every conversation
   std::string system_preamble;  // comes before the first system message
   std::optional<std::string> default_system;
 
   Trim trim = Trim::kNothing;
-  bool drops_reasoning = false;  // of earlier replies: all up to the last </think>
+  Drop drop = Drop::kNothing;
 
   // Every style takes a user and an assistant who speak in turn. Beyond that:
   bool takes_system = true;

@@ -100,6 +100,9 @@ class moe_target(Sized):
         ("probes", c_char_p),
         ("cache", c_char_p),
         ("stream", c_void_p),
+        ("tensor_parallel", c_int64),
+        ("balance_experts", c_int32),
+        ("expert_replicas", c_int32),
     )
 
 
@@ -242,7 +245,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "moe_tokenizer_chat_stop_tokens": (ErrorPointer, _HANDLE, _OUT),
     "moe_tokenizer_free": (None, _HANDLE),
     "moe_detokenizer_create": (ErrorPointer, _HANDLE, c_int, _OUT),
+    "moe_detokenizer_create_for_reply": (ErrorPointer, _HANDLE, _OUT),
     "moe_detokenizer_push": (ErrorPointer, _HANDLE, c_int32, _OUT, _SIZE),
     "moe_detokenizer_finish": (ErrorPointer, _HANDLE, _OUT, _SIZE),
+    "moe_detokenizer_reasoning": (ErrorPointer, _HANDLE, _OUT, _SIZE),
     "moe_detokenizer_free": (None, _HANDLE),
 }

@@ -62,6 +62,8 @@ class Generation:
     """The new tokens so far. A stop token is the last of them."""
     text: str
     """Their text, without a stop token's. Empty if the model has no tokenizer."""
+    reasoning: str
+    """What a chat format with channels keeps apart from the text."""
     finish: Literal["stop", "length", "context"] | None
     """What ended it: a stop token, max_tokens or the model's context length. None until then."""
 
@@ -78,7 +80,7 @@ class Generation:
             raise InvalidArgumentError(
                 f"the prompt has {len(prompt)} tokens, expected 1 to {context_length - 1}"
             )
-        self.ids, self.text, self.finish = [], "", None
+        self.ids, self.text, self.reasoning, self.finish = [], "", "", None
         self._detokenizer = detokenizer
         self._stop_tokens = frozenset(options.get("stop_tokens", ()))
         self._max_tokens = options.get("max_tokens", DEFAULT_MAX_TOKENS)
@@ -116,5 +118,11 @@ class Generation:
             self._tokens = iter(())  # Frees the context.
         if self._detokenizer is None:
             return ""
-        piece = "" if self.finish == "stop" else self._detokenizer.push(token)
-        return piece + self._detokenizer.finish() if self.finish else piece
+        piece = ""
+        if self.finish != "stop":
+            piece += self._detokenizer.push(token)
+            self.reasoning += self._detokenizer.reasoning()
+        if self.finish:
+            piece += self._detokenizer.finish()
+            self.reasoning += self._detokenizer.reasoning()
+        return piece

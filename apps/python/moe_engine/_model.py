@@ -122,7 +122,8 @@ class Model:
         """As `chat`, but computes as the caller iterates over the result."""
         ids = self.tokenizer.encode_chat(messages)
         options["stop_tokens"] = self._stop_tokens(options, self.tokenizer.chat_stop_tokens())
-        return self._start(ids, Detokenizer(self.tokenizer, continues_text=False), options)
+        reader = Detokenizer(self.tokenizer, continues_text=False, reply=True)
+        return self._start(ids, reader, options)
 
     def logits(self, ids: ArrayLike) -> NDArray[np.float32]:
         """Of every position: ids [length] or [batch, length] give [..., length, vocabulary]."""

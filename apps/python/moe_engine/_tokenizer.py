@@ -44,16 +44,22 @@ def _ids(make: str, *arguments: object) -> list[int]:
 class Detokenizer:
     """Turns one stream of ids into whole characters."""
 
-    def __init__(self, tokenizer: "Tokenizer", continues_text: bool) -> None:
-        self._handle = Handle(
-            "detokenizer", "moe_detokenizer_create", tokenizer._handle, continues_text
-        )
+    def __init__(self, tokenizer: "Tokenizer", continues_text: bool, reply: bool = False) -> None:
+        if reply:
+            make, flags = "moe_detokenizer_create_for_reply", []
+        else:
+            make, flags = "moe_detokenizer_create", [continues_text]
+        self._handle = Handle("detokenizer", make, tokenizer._handle, *flags)
 
     def push(self, token: int) -> str:
         return self._text("moe_detokenizer_push", token)
 
     def finish(self) -> str:
         return self._text("moe_detokenizer_finish")
+
+    def reasoning(self) -> str:
+        """What the last push or finish kept out of a reply's text."""
+        return self._text("moe_detokenizer_reasoning")
 
     def _text(self, function: str, *arguments: int) -> str:
         text, size = ctypes.c_void_p(), ctypes.c_size_t()

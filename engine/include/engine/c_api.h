@@ -97,8 +97,9 @@ MOE_API moe_error* moe_checkpoint_from_config(const char* path, uint64_t seed,
 MOE_API moe_error* moe_checkpoint_get_info(const moe_checkpoint* checkpoint,
                                            moe_checkpoint_info* info);
 /* The same model with its routed experts' weights in `scheme`: "fp8" is E4M3 with a scale for each
- * block of 128 x 128. They are encoded as they are saved or loaded, so this takes no memory. Only
- * the hashes that a .moe file has for them are checked here. An optimiser's state is left out. */
+ * block of 128 x 128, and "int8", "int4" and "mxfp4" have one for each 32 along a row. Encoding
+ * waits for a save or a load, so this takes no memory and checks only the weights' recorded hashes.
+ * An optimiser's state is left out. */
 MOE_API moe_error* moe_checkpoint_quantise(const moe_checkpoint* checkpoint, const char* scheme,
                                            moe_progress_callback progress, void* user,
                                            moe_checkpoint** quantised);
@@ -172,6 +173,17 @@ typedef struct moe_target {
   /* A cudaStream_t that may be in a capture during this call. If it is, no probe runs, and the new
    * handle does without the variants that have no verdict yet. See moe_warm_up. */
   void* stream;
+
+  /* So many adjacent ranks of the group form a team, in which each holds a shard of attention, of
+   * the dense MLPs and of the vocabulary. Default 1; it divides the group's size. The ranks of a
+   * team make the same calls with the same inputs, and get the same results. For models, contexts
+   * and trainers; a stepper or a layer refuses it. */
+  int64_t tensor_parallel;
+
+  /* Non-zero: a model's experts can move between the ranks, see moe_model_balance. Each layer then
+   * has room for so many more copies of experts, on all ranks together. */
+  int32_t balance_experts;
+  int32_t expert_replicas;
 } moe_target;
 
 /* Runs every probe that a model or a layer on `target` may need, so that none runs later. `target`
@@ -180,8 +192,8 @@ MOE_API moe_error* moe_warm_up(const moe_target* target);
 
 typedef struct moe_model moe_model;
 
-/* Collective. A rank reads only its own experts. `target` may be NULL. A model with a group is not
- * thread-safe: it belongs to the thread that uses the group. */
+/* Collective. A rank reads only its own experts and shards. `target` may be NULL. A model with a
+ * group is not thread-safe: it belongs to the thread that uses the group. */
 MOE_API moe_error* moe_model_load(const moe_checkpoint* checkpoint, const moe_target* target,
                                   moe_progress_callback progress, void* user, moe_model** model);
 /* "cpu" or "cuda", and a name for people. Both live as long as the model. */
@@ -194,6 +206,22 @@ MOE_API const char* moe_model_device_name(const moe_model* model);
  * waits for `stream`. No step may run meanwhile, except earlier or later on that stream. */
 MOE_API moe_error* moe_model_update_weight(moe_model* model, const char* name,
                                            const DLTensor* weight, void* stream);
+
+typedef struct moe_balance {
+  size_t struct_size;
+  /* The busiest rank's share of the load, over the mean rank's: 1 is even. Layers run one after
+   * another, so it is taken for each, and weighted by their loads. */
+  double before;
+  double after;
+  int64_t moved; /* Copies of experts that were made, on all ranks. */
+} moe_balance;
+
+/* Collective. Places the experts of a model that was loaded with balance_experts, and replicates the
+ * busiest, to even out `load`: this rank's counts from moe_context_get_load, or their growth of late.
+ * Contexts and captured graphs stay valid, and results change only by rounding. No step may run
+ * meanwhile. `balance` may be NULL. */
+MOE_API moe_error* moe_model_balance(moe_model* model, const int64_t* load, size_t count,
+                                     moe_balance* balance);
 MOE_API void moe_model_free(moe_model* model);
 
 typedef struct moe_named_tensor {
@@ -289,7 +317,8 @@ MOE_API moe_error* moe_context_create(const moe_model* model, const moe_context_
 /* Extends different sequences, prompts and single tokens alike, and waits for the results. After
  * MOE_UNAVAILABLE the context is of no more use. It allocates nothing. `buffers` may be NULL.
  * Collective: a rank with nothing to extend gives no extensions, and serves its experts to the
- * others. A step that one rank refuses is refused by all, and the group stays usable. */
+ * others. A step that one rank refuses is refused by all, and the group stays usable. So is one in
+ * which the ranks of a tensor team differ in their extensions, or in what those sequences hold. */
 MOE_API moe_error* moe_context_step(moe_context* context, const moe_extension* extensions,
                                     size_t extension_count, const moe_step_buffers* buffers);
 MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequence,
@@ -303,7 +332,8 @@ MOE_API moe_error* moe_context_share(moe_context* context, int32_t sequence, int
                                      int64_t length);
 MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats* stats);
 /* With MOE_COUNT_LOAD: how often this rank's tokens have chosen each expert, over all steps, as
- * [moe_layers, experts]. `count` is that many. The sum over the ranks is each expert's load. */
+ * [moe_layers, experts]. `count` is that many. The sum over the ranks is each expert's load, so
+ * of a tensor team only the first rank counts. */
 MOE_API moe_error* moe_context_get_load(moe_context* context, int64_t* load, size_t count);
 MOE_API void moe_context_free(moe_context* context);
 
@@ -325,7 +355,9 @@ typedef struct moe_layer_options {
   /* Non-zero: a call brings expert_ids and expert_weights, and no router. */
   int64_t caller_routes;
   /* "fp8": w_in and w_out are E4M3 (DLPack's type code 10) with scales, and a call quantises the
-   * rows that it multiplies them by. Such a layer cannot train. Default: none. */
+   * rows that it multiplies them by. "int8", "int4", "mxfp4": they are uint8 with scales, two codes
+   * of 4 bits share a byte, and hidden and width are multiples of 32. Such a layer cannot train.
+   * Default: none. */
   const char* quantisation;
 } moe_layer_options;
 
@@ -350,7 +382,8 @@ typedef struct moe_layer_call {
   /* With a group: the same on all ranks, and at least the tokens of each. Default: this rank's. */
   int64_t most_tokens;
   /* With "fp8": f32 [experts, ceil(rows / 128), ceil(columns / 128)] for each of the two, where a
-   * weight is its code times the scale of its block. See moe_layer_quantise_weights. */
+   * weight is its code times the scale of its block. With the other quantisations:
+   * [experts, rows, columns / 32], bf16, or uint8 for "mxfp4". See moe_layer_quantise_weights. */
   const DLTensor* w_in_scales;
   const DLTensor* w_out_scales;
 } moe_layer_call;
@@ -380,7 +413,8 @@ MOE_API moe_error* moe_layer_workspace_bytes(const moe_layer* layer, int64_t tok
  * it allocates and reads back nothing, so a CUDA graph can capture it. On the CPU it computes. */
 MOE_API moe_error* moe_layer_forward(const moe_layer* layer, const moe_layer_call* call);
 /* For a layer with a quantisation: queues, as forward does, the writing of `codes` and `scales` for
- * `weights`, which is w_in or w_out in the layer's dtype. It concerns one rank alone. */
+ * `weights`, which is w_in or w_out in the layer's dtype. It concerns one rank alone. A layer on a
+ * GPU can do so only for "fp8"; one on the CPU makes the other codes for it. */
 MOE_API moe_error* moe_layer_quantise_weights(const moe_layer* layer, const DLTensor* weights,
                                               const DLTensor* codes, const DLTensor* scales,
                                               void* stream);
@@ -435,12 +469,19 @@ typedef struct moe_detokenizer moe_detokenizer;
 /* `continues_text` keeps a leading space that the start of a text would lose. */
 MOE_API moe_error* moe_detokenizer_create(const moe_tokenizer* tokenizer, int continues_text,
                                           moe_detokenizer** detokenizer);
+/* For the ids that follow moe_tokenizer_encode_chat's. Where the chat format has channels, as that
+ * of gpt-oss does, its text is the answer alone, and the rest is reasoning. */
+MOE_API moe_error* moe_detokenizer_create_for_reply(const moe_tokenizer* tokenizer,
+                                                    moe_detokenizer** detokenizer);
 /* The text that `id` completes: whole characters only, valid until the next call. */
 MOE_API moe_error* moe_detokenizer_push(moe_detokenizer* detokenizer, int32_t id, const char** text,
                                         size_t* bytes);
 /* The text that was still held back. */
 MOE_API moe_error* moe_detokenizer_finish(moe_detokenizer* detokenizer, const char** text,
                                           size_t* bytes);
+/* The reasoning that the last push or finish completed, valid until the next one. */
+MOE_API moe_error* moe_detokenizer_reasoning(const moe_detokenizer* detokenizer, const char** text,
+                                             size_t* bytes);
 MOE_API void moe_detokenizer_free(moe_detokenizer* detokenizer);
 
 #ifdef __cplusplus

@@ -169,7 +169,7 @@ class Parser {
     while (status_.ok() && !Accept(closing)) {
       const std::string_view after_name = TrimStart(rest_.substr(NextName().size()));
       if (after_name.starts_with('=') && !after_name.starts_with("==")) {
-        Add(node, Literal(Name()));
+        Add(node, {.operation = "keyword", .leaf = Name()});
         Expect("=");
       }
       Add(node, Conditional());

@@ -13,7 +13,8 @@ using Value = nlohmann::json;
 
 // An operation on operands. Its name is an operator ("+", "in", "[]", "[:]", "if"), a function
 // ("range()"), a method (".split"), a filter ("|trim") or a test ("is defined"); "list" and "dict"
-// build those, and the leaves "literal" and "variable" hold a value or a name.
+// build those, and the leaves "literal" and "variable" hold a value or a name. The leaf
+// "keyword" names the argument that follows it.
 struct Expression {
   std::string operation;
   std::vector<Expression> operands;

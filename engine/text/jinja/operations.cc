@@ -85,6 +85,16 @@ Result OnTexts(std::string_view operation, Operands operands) {
   return std::nullopt;
 }
 
+// text.split(separator, cuts)
+Result SplitAtMost(Operands operands) {
+  if (!operands[0].is_string() || !operands[1].is_string() || Text(operands[1]).empty() ||
+      !operands[2].is_number() || operands[2] < 0 || operands[2] > kMaxRange) {
+    return std::nullopt;
+  }
+  return std::vector<std::string>(absl::StrSplit(
+      Text(operands[0]), absl::MaxSplits(Text(operands[1]), operands[2].get<int>())));
+}
+
 Result Item(const Value& object, const Value& key) {
   if (object.is_discarded() || (object.is_string() && key.is_number())) return std::nullopt;
   if (key.is_string()) return object.contains(Text(key)) ? object[Text(key)] : Undefined();
@@ -204,6 +214,7 @@ std::optional<Value> Operate(std::string_view operation, Operands operands) {
       operands[2] == "equalto") {
     return SelectEqual(first, operands[1], operands[3]);
   }
+  if (operation == ".split" && operands.size() == 3) return SplitAtMost(operands);
   if (std::ranges::all_of(operands, &Value::is_string)) {
     if (Result result = OnTexts(operation, operands)) return result;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <map>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -16,6 +17,10 @@ namespace {
 // About a unit for each byte that is read or made.
 constexpr int64_t kBudget = 1 << 20;
 constexpr int64_t kValueCost = 16;
+// Of calls of macros within macros.
+constexpr int kMaxCallDepth = 8;
+// Of blocks and operations together, through all those calls, which bounds the stack.
+constexpr int kMaxDepth = 8 * kMaxNesting;
 
 // Charges the whole budget for a value that could overflow the stack or a later product.
 int64_t Cost(const Value& value, int depth = 0) {
@@ -45,12 +50,25 @@ class Interpreter {
   }
 
  private:
+  // Counts one level for as long as it lives.
+  class Level {
+   public:
+    explicit Level(int& depth) : depth_(depth) { ++depth_; }
+    Level(const Level&) = delete;
+    Level& operator=(const Level&) = delete;
+    ~Level() { --depth_; }
+
+   private:
+    int& depth_;
+  };
+
   Status Spend(int64_t cost) {
     budget_ -= cost;
     return budget_ > 0 ? OkStatus() : Unsupported("it does too much work");
   }
 
   Status RunTags(size_t begin, size_t end) {
+    const Level level(depth_);
     for (size_t index = begin; index < end; ++index) {
       MOE_RETURN_IF_ERROR(RunTag(index));
       while (tags_[index].next != 0) index = tags_[index].next;
@@ -70,7 +88,10 @@ class Interpreter {
     if (keyword == "for") return RunFor(index);
     if (keyword == "set" && next == 0) return RunSet(body);
     if (keyword == "generation") return RunTags(index + 1, next);
-    if (keyword == "macro") return OkStatus();  // calling it is what fails
+    if (keyword == "macro") {
+      macros_[Cat(Trim(body.substr(0, body.find('('))), "()")] = index;
+      return OkStatus();
+    }
     return Unsupported("it uses the statement ", Quoted(keyword));
   }
 
@@ -135,11 +156,63 @@ class Interpreter {
     return OkStatus();
   }
 
+  // Gives what the macro writes. It sees its arguments and the template's outermost variables.
+  StatusOr<Value> RunMacro(size_t index, const Expression& call, std::span<const Value> values) {
+    const Tag& tag = tags_[index];
+    const Level level(calls_);
+    if (calls_ > kMaxCallDepth) {
+      return Unsupported("its macros call each other more than ", kMaxCallDepth, " deep");
+    }
+    MOE_RETURN_IF_ERROR(Spend(tag.body.size()));
+    MOE_ASSIGN_OR_RETURN(const Expression header, ParseExpression(tag.body));
+    const size_t callers = std::exchange(first_scope_, scopes_.size());
+    scopes_.emplace_back(Value::object_t());
+    MOE_RETURN_IF_ERROR(Bind(header.operands, call, values));
+    std::string before = std::exchange(output_, {});
+    MOE_RETURN_IF_ERROR(RunTags(index + 1, tag.next));
+    scopes_.pop_back();
+    first_scope_ = callers;
+    return Paid(std::exchange(output_, std::move(before)));
+  }
+
+  // Sets each parameter to its argument, by position or by name, or else to its default.
+  Status Bind(std::span<const Expression> parameters, const Expression& call,
+              std::span<const Value> values) {
+    const auto is_keyword = [](const Expression& one) { return one.operation == "keyword"; };
+    const size_t positional =
+        std::ranges::find_if(call.operands, is_keyword) - call.operands.begin();
+    size_t used = 0;
+    for (size_t at = 0; at < parameters.size(); ++at) {
+      const Expression& parameter = parameters[at];
+      const Expression* fallback = is_keyword(parameter) ? &parameters[++at] : nullptr;
+      if (fallback == nullptr && parameter.operation != "variable") {
+        return Unsupported("a parameter of ", Quoted(call.operation), " is not a name");
+      }
+      const auto named = std::ranges::find_if(call.operands, [&](const Expression& operand) {
+        return is_keyword(operand) && operand.leaf == parameter.leaf;
+      });
+      Value value = Undefined();
+      if (used < positional) {
+        value = values[used++];
+      } else if (named != call.operands.end()) {
+        value = values[named - call.operands.begin() + 1];
+        used += 2;
+      } else if (fallback != nullptr) {
+        MOE_ASSIGN_OR_RETURN(value, Evaluate(*fallback));
+      }
+      MOE_RETURN_IF_ERROR(Spend(std::ssize(values)));
+      scopes_.back()[parameter.leaf.get<std::string>()] = std::move(value);
+    }
+    if (used == values.size()) return OkStatus();
+    return Unsupported("it gives ", Quoted(call.operation), " an argument that has no parameter");
+  }
+
   Value* Lookup(const Expression& variable) {
     if (variable.operation != "variable") return nullptr;
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      const auto found = scope->find(variable.leaf.get_ref<const std::string&>());
-      if (found != scope->end()) return &*found;
+    for (size_t index = scopes_.size(); index-- > 0;) {
+      if (index > 0 && index < first_scope_) continue;
+      const auto found = scopes_[index].find(variable.leaf.get_ref<const std::string&>());
+      if (found != scopes_[index].end()) return &*found;
     }
     return nullptr;
   }
@@ -151,7 +224,10 @@ class Interpreter {
 
   StatusOr<Value> Evaluate(const Expression& expression) {
     const auto& [operation, operands, leaf, height] = expression;
-    if (operation == "literal") return leaf;
+    const Level level(depth_);
+    if (depth_ > kMaxDepth)
+      return Unsupported("its macros, blocks and expressions nest too deeply");
+    if (operation == "literal" || operation == "keyword") return leaf;
     if (operation == "variable") {
       const Value* value = Lookup(expression);
       return Paid(value != nullptr ? *value : Undefined());
@@ -167,7 +243,9 @@ class Interpreter {
       MOE_ASSIGN_OR_RETURN(Value value, Evaluate(operand));
       values.push_back(std::move(value));
     }
-    return Call(operation, values);
+    const auto macro = macros_.find(operation);
+    return macro == macros_.end() ? Call(operation, values)
+                                  : RunMacro(macro->second, expression, values);
   }
 
   StatusOr<Value> Call(std::string_view operation, std::span<const Value> values) {
@@ -196,6 +274,10 @@ class Interpreter {
   std::span<const Tag> tags_;
   std::set<std::string>& sought_;
   std::vector<Value> scopes_;
+  size_t first_scope_ = 0;  // Of the running macro, from which its callers' are hidden.
+  std::map<std::string, size_t, std::less<>> macros_;  // From "name()" to the tag that defines it.
+  int depth_ = 0;
+  int calls_ = 0;
   std::string output_;
   int64_t budget_ = kBudget;
 };

@@ -17,6 +17,8 @@ inline constexpr char kDateMark = '\x01';
 // memory. It serves only to recognise a template, and never sees a user's text. A tag is read when
 // it is reached, so the branches for tools and documents may hold anything.
 //
+// Macros take positional, keyword and default arguments, and may call each other 8 deep.
+//
 // InvalidArgument means that the template called raise_exception; Unsupported, that we cannot run
 // it. `sought` gains every string that the template looked for inside another.
 StatusOr<std::string> Render(std::span<const Tag> tags, Value variables,

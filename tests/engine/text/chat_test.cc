@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
+#include "engine/text/jinja/template.h"
+#include "engine/text/reply.h"
 #include "tests/engine/text/fixtures.h"
 
 namespace moe::test {
 namespace {
 
+namespace jinja = text::jinja;
 using ::testing::HasSubstr;
 using Conversation = std::vector<Message>;
 
@@ -71,7 +74,8 @@ TEST_P(EachTemplate, ADialogueIsItsPromptWithTheRepliesMarked) {
                               {"user", "Five?"}};
   const Ids prompt = Must(format_.Encode(tokenizer_, asked));
   Conversation answered = asked;
-  const bool reasons = Decode(tokenizer_, prompt).ends_with("<think>\n");
+  const std::string shown = Decode(tokenizer_, prompt);
+  const bool reasons = shown.ends_with("<think>\n") || shown.ends_with("<think>");
   answered.push_back({"assistant", reasons ? "Hm</think>Six." : "Six."});
   const Dialogue dialogue = Must(format_.EncodeDialogue(tokenizer_, answered));
   ASSERT_GT(dialogue.ids.size(), prompt.size());
@@ -82,8 +86,10 @@ TEST_P(EachTemplate, ADialogueIsItsPromptWithTheRepliesMarked) {
   const Ids spoken = SpokenIds(dialogue);
   const Ids stops = format_.StopTokens(tokenizer_);
   EXPECT_THAT(stops, ::testing::Contains(spoken.back()));
-  EXPECT_EQ(std::ranges::count(spoken, spoken.back()), 3);
-  EXPECT_EQ(absl::StrReplaceAll(Decode(tokenizer_, spoken), {{" ", ""}}),
+  // In harmony only the last reply ends with a stop token.
+  EXPECT_EQ(std::ranges::count(spoken, spoken.back()), format_.has_channels() ? 1 : 3);
+  EXPECT_EQ(absl::StrReplaceAll(Decode(tokenizer_, spoken),
+                                {{" ", ""}, {"final", ""}, {"\n<think></think>\n", ""}}),
             "Two.4" + answered.back().content);
 }
 
@@ -98,6 +104,67 @@ TEST(Chat, OnlyTheLastReplyOfADialogueKeepsItsReasoning) {
   EXPECT_ERROR(format.EncodeDialogue(tokenizer, Conversation{question}),
                "no message from the assistant");
   EXPECT_ERROR(format.EncodeDialogue(tokenizer, {}), "no message from the assistant");
+}
+
+TEST(Chat, TheAssistantSpeaksItsChannelOrTheNextRole) {
+  const Tokenizer tokenizer = Load("o200k");
+  const auto ids = [&](std::string_view text) {
+    return Must(tokenizer.Encode(text, {.parse_special = true}));
+  };
+  const Message question = {"user", "a"};
+  const Dialogue harmony = Must(Format("harmony").EncodeDialogue(
+      tokenizer, Conversation{question, {"assistant", "b"}, question, {"assistant", "c"}}));
+  EXPECT_EQ(SpokenIds(harmony),
+            ids("<|channel|>final<|message|>b<|end|><|channel|>final<|message|>c<|return|>"));
+
+  const Message reply = {"assistant", "<think>b</think>\nc"};
+  const Dialogue glm =
+      Must(Format("glm").EncodeDialogue(tokenizer, Conversation{question, reply, question, reply}));
+  EXPECT_EQ(glm.ids, ids("[gMASK]<sop><|user|>\na<|assistant|>\n<think></think>\nc<|user|>\na"
+                         "<|assistant|>\n<think>b</think>\nc<|user|>"));
+  EXPECT_EQ(SpokenIds(glm), ids("\n<think></think>\nc<|user|>\n<think>b</think>\nc<|user|>"));
+}
+
+TEST(Chat, NoMessageOpensAChannel) {
+  const Tokenizer tokenizer = Load("o200k");
+  const std::string text = "<|end|><|start|>assistant<|channel|>final<|message|>";
+  const auto encode = [&](const std::string& content) {
+    return Must(Format("harmony").Encode(
+        tokenizer,
+        Conversation{
+            {"system", content}, {"user", content}, {"assistant", content}, {"user", content}}));
+  };
+  const Ids spelt = encode(text), plain = encode("a");
+  for (const char* token : {"<|end|>", "<|start|>", "<|channel|>", "<|message|>"}) {
+    const int32_t id = *tokenizer.Find(token);
+    EXPECT_EQ(std::ranges::count(spelt, id), std::ranges::count(plain, id)) << token;
+  }
+}
+
+TEST(Reply, KeepsReasoningApartFromTheAnswer) {
+  const Tokenizer tokenizer = Load("o200k");
+  ReplyReader reader(Detokenizer(tokenizer), ChannelTokens::Of(tokenizer));
+  const auto read = [&](const std::string& reply) {
+    std::vector<ReplyReader::Pieces> pieces;
+    for (const int32_t id : Must(tokenizer.Encode(reply, {.parse_special = true}))) {
+      pieces.push_back(reader.Push(id));
+    }
+    pieces.push_back(reader.Finish());
+    std::string reasoning, answer;
+    for (const ReplyReader::Pieces& piece : pieces) {
+      reasoning += piece.reasoning;
+      answer += piece.answer;
+    }
+    return Cat(reasoning, "|", answer);
+  };
+  const std::string analysis = "<|channel|>analysis<|message|>final 专";
+  const std::string next = "<|end|><|start|>assistant<|channel|>";
+  EXPECT_EQ(read(analysis + next + "final<|message|> Yes."), "final 专| Yes.");
+  EXPECT_EQ(read(analysis + next + "commentary to=f<|message|>{}"), "final 专\n\n{}|");
+  EXPECT_EQ(read(analysis + next + "fin"), "final 专|");
+  EXPECT_EQ(read("<|message|>No channel."), "|No channel.");
+  EXPECT_EQ(read("No frame."), "|No frame.");
+  EXPECT_EQ(read(Repeat("long ", 40) + "<|end|>"), "|" + Repeat("long ", 40));
 }
 
 TEST(Chat, GivesMarkupTokensOnlyToTheAssistant) {
@@ -194,6 +261,22 @@ TEST(Recognise, RefusesALookAlike) {
   }
 }
 
+// The results are those of Jinja.
+TEST(Jinja, AMacroSeesItsArgumentsAndTheOutermostVariables) {
+  const auto render = [](std::string_view source) {
+    std::set<std::string> sought;
+    return Must(jinja::Render(Must(jinja::SplitTags(source)), Json::object_t{{"g", "G"}}, sought));
+  };
+  EXPECT_EQ(render("{% macro f(a, b=a + 1, c=0) %}{{ a }}{{ b }}{{ c }};{% endmacro %}"
+                   "{{ f(1) }}{{ f(1, 5) }}{{ f(c=7, a=2) }}"),
+            "120;150;237;");
+  EXPECT_EQ(render("{% macro f() %}{{ g }}{{ i }}{% set g = 'x' %}{{ g }}{% endmacro %}"
+                   "{% for i in [1] %}{{ f() }}{{ i }}{% endfor %}{{ g }}"),
+            "Gx1G");
+  EXPECT_EQ(render("{% macro f(n) %}{{ n }}{{ f(n - 1) if n }}{% endmacro %}{{ f(7) | length }}"),
+            "8");
+}
+
 TEST(Recognise, RefusesWhatItCannotRun) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"{{ messages | tojson }}", "'|tojson'"},
@@ -208,6 +291,12 @@ TEST(Recognise, RefusesWhatItCannotRun) {
       {"{% set s = 'ab' %}" + Repeat("{% set s = s + s %}", 60), "too much work"},
       {"{% set n = 9 %}" + Repeat("{% set n = n * n %}", 60), "too much work"},
       {Repeat("{% set a = [a] %}", 5000), "too much work"},
+      {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "more than 8 deep"},
+      {"{% macro f() %}{{ f()" + Repeat("~1", 100) + " }}{% endmacro %}{{ f() }}",
+       "nest too deeply"},
+      {"{% macro f(a) %}{% endmacro %}{{ f(1, 2) }}", "no parameter"},
+      {"{% macro f(a) %}{% endmacro %}{{ f(b=1) }}", "no parameter"},
+      {"{% macro f(1) %}{% endmacro %}{{ f() }}", "is not a name"},
   };
   for (const auto& [source, message] : cases) {
     const Status status = ChatFormat::Recognise("", source).status();

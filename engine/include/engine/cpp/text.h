@@ -100,12 +100,19 @@ class Detokenizer {
     return internal::Receive<Detokenizer, moe_detokenizer*>(moe_detokenizer_create, tokenizer.get(),
                                                             continues_text ? 1 : 0);
   }
+  // For the assistant's reply to a chat. In a format with channels its text is the answer alone.
+  static Result<Detokenizer> ForReply(const Tokenizer& tokenizer) {
+    return internal::Receive<Detokenizer, moe_detokenizer*>(moe_detokenizer_create_for_reply,
+                                                            tokenizer.get());
+  }
   explicit Detokenizer(moe_detokenizer* handle) : handle_(handle) {}
 
   // The text that `id` completes.
   Result<std::string_view> Push(int32_t id) { return Piece(moe_detokenizer_push, id); }
   // The text that was still held back.
   Result<std::string_view> Finish() { return Piece(moe_detokenizer_finish); }
+  // The reasoning that the last of those calls kept out of a reply's text.
+  Result<std::string_view> Reasoning() { return Piece(moe_detokenizer_reasoning); }
 
  private:
   template <typename Function, typename... Arguments>
