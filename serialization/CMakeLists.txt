@@ -17,17 +17,24 @@ moe_library(serialization
     hub/byte_tokenizer.cc
     hub/companions.cc
     hub/config.cc
+    hub/deepseek.cc
+    hub/deepseek_v2.cc
+    hub/deepseek_v3.cc
     hub/export.cc
     hub/exportable.cc
     hub/family.cc
     hub/folder.cc
     hub/folder_update.cc
+    hub/glm4_moe.cc
+    hub/gpt_oss.cc
     hub/granitemoe.cc
     hub/llama.cc
     hub/mixtral.cc
     hub/model_spec.cc
+    hub/mxfp4.cc
     hub/new_model.cc
     hub/olmoe.cc
+    hub/order.cc
     hub/qwen2_moe.cc
     hub/qwen3_moe.cc
     hub/random_checkpoint.cc
@@ -41,6 +48,7 @@ moe_library(serialization
     moe_reader.cc
     moe_writer.cc
     open.cc
+    packed.cc
     payload.cc
     quantisation.cc
     safetensors.cc

@@ -9,6 +9,8 @@
 #include <cstring>
 #include <numbers>
 
+#include "graph/passes/placement.h"
+
 namespace moe {
 namespace {
 
@@ -111,13 +113,17 @@ StoredTensor NormalTensor(uint64_t seed, std::string_view name, int64_t count, d
 void InitialiseMissing(Checkpoint& checkpoint, uint64_t seed, double deviation) {
   const Graph& graph = checkpoint.graph;
   const Uses uses(graph);
+  const std::vector<ValueId> of_experts = ExpertWeights(graph);
   const auto is_norm = [&](int node) { return graph.nodes[node].Is("rms_norm"); };
   for (const ValueId id : graph.WithRole(Role::kParameter)) {
     const std::string& name = graph.values[id].name;
     const Dims& dims = graph.values[id].type.dims;
     if (checkpoint.tensors.contains(name)) continue;
     const bool scales = std::ranges::any_of(uses.consumers[id], is_norm);
-    checkpoint.tensors[name] = dims.rank() > 1
+    // As in transformers, sinks and a router's bias are drawn, and other biases are 0.
+    const bool drawn = dims.rank() > 1 ? !(dims.rank() == 2 && std::ranges::binary_search(of_experts, id))
+                                       : name.ends_with(".sinks") || name.ends_with("logit_bias");
+    checkpoint.tensors[name] = drawn
                                    ? NormalTensor(seed, name, dims.Count(), 0, deviation)
                                    : NormalTensor(seed, name, dims.Count(), scales ? 1 : 0, 0);
   }

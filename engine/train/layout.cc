@@ -29,13 +29,15 @@ StatusOr<ParameterLayout> ParameterLayout::Make(const Graph& graph,
     const Value& value = graph.values[id];
     Entry entry{
         .value = id, .name = value.name, .dims = value.type.dims, .own_dims = value.type.dims};
-    if (planning.ranks > 1 && std::ranges::binary_search(experts, id)) {
+    const bool of_experts = std::ranges::binary_search(experts, id);
+    if (planning.ranks > 1 && of_experts) {
       MOE_ASSIGN_OR_RETURN(Placement placement,
                            Placement::Make(entry.dims[0], planning.ranks, planning.expert_ranks));
       entry.homes = std::move(placement.homes);
       entry.own_dims[0] = placement.per_rank;
     }
-    const Group kind{value.type.dtype, entry.dims.rank() > 1,
+    // The experts' biases are a vector for each.
+    const Group kind{value.type.dtype, entry.dims.rank() > (of_experts ? 2 : 1),
                      planning.ranks > 1 && entry.homes.empty()};
     const auto [latest, is_new] = open.try_emplace({kind.dtype, kind.matrices, kind.bucket});
     if (is_new || layout.groups_[latest->second].rows >= (kind.bucket ? kBucketRows : kGroupRows)) {

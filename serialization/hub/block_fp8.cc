@@ -23,12 +23,15 @@ void AppendPieces(const StoredTensor& part, StoredTensor& whole) {
 }  // namespace
 
 std::optional<Scheme> ReadQuantisation(const Config& config) {
-  constexpr std::string_view kOnlyFp8 = "the only quantisation that is supported is fp8";
+  constexpr std::string_view kSupported =
+      "the only quantisations that are supported are fp8 and mxfp4";
   constexpr std::string_view kBlockSize = "weight_block_size";
-  if (config.Has("quantization")) config.Refuse("quantization", kOnlyFp8);
+  if (config.Has("quantization")) config.Refuse("quantization", kSupported);
   if (!config.Has(kQuantisationKey)) return std::nullopt;
   const Config section = config.Section(kQuantisationKey);
-  if (section.String("quant_method", "") != "fp8") section.Refuse("quant_method", kOnlyFp8);
+  const std::string method = section.String("quant_method", "");
+  if (method == "mxfp4") return *FindScheme(method);
+  if (method != "fp8") section.Refuse("quant_method", kSupported);
   if (section.String("activation_scheme", "dynamic") != "dynamic") {
     section.Refuse("activation_scheme", "only dynamic is supported");
   }

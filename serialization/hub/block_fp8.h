@@ -15,7 +15,7 @@ namespace moe::hub {
 inline constexpr std::string_view kQuantisationKey = "quantization_config";
 inline constexpr std::string_view kScalesSuffix = "_scale_inv";
 
-// Our FP8 scheme with the config's size of block, or nothing for plain weights. Any other
+// Our FP8 scheme with the config's size of block, or MXFP4, or nothing for plain weights. Any other
 // quantisation is refused by name.
 std::optional<Scheme> ReadQuantisation(const Config& config);
 

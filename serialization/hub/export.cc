@@ -8,6 +8,7 @@
 #include "serialization/hub/companions.h"
 #include "serialization/hub/exportable.h"
 #include "serialization/hub/folder_update.h"
+#include "serialization/hub/order.h"
 #include "serialization/hub/shards.h"
 #include "serialization/in_file.h"
 #include "serialization/json.h"
@@ -38,7 +39,11 @@ std::vector<Outgoing> OutgoingOf(const Checkpoint& checkpoint, const ModelSpec& 
     std::vector<Layout> layouts = LayoutsOf(value, spec.decoder, spec.family->spellings);
     if (layouts.empty()) continue;
     const StoredTensor& tensor = checkpoint.tensors.at(value.name);
-    all.push_back({{value.name, &tensor}, std::move(layouts[0]), dtype.value_or(tensor.dtype())});
+    // The choice hangs on its small differences, so transformers never rounds it either.
+    const bool narrows = dtype != DType::kF32 && value.name.ends_with("choice_bias");
+    all.push_back({{value.name, &tensor},
+                   std::move(layouts[0]),
+                   dtype && !narrows ? *dtype : tensor.dtype()});
   }
   return all;
 }
@@ -134,6 +139,7 @@ Status StreamWeights(const std::vector<Outgoing>& all, const std::filesystem::pa
   std::vector<Payload> payloads(all.size());
   std::ranges::transform(all, payloads.begin(), &Outgoing::payload);
   std::vector<std::byte> converted;
+  std::optional<HubOrderer> orderer;
   const auto write = [&](size_t index, int64_t offset, std::span<const std::byte> chunk) {
     const Outgoing& one = all[index];
     const DType stored = one.payload.tensor->dtype();
@@ -143,8 +149,12 @@ Status StreamWeights(const std::vector<Outgoing>& all, const std::filesystem::pa
       Convert(stored, chunk.data(), one.dtype, converted.data(), count);
       chunk = converted;
     }
-    return InFile(folder,
-                  one.file->Write(one.offset + offset / SizeOf(stored) * SizeOf(one.dtype), chunk));
+    const auto put = [&](int64_t at, std::span<const std::byte> bytes) {
+      return InFile(folder, one.file->Write(one.offset + at, bytes));
+    };
+    if (one.layout[0].order.plain()) return put(offset / SizeOf(stored) * SizeOf(one.dtype), chunk);
+    if (offset == 0) orderer.emplace(one.layout[0], one.dtype);
+    return orderer->Push(chunk, put);
   };
   return StreamPayloads(payloads, write, progress).status();
 }

@@ -10,7 +10,8 @@ namespace moe::hub {
 std::span<const Family> AllFamilies() {
   // Never destroyed, so that a thread of the host may outlive main.
   static const auto* const kFamilies =
-      new std::array{GraniteMoe(), Llama(), Mixtral(), Olmoe(), Qwen2Moe(), Qwen3Moe()};
+      new std::array{DeepSeekV2(), DeepSeekV3(), Glm4Moe(), GptOss(),   GraniteMoe(),
+                     Llama(),      Mixtral(),    Olmoe(),   Qwen2Moe(), Qwen3Moe()};
   return *kFamilies;
 }
 

@@ -26,6 +26,9 @@ struct Defaults {
   std::optional<int64_t> pad_token_id;
   std::optional<int64_t> head_dim;   // Otherwise hidden_size over the heads.
   std::string_view rope_parameters;  // In JSON, for a config that has none.
+  // These two only in a family that reads them.
+  std::optional<double> partial_rotary_factor;
+  std::optional<int64_t> num_nextn_predict_layers;
 };
 
 // How one model_type of transformers becomes a graph.
@@ -33,6 +36,8 @@ struct Family {
   std::string_view model_type;
   std::string_view architecture;  // Its class with a language model's head.
   Defaults defaults;
+  // For heads that head_dim and num_key_value_heads do not describe.
+  AttentionConfig (*read_heads)(const Config& config, const Defaults& defaults) = nullptr;
   // Adds the family's own settings to a model that already has its sizes, layers and heads.
   void (*configure)(const Config& config, DecoderConfig& model);
   // The tensors that it names otherwise than CommonSpellings(), which it falls back on.
@@ -42,6 +47,9 @@ struct Family {
 // In order of name.
 std::span<const Family> AllFamilies();
 
+Family DeepSeekV2();
+Family DeepSeekV3();
+Family Glm4Moe();
 Family GptOss();
 Family GraniteMoe();
 Family Llama();

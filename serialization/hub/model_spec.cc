@@ -43,13 +43,24 @@ AttentionConfig ReadHeads(const Config& config, const Defaults& defaults, int64_
                                : config.Int(kKvHeads, defaults.num_key_value_heads.value_or(heads));
   if (heads % kv_heads != 0) config.Reject(kKvHeads, Cat("a divisor of the ", heads, " heads"));
 
-  const int64_t head_size = config.Int("head_dim", hidden / heads);
+  const int64_t head_size = config.Int(
+      "head_dim",
+      config.IsNull("head_dim") ? hidden / heads : defaults.head_dim.value_or(hidden / heads));
   if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0) {
     const std::string expected = Cat("an even head size from 2 to ", kMaxHeadSize);
     if (config.Has("head_dim")) config.Reject("head_dim", expected);
     config.Reject("hidden_size", Cat("num_attention_heads (", heads, ") times ", expected));
   }
   return {.heads = heads, .kv_heads = kv_heads, .head_size = head_size};
+}
+
+// `config`, unless it leaves the rotation to a family whose default one is scaled.
+StatusOr<Config> RotationOf(const Config& config, const Defaults& defaults) {
+  if (defaults.rope_parameters.empty() || config.Has("rope_parameters") ||
+      config.Has("rope_scaling")) {
+    return config;
+  }
+  return Config::Parse(Cat(R"({"rope_parameters": )", defaults.rope_parameters, "}"));
 }
 
 // Most families do not read layer_types, so it may only repeat what their other settings say.
@@ -104,10 +115,20 @@ StatusOr<ModelSpec> ReadModelSpec(std::string_view config_json) {
   model.tied_head = config.Bool("tie_word_embeddings", false);
   model.epsilon = config.Float("rms_norm_eps", defaults.rms_norm_eps);
   if (model.epsilon < 0) config.Reject("rms_norm_eps", "at least 0");
-  AttentionConfig attention = ReadHeads(config, defaults, model.hidden);
+  AttentionConfig attention = spec.family->read_heads != nullptr
+                                  ? spec.family->read_heads(config, defaults)
+                                  : ReadHeads(config, defaults, model.hidden);
+  if (defaults.partial_rotary_factor) {
+    attention.rotated =
+        ReadRotatedColumns(config, *defaults.partial_rotary_factor, attention.head_size);
+  } else {
+    RefusePartialRotation(config);
+  }
   MOE_RETURN_IF_ERROR(config.status());
 
-  spec.rope = ReadRope(config, defaults.rope_theta, attention.head_size,
+  MOE_ASSIGN_OR_RETURN(const Config rotation, RotationOf(config, defaults));
+  spec.rope = ReadRope(rotation, config.Positive("rope_theta", defaults.rope_theta),
+                       attention.RotatedColumns(),
                        config.Int("max_position_embeddings", defaults.max_position_embeddings));
   attention.rope_scale = spec.rope.scale;
   model.layers.assign(config.Int("num_hidden_layers", defaults.num_hidden_layers, 1, kMaxLayers),
@@ -116,6 +137,11 @@ StatusOr<ModelSpec> ReadModelSpec(std::string_view config_json) {
   CheckLayerTypes(config, model);
   ReadStopTokens(config, spec);
   ReadPaddingToken(config, spec);
+  if (const auto fallback = defaults.num_nextn_predict_layers) {
+    spec.draft_layers =
+        config.Int("num_nextn_predict_layers",
+                   config.Int("num_mtp_layers", *fallback, 0, kMaxLayers), 0, kMaxLayers);
+  }
   MOE_RETURN_IF_ERROR(config.status());
   return spec;
 }

@@ -20,6 +20,7 @@ struct ModelSpec {
   std::vector<int64_t> stop_tokens;
   bool stop_tokens_assumed = false;  // They are the family's, since the config names none.
   int64_t padding_token = -1;
+  int64_t draft_layers = 0;  // After the model's own, for guessing further tokens. They are unused.
   std::optional<Scheme> quantisation;  // Of those tensors of its folder that are FP8.
 };
 

@@ -33,9 +33,10 @@ Layout Expand(const Spelling& spelling, const Dims& dims, const Place& place) {
   Layout layout;
   for (int64_t expert = 0; expert < (each_expert ? dims[0] : 1); ++expert) {
     for (size_t part = 0; part < spelling.tensors.size(); ++part) {
-      HubTensor tensor{place.hub_prefix + std::string(spelling.tensors[part]), whole};
+      HubTensor tensor{place.hub_prefix + std::string(spelling.tensors[part]), whole, spelling.order};
       if (each_expert) tensor.name.replace(tensor.name.find('*'), 1, std::to_string(expert));
       tensor.dims[0] = RowsOfPart(spelling, part, whole[0], place);
+      if (spelling.order.transposed) std::swap(tensor.dims[1], tensor.dims[2]);
       layout.push_back(std::move(tensor));
     }
   }
@@ -78,9 +79,10 @@ std::vector<Layout> LayoutsOf(const Value& parameter, const DecoderConfig& model
   std::vector<Layout> layouts;
   for (const std::span<const Spelling> spellings : {family_spellings, CommonSpellings()}) {
     for (const Spelling& spelling : spellings) {
-      if (spelling.parameter == place.name) {
-        layouts.push_back(Expand(spelling, parameter.type.dims, place));
-      }
+      if (spelling.parameter != place.name) continue;
+      layouts.push_back(Expand(spelling, parameter.type.dims, place));
+      // A common spelling of the same name would mean another order.
+      if (!spelling.order.plain()) return layouts;
     }
   }
   return layouts;

@@ -12,8 +12,7 @@ namespace moe::hub {
 inline constexpr std::string_view kEmbeddingTensor = "model.embed_tokens.weight";
 inline constexpr std::string_view kHeadTensor = "lm_head.weight";
 
-// How a checkpoint's tensor [experts, ...] is ordered, against the parameter's [experts, rows,
-// ...].
+// How a checkpoint orders each expert's part of a parameter [experts, rows, ...].
 struct Order {
   bool interleaved = false;  // The parameter's rows i and rows / 2 + i are its rows 2i and 2i + 1.
   bool transposed = false;   // After that, each expert's matrix is.

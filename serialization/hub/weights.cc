@@ -6,6 +6,8 @@
 #include "graph/passes/fp8.h"
 #include "ops/base/logging.h"
 #include "serialization/hub/block_fp8.h"
+#include "serialization/hub/mxfp4.h"
+#include "serialization/hub/order.h"
 #include "serialization/mapped_file.h"
 
 namespace moe::hub {
@@ -46,6 +48,13 @@ void SettleTiedHead(Tensors& tensors, DecoderConfig& model) {
   if (model.tied_head) tensors.erase(head);
 }
 
+void DropDraftLayers(Tensors& tensors, const ModelSpec& spec) {
+  for (int64_t draft = 0; draft < spec.draft_layers; ++draft) {
+    const std::string prefix = Cat("model.layers.", std::ssize(spec.decoder.layers) + draft, ".");
+    std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+  }
+}
+
 // Removes the tensors of a parameter from `tensors`. Of its layouts, the one that is most nearly
 // there decides what counts as missing.
 StatusOr<std::vector<StoredTensor>> Take(const std::vector<Layout>& layouts, const ModelSpec& spec,
@@ -55,7 +64,7 @@ StatusOr<std::vector<StoredTensor>> Take(const std::vector<Layout>& layouts, con
         candidate, [&](const HubTensor& tensor) { return tensors.contains(tensor.name); });
   });
   std::vector<StoredTensor> parts;
-  for (const auto& [name, dims] : layout) {
+  for (const auto& [name, dims, order] : layout) {
     const auto entry = tensors.extract(name);
     MOE_REQUIRE(!entry.empty(), "tensor ", Quoted(name), " is missing; config.json asks for ",
                 dims);
@@ -65,8 +74,12 @@ StatusOr<std::vector<StoredTensor>> Take(const std::vector<Layout>& layouts, con
     MOE_REQUIRE(IsFloat(tensor.dtype), "tensor ", Quoted(name), " is ", tensor.dtype,
                 ", expected bf16, f16 or f32");
     if (!IsFp8(tensor.dtype)) {
-      parts.push_back({{{tensor.dtype, tensor.bytes, /*mapped=*/true}}});
+      parts.push_back(InOurOrder(tensor, order));
       continue;
+    }
+    if (!order.plain()) {
+      return Unsupported("tensor ", Quoted(name), " is ", tensor.dtype, ", but the experts of ",
+                         spec.family->model_type, " cannot be FP8");
     }
     const auto scales = tensors.extract(Cat(name, kScalesSuffix));
     MOE_ASSIGN_OR_RETURN(
@@ -74,6 +87,16 @@ StatusOr<std::vector<StoredTensor>> Take(const std::vector<Layout>& layouts, con
         PairWithScales(tensor, scales ? &scales.mapped() : nullptr, spec.quantisation));
   }
   return parts;
+}
+
+// As Take, for experts that are MXFP4. Nothing if they are not.
+StatusOr<std::optional<StoredTensor>> TakeMxfp4(const HubTensor& wanted, const ModelSpec& spec,
+                                                Tensors& tensors) {
+  if (wanted.dims.rank() != 3) return std::nullopt;
+  const auto blocks = tensors.extract(Cat(wanted.name, kBlocksSuffix));
+  if (!blocks) return std::nullopt;
+  const auto scales = tensors.extract(Cat(wanted.name, kBlockScalesSuffix));
+  return FromMxfp4(wanted, blocks.mapped(), scales ? &scales.mapped() : nullptr, spec.quantisation);
 }
 
 }  // namespace
@@ -84,6 +107,7 @@ StatusOr<Checkpoint> BuildWithWeights(ModelSpec spec, Shards shards) {
   // Old versions saved these buffers, which follow from the config.
   std::erase_if(tensors,
                 [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
+  DropDraftLayers(tensors, spec);
   SettleTiedHead(tensors, spec.decoder);
 
   MOE_ASSIGN_OR_RETURN(Checkpoint checkpoint, BuildWithoutWeights(spec));
@@ -94,6 +118,11 @@ StatusOr<Checkpoint> BuildWithWeights(ModelSpec spec, Shards shards) {
     if (value.role != Role::kParameter || checkpoint.tensors.contains(value.name)) continue;
     const std::vector<Layout> layouts = LayoutsOf(value, spec.decoder, spec.family->spellings);
     if (layouts.empty()) return Internal(spec.family->model_type, " has no name for ", value.name);
+    MOE_ASSIGN_OR_RETURN(auto packed, TakeMxfp4(layouts[0][0], spec, tensors));
+    if (packed) {
+      checkpoint.tensors[value.name] = *std::move(packed);
+      continue;
+    }
     MOE_ASSIGN_OR_RETURN(const std::vector<StoredTensor> parts, Take(layouts, spec, tensors));
     const bool of_experts = std::ranges::binary_search(experts, id);
     const StoredTensor& joined = checkpoint.tensors[value.name] =

@@ -10,7 +10,7 @@ using ToolCommands = CommandTest;
 
 TEST_F(ToolCommands, EveryFamilyImportsAndRunsAsInTransformers) {
   for (const std::string family :
-       {"granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
+       {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
     SCOPED_TRACE(family);
     const auto source = Fixture("models/" + family);
     const Tensors expected = ReadSafetensors(source / "expected.safetensors").value();

@@ -4,6 +4,7 @@ moe_test(conformance
     attention_gradient_cases.cc
     conformance_test.cc
     decoder_gradient_cases.cc
+    expert_bias_cases.cc
     fp8_product_cases.cc
     fp8_quantiser_cases.cc
     gradient_cases.cc
@@ -11,10 +12,12 @@ moe_test(conformance
     harness_test.cc
     large_offsets_test.cc
     matmul_cases.cc
+    packed_cases.cc
     product_cases.cc
     rank_cases.cc
     routing_cases.cc
     row_cases.cc
     sample_cases.cc
+    team_cases.cc
     training_cases.cc
   DEPS moe_cpu moe_probe moe_test_devices PkgConfig::moe_highway)

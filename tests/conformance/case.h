@@ -25,15 +25,18 @@ using CaseList = std::map<std::string_view, void (*)(Suite&)>;
 CaseList AttentionCases();
 CaseList AttentionGradientCases();
 CaseList DecoderGradientCases();
+CaseList ExpertBiasCases();
 CaseList Fp8ProductCases();
 CaseList Fp8QuantiserCases();
 CaseList GradientCases();
 CaseList MatmulCases();
+CaseList PackedCases();
 CaseList ProductCases();
 CaseList RankCases();
 CaseList RoutingCases();
 CaseList RowCases();
 CaseList SampleCases();
+CaseList TeamCases();
 CaseList TrainingCases();
 
 }  // namespace moe::conformance

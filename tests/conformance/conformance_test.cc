@@ -5,6 +5,7 @@
 #include <hwy/targets.h>
 
 #include "ops/cpu/cpu_device.h"
+#include "ops/select/probe/options.h"
 #include "tests/conformance/harness.h"
 #include "tests/support/devices.h"
 #include "tests/support/status.h"
@@ -17,9 +18,9 @@ using test::Must;
 CaseList AllCases() {
   CaseList all;
   for (const auto topic :
-       {AttentionCases, AttentionGradientCases, DecoderGradientCases, Fp8ProductCases,
-        Fp8QuantiserCases, GradientCases, MatmulCases, ProductCases, RankCases, RoutingCases,
-        RowCases, SampleCases, TrainingCases}) {
+       {AttentionCases, AttentionGradientCases, DecoderGradientCases, ExpertBiasCases, Fp8ProductCases,
+        Fp8QuantiserCases, GradientCases, MatmulCases, PackedCases, ProductCases, RankCases, RoutingCases,
+        RowCases, SampleCases, TeamCases, TrainingCases}) {
     all.merge(topic());
   }
   return all;
@@ -57,7 +58,16 @@ class Conformance : public testing::TestWithParam<std::string> {
     ASSERT_TRUE(cases.contains(GetParam())) << "this op has no cases";
     Harness harness(*FindOp(GetParam()), std::move(subjects),
                     [](const std::string& fault) { ADD_FAILURE() << fault; });
-    Suite suite{.run = [&](const Case& test) { harness.Run(test); }, .large = large};
+    // Some run again with biases, a clamped GLU or sinks. A prime meets every kind in a nest of loops.
+    constexpr int kOptionsOneIn = 5;
+    Random random;
+    int count = 0;
+    const auto run = [&](const Case& test) {
+      harness.Run(test);
+      if (!test.expected.empty() || count++ % kOptionsOneIn != 0) return;
+      if (const auto again = WithOptions(GetParam(), test, random)) harness.Run(*again);
+    };
+    Suite suite{.run = run, .large = large};
     cases.at(GetParam())(suite);
     harness.Finish();
   }

@@ -23,7 +23,7 @@ struct Setting {
 
 std::vector<Setting> AllSettings() {
   std::vector<Setting> settings;
-  for (const char* family : {"granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
+  for (const char* family : {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
     settings.push_back({family, "cpu", "tuned", "auto"});
     settings.push_back({family, "cpu", "portable", "portable"});
     settings.push_back({family, "cuda", "tuned", "auto"});

@@ -8,7 +8,7 @@
 #include "graph/layers/feed_forward.h"
 #include "ops/ranks/threads.h"
 #include "serialization/hub/random_checkpoint.h"
-#include "tests/engine/fixture_model.h"
+#include "tests/engine/on_ranks.h"
 
 namespace moe {
 namespace {
@@ -16,27 +16,8 @@ namespace {
 using test::Must;
 using test::RelativeError;
 
-class Ranks : public test::OnEachDevice {
+class Ranks : public test::OnThreadRanks {
  protected:
-  // Calls body(rank, options) on a thread for each rank.
-  void OnRanks(int ranks, TargetOptions options,
-               const std::function<void(int, const TargetOptions&)>& body) const {
-    const auto group = Must(CreateThreadRanks(ranks, std::chrono::seconds(30)));
-    options.device = GetParam();
-    std::vector<std::jthread> threads;
-    for (int rank = 0; rank < ranks; ++rank) {
-      options.ranks = group[rank];
-      threads.emplace_back([=, &body] {
-        try {
-          body(rank, options);
-        } catch (const std::exception& error) {
-          ADD_FAILURE() << "rank " << rank << " of " << ranks << ": " << error.what();
-          options.ranks->Abort(Internal("a test failed"));
-        }
-      });
-    }
-  }
-
   test::FixtureModel fixture_{test::Fixture("models/qwen3_moe")};
   const LanguageInfo info_ = Must(LanguageInfo::Of(*fixture_.checkpoint));
 };
@@ -48,7 +29,7 @@ const std::vector<Overlap> kOverlaps = {{.enabled = false},
                                         {.chunks = 4, .keep_own = true}};
 
 TEST_P(Ranks, EveryFamilyGivesTransformersLogits) {
-  for (const char* family : {"granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
+  for (const char* family : {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
     test::FixtureModel fixture(test::Fixture(Cat("models/", family)));
     const NamedViews inputs = {{"input_ids", {fixture.ids.data(), DType::kI32, fixture.dims}}};
     for (const int ranks : {2, 3, 4, 8}) {

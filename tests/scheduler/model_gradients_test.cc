@@ -14,6 +14,7 @@
 #include "graph/passes/shard.h"
 #include "graph/passes/stages.h"
 #include "serialization/hub/model_spec.h"
+#include "serialization/hub/order.h"
 #include "serialization/open.h"
 #include "serialization/safetensors.h"
 #include "tests/support/devices.h"
@@ -52,6 +53,17 @@ std::vector<float> Sketch(std::span<const float> values) {
   return {bins.begin(), bins.end()};
 }
 
+std::vector<float> InHubOrder(const hub::HubTensor& tensor, std::span<const float> values) {
+  if (tensor.order.plain()) return {values.begin(), values.end()};
+  std::vector<float> ordered;
+  Must(hub::HubOrderer(tensor, DType::kF32)
+           .Push(std::as_bytes(values), [&](int64_t /*offset*/, std::span<const std::byte> matrix) {
+             Append(ordered, DType::kF32, matrix);
+             return OkStatus();
+           }));
+  return ordered;
+}
+
 class ModelGradients : public testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
   void SetUp() override {
@@ -75,7 +87,11 @@ class ModelGradients : public testing::TestWithParam<std::tuple<std::string, std
     MarkStages(job.graph);
     Must(Differentiate(job.graph, frozen));
     for (const auto& [name, tensor] : model_.tensors) {
-      for (const Piece& piece : tensor.pieces) Append(job.tensors[name], piece.dtype, piece.bytes);
+      std::vector<float>& values = job.tensors[name];
+      Must(tensor.Read(DType::kF32, [&](std::span<const std::byte> chunk) {
+        Append(values, DType::kF32, chunk);
+        return OkStatus();
+      }));
     }
     for (const char* name : {"input_ids", "positions", "targets"})
       job.tensors[name] = recorded_.at(name);
@@ -91,8 +107,9 @@ class ModelGradients : public testing::TestWithParam<std::tuple<std::string, std
     Tensors outputs;
     for (int rank = 0; const auto& result : test::RunOnThreads(job, job.Plans(*device_), device_)) {
       for (const auto& [name, share] : Must(StatusOr<Tensors>(result))) {
-        const Dims& dims = job.graph.values[job.graph.Find(name)].type.dims;
-        if (dims.rank() < 3) {
+        const Value& value = job.graph.values[job.graph.Find(name)];
+        const Dims& dims = value.type.dims;
+        if (!test::IsByExpert(value)) {
           EXPECT_TRUE(outputs.try_emplace(name, share).first->second == share) << name;
           continue;
         }
@@ -124,7 +141,7 @@ class ModelGradients : public testing::TestWithParam<std::tuple<std::string, std
       const Value& parameter = model_.graph.values[id];
       for (int64_t first = 0; const hub::HubTensor& tensor : RecordedLayoutOf(parameter)) {
         const std::span gradient = outputs.at(GradientName(parameter.name));
-        got[tensor.name] = Sketch(gradient.subspan(first, tensor.dims.Count()));
+        got[tensor.name] = Sketch(InHubOrder(tensor, gradient.subspan(first, tensor.dims.Count())));
         first += tensor.dims.Count();
       }
     }
@@ -237,7 +254,7 @@ TEST_P(ModelGradients, PointTheSameWayInBf16) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, ModelGradients,
-                         testing::Combine(testing::Values("granitemoe", "llama", "mixtral", "olmoe",
+                         testing::Combine(testing::Values("gpt_oss", "granitemoe", "llama", "mixtral", "olmoe",
                                                           "qwen2_moe", "qwen3_moe"),
                                           testing::Values("cpu", "cuda")),
                          [](const auto& info) {

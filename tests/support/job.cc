@@ -21,8 +21,6 @@ Sizes Tokens(int64_t tokens) {
   return sizes;
 }
 
-bool IsByExpert(const Value& value) { return value.type.dims.rank() == 3; }
-
 Placement PlacementOf(const Job& job, int64_t experts) {
   return Must(Placement::Make(experts, job.ranks(), job.expert_ranks));
 }
@@ -54,6 +52,11 @@ std::vector<std::byte> Encode(const std::vector<float>& values, DType dtype) {
 }
 
 }  // namespace
+
+bool IsByExpert(const Value& value) {
+  return value.type.dims.rank() == 3 || value.name.ends_with("w_in_bias") ||
+         value.name.ends_with("w_out_bias");
+}
 
 double ErrorOf(const std::vector<float>& got, const std::vector<float>& want) {
   double difference = 0, largest = 0;

@@ -18,6 +18,9 @@ using Tensors = std::map<std::string, std::vector<float>>;
 // The largest difference over the largest element. Where all should be zero, they must be exactly.
 double ErrorOf(const std::vector<float>& got, const std::vector<float>& want);
 
+// Whether a rank has only its own experts' part of it.
+bool IsByExpert(const Value& value);
+
 struct Job {
   Graph graph;
   // Each input and parameter, whole: an input has the rows of all ranks, one after another.

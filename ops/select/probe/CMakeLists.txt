@@ -7,9 +7,11 @@ set(topics
   Fp8
   Loss
   Matmul
+  Packed
   Rank
   Routing
   Row
+  Team
   Update
 )
 
@@ -20,7 +22,8 @@ list(TRANSFORM topics APPEND Samples)
 list(JOIN topics "," topics)
 set_source_files_properties(samples.cc PROPERTIES COMPILE_DEFINITIONS "MOE_SAMPLE_TOPICS=${topics}")
 # They only lay out operands, in much code that runs once.
-set_source_files_properties(fp8_builders.cc ${topic_sources} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(fp8_builders.cc packed_builders.cc ${topic_sources}
+  PROPERTIES COMPILE_OPTIONS -O1)
 
 moe_library(probe
   SOURCES
@@ -29,6 +32,8 @@ moe_library(probe
     judge.cc
     matmul_case.cc
     operand.cc
+    options.cc
+    packed_builders.cc
     paged_batch.cc
     probe.cc
     routing.cc

@@ -37,7 +37,7 @@ class Curve : public Training {
 };
 
 TEST_P(Curve, OfEachFamilyFollowsTransformers) {
-  for (const char* family : {"granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"})
+  for (const char* family : {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"})
     Follow(family, family, 1);
 }
 
@@ -45,6 +45,7 @@ TEST_P(Curve, IsTheSameOnAnyNumberOfRanks) {
   for (const int ranks : {2, 3, 4}) Follow("qwen2_moe", "qwen2_moe", ranks);
   Follow("granitemoe", "granitemoe", 5);  // One rank has no rows, and the head is tied.
   Follow("llama", "llama", 2);
+  Follow("gpt_oss", "gpt_oss", 3);
 }
 
 TEST_P(Curve, IsTheSameUnderEverySchedule) {
@@ -53,6 +54,7 @@ TEST_P(Curve, IsTheSameUnderEverySchedule) {
     for (const Overlap overlap : {Overlap{.enabled = false}, {.chunks = 2}}) {
       target_.overlap = overlap;
       Follow("qwen3_moe", "qwen3_moe", 2);
+      if (overlap.enabled) Follow("gpt_oss", "gpt_oss", 2);
     }
   }
 }

@@ -35,7 +35,7 @@ TEST_P(ExportOfEachFamily, IsReadBackTheSame) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Hub, ExportOfEachFamily,
-                         testing::Values("granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
+                         testing::Values("gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
                                          "qwen3_moe"),
                          [](const auto& info) { return info.param; });
 

@@ -92,7 +92,7 @@ TEST_P(EachFamily, RotatesAsTransformersDoes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Hub, EachFamily,
-                         testing::Values("granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
+                         testing::Values("gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
                                          "qwen3_moe"),
                          [](const auto& info) { return std::string(info.param); });
 

@@ -135,7 +135,7 @@ TEST(ModelSpec, NamesWhatItDoesNotImplement) {
     EXPECT_TRUE(absl::IsUnimplemented(status)) << settings;
     EXPECT_ERROR(status, message);
   }
-  EXPECT_ERROR(Spec("gpt2"), R"(model_type is "gpt2", but the supported families are granitemoe)");
+  EXPECT_ERROR(Spec("gpt2"), R"(model_type is "gpt2", but the supported families are )");
   EXPECT_ERROR(hub::ReadModelSpec("{}"), "model_type is not set");
 }
 

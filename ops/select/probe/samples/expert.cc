@@ -88,6 +88,23 @@ void OfRoutedSwigluGrad(Samples& samples) {
   }
 }
 
+void OfGroupedBiasGrad(Samples& samples) {
+  Random& random = samples.random();
+  const Routing routing = Routing::WithCounts(random, {5, 0, 37}, 2);
+  samples.Add({"plain", {routing.Rows(random, 520), routing.offsets}});
+  samples.Add({"weighted", {routing.Rows(random, 13), routing.offsets, routing.Rows(random, 1)}});
+}
+
+void OfRoutedBiasGrad(Samples& samples) {
+  Random& random = samples.random();
+  const Routing routing = Routing::WithCounts(random, {4, 0, 3}, 2);
+  samples.Add({.name = "H77",
+               .inputs = {routing.Rows(random, 77), random.Weights({routing.experts, 77}),
+                          ByToken(random.Values(routing.ids.dims)), routing.offsets, routing.places,
+                          routing.Rows(random, 1)},
+               .rows_in_use = {{0, routing.rows_in_use}, {1, routing.rows_in_use}}});
+}
+
 // Few tokens, which choose at most half as many experts as there are.
 void OfRoutedExperts(Samples& samples) {
   struct Layer {
@@ -111,6 +128,7 @@ void OfRoutedExperts(Samples& samples) {
 
 SampleList ExpertSamples() {
   return {
+      {"grouped_bias_grad", OfGroupedBiasGrad}, {"routed_bias_grad", OfRoutedBiasGrad},
       {"grouped_gemm", OfGroupedProduct<false>},    {"grouped_input_grad", OfGroupedProduct<true>},
       {"grouped_swiglu", OfGroupedSwiglu<false>},   {"grouped_swiglu_grad", OfGroupedSwigluGrad},
       {"grouped_weight_grad", OfGroupedWeightGrad}, {"keeping_swiglu", OfGroupedSwiglu<true>},
