@@ -4,6 +4,7 @@
 #include "graph/passes/differentiate.h"
 #include "graph/passes/fp8.h"
 #include "graph/passes/halves.h"
+#include "graph/passes/packed.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
 #include "graph/validate.h"
@@ -54,8 +55,10 @@ StatusOr<Graph> ForwardGraphOfLayer(int64_t hidden, const MoeConfig& config, DTy
                                     const LayerOptions& options) {
   MOE_ASSIGN_OR_RETURN(Graph graph, LogicalLayer(hidden, config, options));
   MOE_RETURN_IF_ERROR(UseComputeType(graph, dtype));
-  if (!options.fp8) return graph;
-  for (const ValueId id : QuantisableWeights(graph)) MakeFp8(graph, id);
+  for (const ValueId id : QuantisableWeights(graph)) {
+    if (options.fp8) MakeFp8(graph, id);
+    if (options.packing) MOE_RETURN_IF_ERROR(MakePacked(graph, id, *options.packing));
+  }
   return graph;
 }
 
@@ -75,15 +78,16 @@ Status Layer::MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOpti
               config.width, ", expected 1 to ", kMaxExtent);
   if (options.trains && target_.ranks)
     return Unsupported("a layer with a group cannot train; a trainer can");
-  if (options.trains && options.fp8)
+  const bool quantised = options.fp8 || options.packing;
+  if (options.trains && quantised)
     return Unsupported("a layer with quantised weights cannot train; a trainer can use FP8");
   MOE_ASSIGN_OR_RETURN(Graph graph, ForwardGraphOfLayer(hidden, config, target_.dtype, options));
   MOE_ASSIGN_OR_RETURN(
       forward_, DirectCall::Create(target_, graph, kForwardOperands, {}, options.max_tokens));
-  if (options.fp8) return MakeQuantisers(graph);
-  if (!options.trains) return OkStatus();
+  if (!options.trains && !quantised) return OkStatus();
 
   MOE_ASSIGN_OR_RETURN(const Graph logical, LogicalLayer(hidden, config, options));
+  if (quantised) return MakeQuantisers(logical, options.packing);
   graph = logical;
   MOE_RETURN_IF_ERROR(Differentiate(graph));
   MOE_RETURN_IF_ERROR(UseComputeType(graph, target_.dtype));
@@ -98,16 +102,17 @@ Status Layer::MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOpti
   return OkStatus();
 }
 
-Status Layer::MakeQuantisers(const Graph& graph) {
+Status Layer::MakeQuantisers(const Graph& logical, std::optional<Packing> packing) {
   const PlanOptions& planning = target_.planning;
-  for (const ValueId id : QuantisableWeights(graph)) {
-    Dims dims = graph.values[id].type.dims;
+  for (const ValueId id : QuantisableWeights(logical)) {
+    Dims dims = logical.values[id].type.dims;
     if (target_.ranks) {
       MOE_ASSIGN_OR_RETURN(const Placement placement,
                            Placement::Make(dims[0], planning.ranks, planning.expert_ranks));
       dims[0] = std::ssize(placement.ExpertsOf(planning.rank));
     }
-    MOE_ASSIGN_OR_RETURN(quantisers_.emplace_back(), WeightQuantiser::Create(target_, dims));
+    MOE_ASSIGN_OR_RETURN(quantisers_.emplace_back(),
+                         WeightQuantiser::Create(target_, dims, packing));
   }
   return OkStatus();
 }

@@ -20,7 +20,7 @@ struct LayerTensors {
   // In place of the router, each [tokens, top_k].
   Tensor expert_ids;      // i32
   Tensor expert_weights;  // f32
-  // With fp8, where w_in and w_out are E4M3: f32, one for each block of 128 x 128.
+  // Where w_in and w_out are codes.
   Tensor w_in_scales;
   Tensor w_out_scales;
   // With MoeConfig::biased: f32, an element for each row of router, w_in and w_out.
@@ -34,6 +34,7 @@ struct LayerOptions {
   bool trains = false;
   bool caller_routes = false;
   bool fp8 = false;
+  std::optional<Packing> packing;  // Not with fp8.
 };
 
 // The graph that a layer's forward plans are made of, for the ids by which they name operands.
@@ -66,7 +67,7 @@ class Layer {
   Status Backward(const LayerTensors& tensors, const LayerTensors& gradients,
                   std::span<std::byte> workspace, Stream& stream, std::span<std::byte> saved) const;
 
-  // Makes an FP8 layer's w_in or w_out, and its scales, of that tensor in the compute type.
+  // Makes a quantised layer's w_in or w_out, and its scales, of that tensor in the compute type.
   Status QuantiseWeights(const Tensor& weights, const Tensor& codes, const Tensor& scales,
                          Stream& stream) const;
 
@@ -80,14 +81,14 @@ class Layer {
   };
 
   Status MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOptions& options);
-  Status MakeQuantisers(const Graph& graph);
+  Status MakeQuantisers(const Graph& logical, std::optional<Packing> packing);
   Status RequireTraining() const;
 
   Target target_;
 
   DirectCall forward_;
   std::optional<Training> training_;
-  std::vector<WeightQuantiser> quantisers_;  // With fp8: for w_in and for w_out.
+  std::vector<WeightQuantiser> quantisers_;  // For w_in and for w_out, or none.
 };
 
 }  // namespace moe

@@ -7,6 +7,7 @@
 #include "engine/agreement.h"
 #include "engine/value_block.h"
 #include "graph/passes/fp8.h"
+#include "graph/passes/packed.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/precision.h"
 #include "graph/text_form.h"
@@ -104,7 +105,7 @@ Status CheckExpertRanks(const Graph& graph, const PlanOptions& planning) {
 
 }  // namespace
 
-StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
+StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target, TensorShards* /*shards*/) {
   MOE_RETURN_IF_ERROR(CheckExpertRanks(checkpoint.graph, target.planning));
   Graph graph = checkpoint.graph;
   const bool widens = target.device->info().widens_weights && !target.writable_weights;
@@ -115,7 +116,13 @@ StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target) {
   // Weights that may be overwritten are widened.
   if (target.writable_weights) return graph;
   for (const ValueId id : QuantisableWeights(graph)) {
-    if (checkpoint.tensors.at(graph.values[id].name).quantised) MakeFp8(graph, id);
+    const Quantised* stored = checkpoint.tensors.at(graph.values[id].name).quantised.get();
+    if (stored == nullptr) continue;
+    if (stored->scheme.packing) {
+      MOE_RETURN_IF_ERROR(MakePacked(graph, id, *stored->scheme.packing));
+    } else {
+      MakeFp8(graph, id);
+    }
   }
   return graph;
 }
@@ -128,6 +135,7 @@ StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpo
   model->target_ = std::move(target);
   const auto load = [&]() -> Status {
     MOE_ASSIGN_OR_RETURN(model->graph_, GraphFor(*model->checkpoint_, model->target_));
+    MOE_RETURN_IF_ERROR(PrepareForBalancing(model->graph_, model->target_));
     MOE_ASSIGN_OR_RETURN(Weights weights, model->ChooseWeights());
     std::erase_if(weights, [&](const auto& entry) {
       return left_out.contains(model->graph_.values[entry.first].name);
@@ -152,6 +160,7 @@ StatusOr<Model::Weights> Model::ChooseWeights() {
     weights[codes] = stored->codes;
     weights[scales] = stored->scales;
   }
+  if (target_.expert_replicas) balancer_ = std::make_unique<Balancer>(graph_, target_, weights);
   const PlanOptions& planning = target_.planning;
   if (planning.ranks == 1) return weights;
 
@@ -201,6 +210,11 @@ Status Model::UpdateWeight(std::string_view name, const Tensor& whole, bool on_d
   });
 }
 
+StatusOr<Balance> Model::Rebalance(std::span<const int64_t> load) const {
+  MOE_REQUIRE(balancer_ != nullptr, "the model was loaded without balance_experts");
+  return balancer_->Rearrange(load, addresses_);
+}
+
 Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
   const DeviceInfo& device = target_.device->info();
   addresses_.resize(graph_.values.size());
@@ -211,7 +225,7 @@ Status Model::PlaceWeights(const Weights& weights, const Progress& progress) {
   for (const auto& [id, stored] : weights) {
     const DType dtype = graph_.values[id].type.dtype;
     // Plans never write a parameter.
-    if (!target_.writable_weights)
+    if (!target_.writable_weights && !(balancer_ && balancer_->Rewrites(id)))
       addresses_[id] = const_cast<std::byte*>(InPlace(stored, dtype, device));
     if (addresses_[id] != nullptr) {
       if (stored.pieces.front().mapped) mapped.push_back(stored.pieces.front().bytes);

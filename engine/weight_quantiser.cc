@@ -3,6 +3,8 @@
 #include "engine/lent_memory.h"
 #include "graph/builder.h"
 #include "ops/defs/fp8/rules.h"
+#include "ops/defs/packed/codec.h"
+#include "ops/defs/packed/ops.h"
 #include "scheduler/executor.h"
 
 namespace moe {
@@ -10,14 +12,31 @@ namespace {
 
 constexpr std::array kQuantiserOperands = {"weights", "codes", "scales"};
 
+void PackOnHost(Packing packing, const Tensor& weights, const Tensor& codes, const Tensor& scales) {
+  std::array<float, kPackedGroup> values{};
+  for (int64_t group = 0; group < scales.dims.Count(); ++group) {
+    Convert(weights.dtype, weights.as<std::byte>() + group * kPackedGroup * SizeOf(weights.dtype),
+            DType::kF32, values.data(), kPackedGroup);
+    std::byte* const scale = scales.as<std::byte>() + group * SizeOf(scales.dtype);
+    ChooseScales(packing, values, scale);
+    PackCodes(packing, values, scale, codes.as<std::byte>() + group * GroupBytes(packing));
+  }
+}
+
 }  // namespace
 
-StatusOr<WeightQuantiser> WeightQuantiser::Create(const Target& target, const Dims& dims) {
+StatusOr<WeightQuantiser> WeightQuantiser::Create(const Target& target, const Dims& dims,
+                                                  std::optional<Packing> packing) {
   WeightQuantiser quantiser;
   const std::vector<TensorType> results = defs::QuantisedWeights(dims);
   quantiser.types_ = {TensorType{target.dtype, dims}, results[0], results[1]};
   quantiser.on_host_ = target.device->info().shares_host_memory;
-  if (dims[0] == 0) return quantiser;
+  quantiser.packing_ = packing;
+  if (packing) {
+    const defs::PackedTypes packed = defs::PackedTypesOf(*packing, dims);
+    quantiser.types_ = {quantiser.types_[0], packed.codes, packed.scales};
+  }
+  if (dims[0] == 0 || packing) return quantiser;
 
   Graph graph{.activation = target.dtype};
   for (size_t i = 0; i < kQuantiserOperands.size(); ++i) {
@@ -33,6 +52,10 @@ StatusOr<WeightQuantiser> WeightQuantiser::Create(const Target& target, const Di
 
 Status WeightQuantiser::Run(const Tensor& weights, const Tensor& codes, const Tensor& scales,
                             Stream& stream) const {
+  if (packing_ && !on_host_) {
+    return Unsupported(NameOf(*packing_),
+                       " weights are packed by a layer on the CPU, not on a GPU");
+  }
   const std::array operands = {&weights, &codes, &scales};
   for (size_t i = 0; i < operands.size(); ++i) {
     const Tensor& tensor = *operands[i];
@@ -48,6 +71,11 @@ Status WeightQuantiser::Run(const Tensor& weights, const Tensor& codes, const Te
     }
   }
   if (weights.bytes() == 0) return OkStatus();
+  if (packing_) {
+    MOE_RETURN_IF_ERROR(stream.Synchronize());
+    PackOnHost(*packing_, weights, codes, scales);
+    return OkStatus();
+  }
   const std::array addresses = {weights.data, codes.data, scales.data};
   if (!on_host_) return Executor().Run(plan_, {addresses, nullptr, plan_.bucket}, stream);
 

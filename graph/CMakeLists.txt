@@ -33,6 +33,7 @@ moe_library(graph
     passes/split.cc
     passes/split_experts.cc
     passes/stages.cc
+    passes/team_products.cc
     text_form.cc
     validate.cc
   DEPS moe_defs)

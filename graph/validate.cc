@@ -158,8 +158,9 @@ Status ValidateLogical(Graph& graph) {
     const Role role = graph.values[id].role;
     const TensorType& type = graph.values[id].type;
     MOE_REQUIRE(role != Role::kState, graph.Label(id), " is state, which is made at load");
-    MOE_REQUIRE(!IsFloat(type.dtype) || type.dtype == DType::kF32, graph.Label(id), " is ", type,
-                ", but a stored graph is f32: precision is chosen at load");
+    const bool codes = type.dtype == DType::kU8;
+    MOE_REQUIRE((!IsFloat(type.dtype) && !codes) || type.dtype == DType::kF32, graph.Label(id),
+                " is ", type, ", but a stored graph is f32: precision is chosen at load");
     MOE_REQUIRE(type.symbol == Symbol::kNone || type.symbol == Symbol::kTokens, graph.Label(id),
                 " is ", type, ", but a stored graph leaves only the tokens open");
   }

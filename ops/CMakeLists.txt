@@ -84,6 +84,7 @@ moe_library(defs
 add_subdirectory(defs/fp8)
 add_subdirectory(defs/latent)
 add_subdirectory(defs/packed)
+add_subdirectory(defs/team)
 add_subdirectory(select)
 add_subdirectory(cpu)
 if(ENGINE_CUDA)

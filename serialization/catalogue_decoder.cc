@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "graph/validate.h"
 #include "serialization/mapped_file.h"
@@ -44,10 +45,10 @@ class Decoder {
 
   StatusOr<Checkpoint> Decode(const schema::Catalogue& catalogue) && {
     for (const flatbuffers::String* feature : *catalogue.features()) {
-      if (View(feature) != kQuantisedFeature) {
+      if (View(feature) != kQuantisedFeature && View(feature) != kPackedFeature) {
         return TooNew("needs the feature ", Quoted(View(feature)));
       }
-      may_be_quantised_ = true;
+      features_.insert(View(feature));
     }
     MOE_RETURN_IF_ERROR(AddEach("value", *catalogue.graph()->values(), kMaxStoredValues));
     MOE_RETURN_IF_ERROR(AddEach("node", *catalogue.graph()->nodes(), kMaxStoredNodes));
@@ -137,10 +138,10 @@ class Decoder {
 
   StatusOr<StoredTensor> WithScales(StoredTensor codes, const Dims& dims,
                                     const schema::Quantisation& stored) {
-    MOE_REQUIRE(may_be_quantised_, "is quantised, but the file lacks the feature ",
-                kQuantisedFeature);
-    MOE_REQUIRE(dims.rank() >= 2, "is ", dims, ", but only matrices can be quantised");
     const Scheme& scheme = *FindScheme(View(stored.scheme()));
+    MOE_REQUIRE(features_.contains(scheme.feature()),
+                "is quantised, but the file lacks the feature ", scheme.feature());
+    MOE_REQUIRE(dims.rank() >= 2, "is ", dims, ", but only matrices can be quantised");
     MOE_ASSIGN_OR_RETURN(const Dims block, DecodeDims(stored.block_shape()));
     if (block != scheme.BlockShape(dims)) {
       return TooNew("needs ", scheme.name, " in blocks of ", block);
@@ -217,7 +218,7 @@ class Decoder {
   const bool mapped_;
   Checkpoint checkpoint_;
   std::map<std::string_view, Dims> shapes_;
-  bool may_be_quantised_ = false;
+  std::set<std::string_view> features_;
   size_t copied_bytes_ = 0;
   uint64_t claimed_end_ = 0;
 };

@@ -20,8 +20,9 @@ static_assert(std::endian::native == std::endian::little, "files are mapped as t
 inline constexpr std::string_view kMoeMagic = "\x89MOE\r\n\x1A\n";
 inline constexpr uint64_t kMoeVersion = 1;
 inline constexpr int64_t kMoeAlignment = 256;
-// The feature of a file in which any tensor is quantised.
+// The features of a file in which any tensor is FP8, and in which any is packed.
 inline constexpr std::string_view kQuantisedFeature = "quantised_tensors";
+inline constexpr std::string_view kPackedFeature = "packed_tensors";
 
 inline constexpr int64_t kMaxCatalogueBytes = int64_t{64} << 20;
 inline constexpr int64_t kMaxCatalogueTables = int64_t{1} << 20;

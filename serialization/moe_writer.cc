@@ -45,7 +45,12 @@ class CatalogueEncoder {
       }
     }
     std::vector<Offset<flatbuffers::String>> needed;
-    if (std::ranges::any_of(payloads, &Payload::is_scales)) needed = {Text(kQuantisedFeature)};
+    for (const std::string_view feature : {kQuantisedFeature, kPackedFeature}) {
+      const auto needs = [&](const Payload& payload) {
+        return payload.is_scales() && payload.quantised->scheme.feature() == feature;
+      };
+      if (std::ranges::any_of(payloads, needs)) needed.push_back(Text(feature));
+    }
     const auto features = builder_.CreateVector(needed);
     const auto values = List(checkpoint.graph.values);
     const auto nodes = List(checkpoint.graph.nodes);

@@ -11,7 +11,11 @@
 #include "ops/base/arithmetic.h"
 #include "ops/base/fp8.h"
 #include "ops/defs/fp8/scaling.h"
+#include "ops/defs/packed/ops.h"
+#include "serialization/moe_layout.h"
 #include "serialization/moe_reader.h"
+#include "serialization/packed.h"
+#include "serialization/read_run.h"
 
 namespace moe {
 namespace {
@@ -33,20 +37,11 @@ void DecodeE4m3(const std::byte* codes, float scale, std::span<float> values) {
 }
 
 constexpr std::array kSchemes = {
-    Scheme{"fp8", DType::kE4M3, kScaleBlock, kScaleBlock, E4m3ScaleOf, EncodeE4m3, DecodeE4m3},
+    Scheme{"fp8", DType::kE4M3, kScaleBlock, kScaleBlock},
+    Scheme{"int8", DType::kU8, 1, kPackedGroup, Packing::kInt8},
+    Scheme{"int4", DType::kU8, 1, kPackedGroup, Packing::kInt4},
+    Scheme{"mxfp4", DType::kU8, 1, kPackedGroup, Packing::kMxfp4},
 };
-
-template <typename Element>
-StatusOr<std::vector<Element>> ReadRun(const StoredTensor& tensor, int64_t first, int64_t count,
-                                       DType as) {
-  std::vector<Element> run(count);
-  auto* next = reinterpret_cast<std::byte*>(run.data());
-  MOE_RETURN_IF_ERROR(tensor.Part(first, count).Read(as, [&](std::span<const std::byte> chunk) {
-    next = std::ranges::copy(chunk, next).out;
-    return OkStatus();
-  }));
-  return run;
-}
 
 // A tensor as a stack of bands, each a row of blocks of one of its matrices.
 class Bands {
@@ -102,7 +97,7 @@ Status WidenRun(const Quantised& tensor, int64_t first, std::span<std::byte> ele
                        ReadRun<std::byte>(tensor.codes, first, count, tensor.scheme.codes));
   std::vector<float> values(count);
   bands.ForEachRun(first, count, [&](int64_t offset, int64_t length, int64_t block) {
-    tensor.scheme.decode(&codes[offset], scales[block], std::span(values).subspan(offset, length));
+    DecodeE4m3(&codes[offset], scales[block], std::span(values).subspan(offset, length));
   });
   Convert(DType::kF32, values.data(), DType::kBF16, elements.data(), count);
   return OkStatus();
@@ -124,7 +119,7 @@ float LargestFiniteMagnitude(std::span<const float> values) {
 class BandEncoder {
  public:
   BandEncoder(const Scheme& scheme, const Dims& dims, StoredTensor source)
-      : scheme_(scheme), bands_(scheme, dims), source_(std::move(source)) {}
+      : bands_(scheme, dims), source_(std::move(source)) {}
 
   Status Codes(int64_t first, std::span<std::byte> codes) const {
     for (int64_t index = bands_.BandOf(first); !codes.empty(); ++index) {
@@ -132,7 +127,7 @@ class BandEncoder {
       const auto values = std::span(band.values).subspan(first - bands_.StartOf(index));
       const int64_t count = std::min(std::ssize(values), std::ssize(codes));
       bands_.ForEachRun(first, count, [&](int64_t offset, int64_t length, int64_t block) {
-        scheme_.encode(values.subspan(offset, length), band.scales[block], &codes[offset]);
+        EncodeE4m3(values.subspan(offset, length), band.scales[block], &codes[offset]);
       });
       first += count;
       codes = codes.subspan(count);
@@ -167,16 +162,16 @@ class BandEncoder {
       const float largest = LargestFiniteMagnitude(std::span(band.values).subspan(offset, length));
       band.scales[block] = std::max(band.scales[block], largest);
     });
-    std::ranges::transform(band.scales, band.scales.begin(), scheme_.scale_of);
+    std::ranges::transform(band.scales, band.scales.begin(), E4m3ScaleOf);
     return band;
   }
 
-  Scheme scheme_;
   Bands bands_;
   StoredTensor source_;
 };
 
 StoredTensor QuantiseTensor(const Scheme& scheme, const Dims& dims, StoredTensor source) {
+  if (scheme.packing) return TensorOf(PackTensor(scheme, dims, source));
   const auto encoder = std::make_shared<const BandEncoder>(scheme, dims, std::move(source));
   const Piece codes{.dtype = scheme.codes,
                     .make = std::bind_front(&BandEncoder::Codes, encoder),
@@ -187,13 +182,9 @@ StoredTensor QuantiseTensor(const Scheme& scheme, const Dims& dims, StoredTensor
   return TensorOf({scheme, dims, {{codes}}, {{scales}}});
 }
 
-Status NoSuchScheme(std::string_view name) {
-  std::string known;
-  for (const Scheme& scheme : kSchemes) known += Cat(known.empty() ? "" : ", ", scheme.name);
-  return Unsupported("there is no quantisation ", Quoted(name), ", only ", known);
-}
-
 }  // namespace
+
+std::string_view Scheme::feature() const { return packing ? kPackedFeature : kQuantisedFeature; }
 
 Dims Scheme::BlockShape(const Dims& dims) const {
   Dims block = dims;
@@ -201,6 +192,10 @@ Dims Scheme::BlockShape(const Dims& dims) const {
   block[dims.rank() - 2] = block_rows;
   block[dims.rank() - 1] = block_columns;
   return block;
+}
+
+Dims Scheme::CodeDims(const Dims& dims) const {
+  return packing ? defs::PackedTypesOf(*packing, dims).codes.dims : dims;
 }
 
 Dims Scheme::ScaleDims(const Dims& dims) const {
@@ -214,10 +209,17 @@ const Scheme* FindScheme(std::string_view name) {
   return found == kSchemes.end() ? nullptr : found;
 }
 
+StatusOr<const Scheme*> SchemeNamed(std::string_view name) {
+  if (const Scheme* scheme = FindScheme(name)) return scheme;
+  std::string known;
+  for (const Scheme& scheme : kSchemes) known += Cat(known.empty() ? "" : ", ", scheme.name);
+  return Unsupported("there is no quantisation ", Quoted(name), ", only ", known);
+}
+
 StoredTensor TensorOf(Quantised quantised) {
   const auto shared = std::make_shared<const Quantised>(std::move(quantised));
   const auto widen = [shared](int64_t first, std::span<std::byte> elements) {
-    return WidenRun(*shared, first, elements);
+    return (shared->scheme.packing ? WidenPacked : WidenRun)(*shared, first, elements);
   };
   return {.pieces = {{.dtype = DType::kBF16, .make = widen, .count = shared->dims.Count()}},
           .quantised = shared};
@@ -225,16 +227,25 @@ StoredTensor TensorOf(Quantised quantised) {
 
 StatusOr<Checkpoint> QuantiseExperts(Checkpoint checkpoint, std::string_view name,
                                      const Progress& progress) {
-  const Scheme* scheme = FindScheme(name);
-  if (scheme == nullptr) return NoSuchScheme(name);
+  MOE_ASSIGN_OR_RETURN(const Scheme* scheme, SchemeNamed(name));
   const std::vector<ValueId> experts = QuantisableWeights(checkpoint.graph);
   MOE_REQUIRE(!experts.empty(), "the model has no routed experts, so there is nothing to quantise");
+  const auto is_biased = [](const Node& node) {
+    return node.Is("grouped_gemm") && node.inputs[3] != kAbsent;
+  };
+  if (!scheme->packing && std::ranges::any_of(checkpoint.graph.nodes, is_biased)) {
+    return Unsupported("experts with biases cannot be FP8; choose int8, int4 or mxfp4");
+  }
 
   Checkpoint replaced{.graph = checkpoint.graph};
   for (const ValueId id : experts) {
     const Value& weights = checkpoint.graph.values[id];
     StoredTensor& tensor = checkpoint.tensors.at(weights.name);
     if (tensor.quantised && tensor.quantised->scheme.name == name) continue;
+    if (scheme->packing) {
+      MOE_RETURN_IF_ERROR(
+          Within(weights.name, defs::RequirePackable(*scheme->packing, weights.type.dims)));
+    }
     replaced.tensors[weights.name] = tensor;
     tensor = QuantiseTensor(*scheme, weights.type.dims, tensor);
   }

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
+#include "ops/defs/packed/packing.h"
 #include "serialization/checkpoint.h"
 
 namespace moe {
@@ -16,24 +18,28 @@ struct Scheme {
   DType codes;
   int64_t block_rows;
   int64_t block_columns;
-  float (*scale_of)(float largest_magnitude);
-  // Each takes a run of one block.
-  void (*encode)(std::span<const float> values, float scale, std::byte* codes);
-  void (*decode)(const std::byte* codes, float scale, std::span<float> values);
+  // Without one the codes are E4M3. With one they are bytes of it, and no block is short.
+  std::optional<Packing> packing;
+
+  // What a .moe file with such a tensor must name.
+  std::string_view feature() const;
 
   // For a tensor of two axes or more, of which the last two are a matrix's.
   Dims BlockShape(const Dims& dims) const;
+  Dims CodeDims(const Dims& dims) const;
   Dims ScaleDims(const Dims& dims) const;
 };
 
 // Null when there is none of that name.
 const Scheme* FindScheme(std::string_view name);
+// Or an error that lists them.
+StatusOr<const Scheme*> SchemeNamed(std::string_view name);
 
 struct Quantised {
   Scheme scheme;
   Dims dims;
   StoredTensor codes;
-  StoredTensor scales;  // Row-major, in f32, bf16 or f16.
+  StoredTensor scales;  // Row-major, in the packing's type, or else in f32, bf16 or f16.
 };
 
 // A tensor that holds `quantised`, and whose pieces widen it on demand.

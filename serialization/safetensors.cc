@@ -31,6 +31,7 @@ constexpr auto kDTypeNames = std::to_array<DTypeName>({{DType::kF32, "F32"},
                                                        {DType::kF16, "F16"},
                                                        {DType::kI32, "I32"},
                                                        {DType::kI64, "I64"},
+                                                       {DType::kU8, "U8"},
                                                        {DType::kE4M3, "F8_E4M3"},
                                                        {DType::kE5M2, "F8_E5M2"}});
 
@@ -73,7 +74,7 @@ StatusOr<NamedTensor> ReadEntry(const std::string& name, const json& entry,
   if (dtype == kDTypeNames.end()) {
     return Unsupported(
         "dtype ", Quoted(dtype_name),
-        " is not supported, only BF16, F16, F32, F8_E4M3, F8_E5M2, I32, I64 and BOOL");
+        " is not supported, only BF16, F16, F32, F8_E4M3, F8_E5M2, I32, I64, U8 and BOOL");
   }
   MOE_ASSIGN_OR_RETURN(const auto shape, ReadCounts(entry, "shape", kMaxRank));
   MOE_ASSIGN_OR_RETURN(const auto range, ReadCounts(entry, "data_offsets", 2));
@@ -99,7 +100,7 @@ Status CheckCoverage(std::vector<NamedTensor> tensors, std::span<const std::byte
   return data.empty() ? OkStatus() : Corrupt(data.size(), " bytes follow the last tensor");
 }
 
-// The engine has no integer of one byte, so a BOOL tensor, such as a mask, is copied as int32.
+// The engine has no type of flags, so a BOOL tensor, such as a mask, is copied as int32.
 void WidenBools(const json& header, Safetensors& file) {
   struct Storage {
     std::shared_ptr<const void> mapping;

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "graph/validate.h"
+#include "ops/defs/packed/ops.h"
 #include "serialization/moe_layout.h"
 #include "serialization/quantisation.h"
 
@@ -28,13 +29,19 @@ Status CheckName(std::string_view name) {
 
 Status CheckQuantised(const Quantised& tensor) {
   const Scheme& scheme = tensor.scheme;
-  MOE_REQUIRE(
-      tensor.codes.dtype() == scheme.codes && tensor.codes.elements() == tensor.dims.Count(),
-      "has ", tensor.codes.elements(), " codes in ", tensor.codes.dtype(), ", expected ",
-      scheme.codes, tensor.dims);
+  if (scheme.packing) MOE_RETURN_IF_ERROR(defs::RequirePackable(*scheme.packing, tensor.dims));
+  const Dims codes = scheme.CodeDims(tensor.dims);
+  MOE_REQUIRE(tensor.codes.dtype() == scheme.codes && tensor.codes.elements() == codes.Count(),
+              "has ", tensor.codes.elements(), " codes in ", tensor.codes.dtype(), ", expected ",
+              scheme.codes, codes);
   for (const Piece& piece : tensor.scales.pieces) {
-    MOE_REQUIRE(IsFloat(piece.dtype) && !IsFp8(piece.dtype), "has scales in ", piece.dtype,
-                ", expected bf16, f16 or f32");
+    if (scheme.packing) {
+      MOE_REQUIRE(piece.dtype == ScaleTypeOf(*scheme.packing), "has scales in ", piece.dtype,
+                  ", expected ", ScaleTypeOf(*scheme.packing));
+    } else {
+      MOE_REQUIRE(IsFloat(piece.dtype) && !IsFp8(piece.dtype), "has scales in ", piece.dtype,
+                  ", expected bf16, f16 or f32");
+    }
     MOE_REQUIRE(piece.bytes.size() % SizeOf(piece.dtype) == 0, "ends within a scale");
   }
   const Dims blocks = scheme.ScaleDims(tensor.dims);

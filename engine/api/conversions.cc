@@ -6,12 +6,13 @@
 #include "engine/api/handles.h"
 #include "engine/gemm.h"
 #include "ops/defs/routing.h"
+#include "serialization/quantisation.h"
 
 namespace moe::api {
 namespace {
 
 constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16, DType::kI32,
-                                DType::kI64, DType::kE4M3, DType::kE5M2};
+                                DType::kI64, DType::kE4M3, DType::kE5M2, DType::kU8};
 // More than an address space holds, and far from overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 56;
 
@@ -22,7 +23,7 @@ StatusOr<DType> ToDType(DLDataType given) {
     if (known.code == given.code && known.bits == given.bits) return dtype;
   }
   return InvalidArgument("has DLPack type code ", int{given.code}, " with ", int{given.bits},
-                         " bits, expected f32, bf16, f16, int32, int64, E4M3 or E5M2");
+                         " bits, expected f32, bf16, f16, int32, int64, uint8, E4M3 or E5M2");
 }
 
 Status CheckDevice(const DLDevice& given, DLDevice expected) {
@@ -109,6 +110,12 @@ StatusOr<TargetOptions> ToTargetOptions(const moe_target* target) {
   MOE_REQUIRE_ARRAY(given.expert_ranks, given.expert_count);
   MOE_REQUIRE(given.expert_count <= kMaxExperts, "expert_count is ", given.expert_count,
               ", expected at most ", kMaxExperts);
+  MOE_REQUIRE(given.tensor_parallel >= 0 && given.tensor_parallel <= kMaxRanks,
+              "tensor_parallel is ", given.tensor_parallel, ", expected 1 to ", kMaxRanks);
+  MOE_REQUIRE(given.expert_replicas >= 0 && given.expert_replicas <= kMaxExperts,
+              "expert_replicas is ", given.expert_replicas, ", expected 0 to ", kMaxExperts);
+  MOE_REQUIRE(given.expert_replicas == 0 || given.balance_experts != 0,
+              "expert_replicas needs balance_experts");
   TargetOptions options{
       .dtype = given.dtype == MOE_F32 ? DType::kF32 : DType::kBF16,
       .threads = given.threads,
@@ -122,6 +129,8 @@ StatusOr<TargetOptions> ToTargetOptions(const moe_target* target) {
   if (given.probes != nullptr) options.probes.mode = given.probes;
   if (given.cache != nullptr) options.probes.cache = given.cache;
   options.probes.stream = given.stream;
+  if (given.balance_experts != 0) options.expert_replicas = given.expert_replicas;
+  options.tensor_ranks = std::max(1, static_cast<int>(given.tensor_parallel));
   return options;
 }
 
@@ -161,6 +170,13 @@ StatusOr<bool> AsksForFp8(const moe_layer_options* options) {
   return Unsupported("there is no quantisation ", Quoted(options->quantisation), ", only fp8");
 }
 
+StatusOr<LayerOptions> QuantisationOf(const moe_layer_options* options) {
+  MOE_READ_STRUCT("moe_layer_options", options);
+  if (options->quantisation == nullptr) return LayerOptions{};
+  MOE_ASSIGN_OR_RETURN(const Scheme* scheme, SchemeNamed(options->quantisation));
+  return LayerOptions{.fp8 = !scheme->packing, .packing = scheme->packing};
+}
+
 StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device) {
   StatusOr<Tensor> result = ToTensor(tensor, device);
   if (result.ok()) return result;
@@ -186,6 +202,7 @@ StatusOr<NamedViews> ToHostViews(const moe_named_tensor* tensors, size_t count) 
 DLDataType ToDlpack(DType dtype) {
   if (dtype == DType::kE4M3) return {MOE_DL_E4M3, 8, 1};
   if (dtype == DType::kE5M2) return {MOE_DL_E5M2, 8, 1};
+  if (dtype == DType::kU8) return {kDLUInt, 8, 1};
   const DLDataTypeCode floating = dtype == DType::kBF16 ? kDLBfloat : kDLFloat;
   return {static_cast<uint8_t>(IsFloat(dtype) ? floating : kDLInt),
           static_cast<uint8_t>(8 * SizeOf(dtype)), 1};

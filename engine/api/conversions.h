@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "engine/c_api.h"
+#include "engine/layer.h"
 #include "engine/run_graph.h"
 #include "engine/target.h"
 #include "graph/layers/feed_forward.h"
@@ -20,6 +21,8 @@ Communicator* RanksOf(const moe_target* target);
 Progress ToProgress(moe_progress_callback callback, void* user);
 StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options);
 StatusOr<bool> AsksForFp8(const moe_layer_options* options);
+// With only fp8 and packing set.
+StatusOr<LayerOptions> QuantisationOf(const moe_layer_options* options);
 
 // A dense tensor in the memory of `device`. It allocates nothing.
 StatusOr<Tensor> FromDlpack(std::string_view name, const DLTensor* tensor, DLDevice device);

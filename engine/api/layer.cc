@@ -61,18 +61,18 @@ MOE_API moe_error* moe_layer_create(const moe_layer_options* options, const moe_
   const auto convert = [&]() -> StatusOr<Arguments> {
     Arguments arguments;
     MOE_ASSIGN_OR_RETURN(arguments.second, ToMoeConfig(options));
-    MOE_RETURN_IF_ERROR(AsksForFp8(options).status());
+    MOE_RETURN_IF_ERROR(QuantisationOf(options).status());
     MOE_ASSIGN_OR_RETURN(arguments.first, ToTargetOptions(target));
+    MOE_REQUIRE(!arguments.first.expert_replicas, "balance_experts is for models, not for a layer");
     return arguments;
   };
   const auto create = [&](const Arguments& arguments) -> StatusOr<moe_layer*> {
     MOE_READ_STRUCT("moe_layer_options", options);
     MOE_ASSIGN_OR_RETURN(Target opened, Target::Open(arguments.first));
-    const LayerOptions uses{
-        .max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens,
-        .trains = options->trains != 0,
-        .caller_routes = options->caller_routes != 0,
-        .fp8 = *AsksForFp8(options)};
+    MOE_ASSIGN_OR_RETURN(LayerOptions uses, QuantisationOf(options));
+    uses.max_tokens = options->max_tokens == 0 ? kDefaultMaxTokens : options->max_tokens;
+    uses.trains = options->trains != 0;
+    uses.caller_routes = options->caller_routes != 0;
     MOE_ASSIGN_OR_RETURN(auto created,
                          Layer::Create(std::move(opened), options->hidden, arguments.second, uses));
     return new moe_layer{std::move(created)};

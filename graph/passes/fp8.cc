@@ -11,9 +11,6 @@
 namespace moe {
 namespace {
 
-// No stored graph can have a name with a space.
-std::string ScalesName(const Value& weights) { return "scales of " + weights.name; }
-
 // The operand whose rows `node` only copies, if it is a gather or an exchange of tokens.
 std::optional<int> MovedOperand(const Node& node) {
   if (node.Is("ep_dispatch") || node.Is("scatter_rows")) return 0;
@@ -150,6 +147,9 @@ std::vector<ValueId> QuantisableWeights(const Graph& graph) {
   return ids;
 }
 
+// No stored graph can have a name with a space.
+std::string ScalesName(const Value& weights) { return "scales of " + weights.name; }
+
 ValueId MakeFp8(Graph& graph, ValueId weights) {
   Value& value = graph.values[weights];
   const std::vector<TensorType> types = defs::QuantisedWeights(value.type.dims);
@@ -162,7 +162,7 @@ std::map<ValueId, ValueId> ScalesOfWeights(const Graph& graph) {
   std::map<ValueId, ValueId> scales;
   for (const ValueId id : graph.WithRole(Role::kParameter)) {
     const Value& value = graph.values[id];
-    if (IsFp8(value.type.dtype)) awaited[ScalesName(value)] = id;
+    if (IsFp8(value.type.dtype) || value.type.dtype == DType::kU8) awaited[ScalesName(value)] = id;
     if (const auto found = awaited.find(value.name); found != awaited.end())
       scales[found->second] = id;
   }

@@ -16,7 +16,9 @@ std::vector<ValueId> QuantisableWeights(const Graph& graph);
 
 // Makes one of those E4M3, and returns a new parameter for the scales of its blocks.
 ValueId MakeFp8(Graph& graph, ValueId weights);
-// Each such parameter, by its weights.
+// The name of such a parameter, or of the one that MakePacked adds.
+std::string ScalesName(const Value& weights);
+// Each of both kinds, by its weights.
 std::map<ValueId, ValueId> ScalesOfWeights(const Graph& graph);
 
 // Turns each product with such weights into scaled_gemm. Its rows are quantised before anything

@@ -39,6 +39,20 @@ void ConvertFloats(const void* source, DType to, void* target, int64_t count, Wi
   }
 }
 
+// Narrowing saturates.
+template <typename From>
+void ConvertIntegers(const void* source, DType to, void* target, int64_t count) {
+  const auto map = [&]<typename To>(To /*type*/) {
+    using Limits = std::numeric_limits<To>;
+    Map<From, To>(source, target, count, [](From x) {
+      return static_cast<To>(std::clamp<int64_t>(x, Limits::min(), Limits::max()));
+    });
+  };
+  if (to == DType::kU8) return map(uint8_t{});
+  if (to == DType::kI32) return map(int32_t{});
+  map(int64_t{});
+}
+
 }  // namespace
 
 std::string_view NameOf(DType dtype) { return kNames[static_cast<size_t>(dtype)]; }
@@ -57,7 +71,6 @@ void Convert(DType from, const void* source, DType to, void* target, int64_t cou
     std::memcpy(target, source, count * SizeOf(from));
     return;
   }
-  using Int32 = std::numeric_limits<int32_t>;
   switch (from) {
     case DType::kF32:
       return ConvertFloats<float>(source, to, target, count, [](float x) { return x; });
@@ -72,13 +85,11 @@ void Convert(DType from, const void* source, DType to, void* target, int64_t cou
       return ConvertFloats<uint8_t>(source, to, target, count,
                                     [from](uint8_t x) { return Fp8ToFloat(x, from); });
     case DType::kI32:
-      return Map<int32_t, int64_t>(source, target, count, [](int32_t x) { return x; });
+      return ConvertIntegers<int32_t>(source, to, target, count);
     case DType::kI64:
-      return Map<int64_t, int32_t>(source, target, count, [](int64_t x) {
-        return static_cast<int32_t>(std::clamp<int64_t>(x, Int32::min(), Int32::max()));
-      });
+      return ConvertIntegers<int64_t>(source, to, target, count);
     case DType::kU8:
-      return;
+      return ConvertIntegers<uint8_t>(source, to, target, count);
   }
 }
 

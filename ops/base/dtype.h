@@ -38,7 +38,7 @@ constexpr uint16_t FloatToBf16(float value) {
   return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
 }
 
-// Converts `count` elements in host memory, between float types or between i32 and i64. Neither
+// Converts `count` elements in host memory, between float types or between the others. Neither
 // side needs any alignment. Narrowing to an integer or to FP8 saturates.
 void Convert(DType from, const void* source, DType to, void* target, int64_t count);
 

@@ -5,6 +5,7 @@
 #include "ops/defs/latent/ops.h"
 #include "ops/defs/matmul/grouped_matmul.h"
 #include "ops/defs/packed/ops.h"
+#include "ops/defs/team/products.h"
 
 namespace moe {
 
@@ -90,6 +91,10 @@ std::span<const OpDef> AllOps() {
       defs::SliceGrad(),
       defs::SplitHeads(),
       defs::SplitHeadsGrad(),
+      defs::StoredTeamProduct(TeamProductKind::kAllReduce),
+      defs::StoredTeamProduct(TeamProductKind::kReduceScatter),
+      defs::StoredTeamProduct(TeamProductKind::kGatherResult),
+      defs::StoredTeamProduct(TeamProductKind::kGatherInput),
       defs::SumBlocks(),
       defs::SumRows(),
       defs::SumSquares(),

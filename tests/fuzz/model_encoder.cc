@@ -72,7 +72,7 @@ class UncheckedEncoder {
   }
 
   Offset<schema::Quantisation> AddScales(const Quantised& tensor) {
-    features_ = {builder_.CreateString(std::string(kQuantisedFeature))};
+    features_ = {builder_.CreateString(std::string(tensor.scheme.feature()))};
     const Dims block = tensor.scheme.BlockShape(tensor.dims);
     const std::vector extents(block.begin(), block.end());
     const schema::Range range = Append(tensor.scales);

@@ -101,8 +101,13 @@ Inputs ModelFileSeeds() {
                     .window = 2},
       .moe = {.experts = 3, .top_k = 2, .width = 5, .shared_width = 2, .shared_gate = true}};
   const MoeConfig layer = {.experts = 4, .top_k = 2, .width = 3, .score = "sigmoid"};
-  return {EncodeModelFile(TinyDecoder(full, /*tied_head=*/false)), EncodeModelFile(PlainDecoder()),
+  const Checkpoint packable =
+      WithSmallWeights(*BuildMoeLayer(32, {.experts = 2, .top_k = 1, .width = 32}));
+  return {EncodeModelFile(TinyDecoder(full, /*tied_head=*/false)),
+          EncodeModelFile(PlainDecoder()),
           EncodeModelFile(*QuantiseExperts(PlainDecoder(), "fp8")),
+          EncodeModelFile(*QuantiseExperts(packable, "int4")),
+          EncodeModelFile(*QuantiseExperts(packable, "mxfp4")),
           EncodeModelFile(WithSmallWeights(*BuildMoeLayer(5, layer))),
           EncodeModelFile(WithSmallWeights(BatchedProduct()))};
 }

@@ -29,9 +29,9 @@ void AddImport(CLI::App& app) {
   command.add_option("SOURCE", options.source, kModelHelp)->required()->type_name("");
   AddOutput(command, options.output, "Appears whole or not at all");
   AddOptional(command, "--quantize", options.quantisation,
-              "Store the routed experts' weights so: fp8 is E4M3 in blocks of 128 x 128")
+              "Store the routed experts' weights in fp8, int8, int4 or mxfp4")
       ->type_name("SCHEME")
-      ->check(CLI::IsMember({"fp8"}));
+      ->check(CLI::IsMember({"fp8", "int8", "int4", "mxfp4"}));
 }
 
 void AddInspect(CLI::App& app) {

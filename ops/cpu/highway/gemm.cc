@@ -1,5 +1,5 @@
-// linear, grouped_gemm, scaled_gemm and the SwiGLU products: one grouped product, with an epilogue
-// each.
+// linear, grouped_gemm, their quantised forms and the SwiGLU products: one grouped product, with an
+// epilogue each.
 
 #include <array>
 #include <span>
@@ -8,6 +8,7 @@
 #include "ops/cpu/highway/gemm_block.h"
 #include "ops/cpu/highway/glu.h"
 #include "ops/cpu/highway/kernels.h"
+#include "ops/cpu/packed/recipes.h"
 #include "ops/defs/fp8/scaling.h"
 
 namespace moe::cpu::highway {
@@ -25,6 +26,7 @@ struct GroupedProduct {
   const Tensor* x_scales = nullptr;
   const Tensor* weight_scales = nullptr;
   GemmForm form = GemmForm::kByRows;
+  std::optional<Packing> packing;
 };
 
 GemmForm GemmFormOf(const Problem& problem) {
@@ -90,7 +92,8 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
                           .part_stride = columns,
                           .form = op.invariant ? GemmForm::kDots : product.form,
                           .x_scales = product.x_scales,
-                          .weight_scales = product.weight_scales};
+                          .weight_scales = product.weight_scales,
+                          .packing = product.packing};
     Multiply(op.simd, block, op.scratch(lane), [&](int64_t row, float* sums) {
       finish(sums, row, first, block.columns);
       if (!quantises) return op.Store(sums, op.out(), row * columns + first, block.columns);
@@ -103,8 +106,57 @@ void Run(const Launch& op, const GroupedProduct& product, Finish finish) {
 
 Recipe ProductRecipe(const Problem& problem, int64_t groups,
                      std::function<void(const Launch&)> compute) {
-  return {GemmScratchFloats(problem.inputs[0].dims[1]), std::move(compute),
+  const bool packed = problem.inputs[1].dtype == DType::kU8;
+  return {GemmScratchFloats(problem.inputs[0].dims[1], packed), std::move(compute),
           MaxRowBlocks(problem.outputs[0].dims[0], groups) * int64_t{sizeof(RowBlock)}};
+}
+
+// What sets grouped_gemm and grouped_swiglu apart from their packed forms.
+struct ExpertOperands {
+  int bias;  // Its index. The scales of packed weights come just before it.
+  std::optional<Packing> packing;
+
+  GroupedProduct ProductOf(const Launch& op, GemmForm form) const {
+    return {.offsets = OffsetsOf(op),
+            .weight_scales = packing ? &op.in(bias - 1) : nullptr,
+            .form = form,
+            .packing = packing};
+  }
+};
+
+Recipe ExpertsGemm(const Problem& problem, ExpertOperands operands) {
+  const GemmForm form = GemmFormOf(problem);
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [form, operands](const Launch& op) {
+    const Tensor& bias = op.in(operands.bias);
+    Run(op, operands.ProductOf(op, form),
+        [&](float* sums, int64_t row, int64_t first, int64_t columns) {
+          if (!bias.present()) return;
+          AddBias(op.simd, bias, ExpertOf(op.in(2), row) * bias.dims[1] + first, sums, columns);
+        });
+  });
+}
+
+Recipe ExpertsSwiglu(const Problem& problem, ExpertOperands operands) {
+  const GemmForm form = GemmFormOf(problem);
+  const Glu glu = GluOf(problem.attributes);
+  return ProductRecipe(problem, problem.inputs[1].dims[0], [form, glu, operands](const Launch& op) {
+    GroupedProduct product = operands.ProductOf(op, form);
+    product.sources = op.in(3).as<const int32_t>();
+    product.parts = 2;
+    Run(op, product, [&](float* sums, int64_t row, int64_t first, int64_t columns) {
+      if (const Tensor& bias = op.in(operands.bias); bias.present()) {
+        const int64_t gate = ExpertOf(op.in(2), row) * bias.dims[1] + first;
+        AddBias(op.simd, bias, gate, sums, columns);
+        AddBias(op.simd, bias, gate + op.out().dims[1], sums + columns, columns);
+      }
+      if (const Tensor& kept = op.out(1); kept.present()) {
+        const int64_t gate = row * kept.dims[1] + first;
+        op.Store(sums, kept, gate, columns);
+        op.Store(sums + columns, kept, gate + op.out().dims[1], columns);
+      }
+      ApplyGlu(op.simd, glu, sums, sums + columns, columns);
+    });
+  });
 }
 
 }  // namespace
@@ -122,41 +174,16 @@ Recipe Linear(const Problem& problem) {
   });
 }
 
-Recipe GroupedGemm(const Problem& problem) {
-  const GemmForm form = GemmFormOf(problem);
-  return ProductRecipe(problem, problem.inputs[1].dims[0], [form](const Launch& op) {
-    Run(op, {.offsets = OffsetsOf(op), .form = form},
-        [&](float* sums, int64_t row, int64_t first, int64_t columns) {
-          if (!op.in(3).present()) return;
-          AddBias(op.simd, op.in(3), ExpertOf(op.in(2), row) * op.out().dims[1] + first, sums,
-                  columns);
-        });
-  });
+Recipe GroupedGemm(const Problem& problem) { return ExpertsGemm(problem, {.bias = 3}); }
+
+Recipe GroupedSwiglu(const Problem& problem) { return ExpertsSwiglu(problem, {.bias = 4}); }
+
+Recipe PackedGemm(const Problem& problem) {
+  return ExpertsGemm(problem, {.bias = 4, .packing = PackingOf(problem.attributes)});
 }
 
-Recipe GroupedSwiglu(const Problem& problem) {
-  const GemmForm form = GemmFormOf(problem);
-  const Glu glu = GluOf(problem.attributes);
-  return ProductRecipe(problem, problem.inputs[1].dims[0], [form, glu](const Launch& op) {
-    Run(op,
-        {.offsets = OffsetsOf(op),
-         .sources = op.in(3).as<const int32_t>(),
-         .parts = 2,
-         .form = form},
-        [&](float* sums, int64_t row, int64_t first, int64_t columns) {
-          if (const Tensor& bias = op.in(4); bias.present()) {
-            const int64_t gate = ExpertOf(op.in(2), row) * bias.dims[1] + first;
-            AddBias(op.simd, bias, gate, sums, columns);
-            AddBias(op.simd, bias, gate + op.out().dims[1], sums + columns, columns);
-          }
-          if (const Tensor& kept = op.out(1); kept.present()) {
-            const int64_t gate = row * kept.dims[1] + first;
-            op.Store(sums, kept, gate, columns);
-            op.Store(sums + columns, kept, gate + op.out().dims[1], columns);
-          }
-          ApplyGlu(op.simd, glu, sums, sums + columns, columns);
-        });
-  });
+Recipe PackedSwiglu(const Problem& problem) {
+  return ExpertsSwiglu(problem, {.bias = 5, .packing = PackingOf(problem.attributes)});
 }
 
 Recipe ScaledGemm(const Problem& problem) {

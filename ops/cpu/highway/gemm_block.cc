@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "ops/cpu/highway/kernels.h"
+#include "ops/cpu/packed/routines.h"
 #include "ops/defs/fp8/scaling.h"
+#include "ops/defs/packed/codec.h"
 
 namespace moe::cpu::highway {
 namespace {
@@ -11,7 +13,7 @@ namespace {
 // Up to here the dot products win, since the tiled form pays for whole vectors of rows.
 constexpr int64_t kMaxStreamedRows = 12;
 constexpr int64_t kStreamBytesAhead = 4096;
-// Rows of FP8 weights that are decoded at a time, which is one tile of the dot products.
+// Rows of quantised weights that are decoded at a time, which is one tile of the dot products.
 constexpr int64_t kDecodedRows = 4;
 
 // The tiled form takes the depth in slabs, so that a tile of weights stays in the first cache.
@@ -53,13 +55,26 @@ int64_t WeightRow(const GemmBlock& block, int64_t sum) {
   return block.first_weight + sum / block.columns * block.part_stride + sum % block.columns;
 }
 
+const std::byte* StartOfWeights(const GemmBlock& block, int64_t row, int64_t step) {
+  const int64_t index = row * block.x.dims[1] + step;
+  return ElementAt(block.weights, block.packing ? index / CodesPerByte(*block.packing) : index);
+}
+
 const std::byte* WeightAt(const GemmBlock& block, int64_t sum, int64_t step) {
-  return ElementAt(block.weights, WeightRow(block, sum) * block.x.dims[1] + step);
+  return StartOfWeights(block, WeightRow(block, sum), step);
+}
+
+const std::byte* PackedScalesAt(const GemmBlock& block, int64_t row, int64_t step) {
+  return ElementAt(*block.weight_scales, (row * block.x.dims[1] + step) / kPackedGroup);
 }
 
 void WidenWeights(const Simd& simd, const GemmBlock& block, int64_t row, int64_t step,
                   float* target, int64_t steps) {
-  const std::byte* start = ElementAt(block.weights, row * block.x.dims[1] + step);
+  const std::byte* start = StartOfWeights(block, row, step);
+  if (block.packing) {
+    return Unpack(*block.packing, start, PackedScalesAt(block, row, step),
+                  {target, target + steps});
+  }
   if (block.weight_scales == nullptr) return simd.widen(start, block.weights.dtype, target, steps);
   const Dims& blocks = block.weight_scales->dims;
   const int64_t rows = block.weights.dims[1];
@@ -68,7 +83,7 @@ void WidenWeights(const Simd& simd, const GemmBlock& block, int64_t row, int64_t
                scale_row * blocks[2] + step / kScaleBlock, target, steps);
 }
 
-// The dot products of one part of FP8 weights, which pass through `decoded`.
+// The dot products of one part of quantised weights, which pass through `decoded`.
 void DotDecoded(const Simd& simd, const GemmBlock& block, int part, DotProducts products,
                 float* decoded) {
   const int64_t first_row = WeightRow(block, part * block.columns);
@@ -187,15 +202,53 @@ void MultiplyTiled(const Simd& simd, const GemmBlock& block, Buffers& buffers, E
   }
 }
 
+constexpr int64_t kPackedSums = PackedProduct::kMaxTiledRows * GemmBlock::kMaxSums;
+
+void MultiplyIntegers(const Simd& simd, const GemmBlock& block, Packing packing, float* scratch,
+                      Epilogue epilogue) {
+  const int64_t depth = block.x.dims[1];
+  const bool tiled = block.form == GemmForm::kBlocks ||
+                     (block.form == GemmForm::kByRows && block.rows > PackedProduct::kMaxDotRows);
+  const int64_t most = tiled ? PackedProduct::kMaxTiledRows : PackedProduct::kMaxDotRows;
+  const int64_t each =
+      std::min(most, RoundUp(CeilDiv(block.rows, CeilDiv(block.rows, most)), kMaxLanes));
+  for (int64_t done = 0; done < block.rows; done += each) {
+    const int64_t first = block.first_row + done;
+    const PackedProduct product{.packing = packing,
+                                .rows = std::min(each, block.rows - done),
+                                .columns = block.columns,
+                                .depth = depth,
+                                .parts = block.parts,
+                                .part_stride = block.part_stride,
+                                .x = ElementAt(block.x, block.sources ? 0 : first * depth),
+                                .sources = block.sources ? block.sources + first : nullptr,
+                                .codes = StartOfWeights(block, block.first_weight, 0),
+                                .scales = PackedScalesAt(block, block.first_weight, 0),
+                                .sums = scratch,
+                                .sums_row = GemmBlock::kMaxSums,
+                                .scratch = reinterpret_cast<std::byte*>(scratch + kPackedSums)};
+    (tiled ? simd.packed->tiles : simd.packed->dots)(product);
+    for (int64_t row = 0; row < product.rows; ++row) {
+      epilogue(first + row, scratch + row * GemmBlock::kMaxSums);
+    }
+  }
+}
+
 }  // namespace
 
-int64_t GemmScratchFloats(int64_t depth) {
+int64_t GemmScratchFloats(int64_t depth, bool packed) {
+  const int64_t integers =
+      kPackedSums + PackedProduct::ScratchBytes(depth) / int64_t{sizeof(float)};
   const int64_t streamed = kMaxStreamedRows * GemmBlock::kMaxSums +
                            (kMaxStreamedRows + kDecodedRows) * (depth + 2 * kMaxLanes);
-  return std::max<int64_t>(streamed, sizeof(Buffers) / sizeof(float));
+  return std::max<int64_t>({streamed, sizeof(Buffers) / sizeof(float), packed ? integers : 0});
 }
 
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue) {
+  if (block.packing && block.x.dtype == DType::kBF16 &&
+      block.x.dims[1] >= PackedProduct::kLeastDepth) {
+    return MultiplyIntegers(simd, block, *block.packing, scratch, epilogue);
+  }
   if (block.form == GemmForm::kBlocks ||
       (block.form == GemmForm::kByRows && block.rows > kMaxStreamedRows)) {
     return MultiplyTiled(simd, block, *reinterpret_cast<Buffers*>(scratch), epilogue);

@@ -3,10 +3,12 @@
 // The part of a product x weights' that one thread computes at a time.
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "ops/base/tensor.h"
 #include "ops/cpu/highway/simd.h"
+#include "ops/defs/packed/packing.h"
 
 namespace moe::cpu::highway {
 
@@ -34,12 +36,14 @@ struct GemmBlock {
   // Both are set if x and the weights are FP8 codes.
   const Tensor* x_scales = nullptr;
   const Tensor* weight_scales = nullptr;
+  // The weights are such codes, with weight_scales alone.
+  std::optional<Packing> packing;
 };
 
 // Takes the sums of one row, part after part, and may overwrite them.
 using Epilogue = absl::FunctionRef<void(int64_t row, float* sums)>;
 
-int64_t GemmScratchFloats(int64_t depth);
+int64_t GemmScratchFloats(int64_t depth, bool packed = false);
 
 // A row's sums depend on the form that the block takes, and on nothing else about it.
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue);

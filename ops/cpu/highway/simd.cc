@@ -1,9 +1,7 @@
 #include "ops/cpu/highway/simd.h"
 
-// Tiles are arrays of vectors, which rules out those of unknown length; Arm uses NEON instead. The
-// x86 targets left out would add nothing to their neighbours.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV | HWY_SSSE3 | HWY_AVX3_DL)
+#include "ops/cpu/highway/targets.h"
+
 #define HWY_TARGET_INCLUDE "ops/cpu/highway/simd.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -14,6 +12,9 @@
 #include "ops/cpu/highway/products-inl.h"
 
 namespace moe::cpu::highway::HWY_NAMESPACE {
+
+// Of ops/cpu/packed/routines.cc.
+extern const PackedSimd kPackedRoutines;
 
 const Simd* Routines() {
   static const Simd routines = {
@@ -43,6 +44,7 @@ const Simd* Routines() {
       .decode = Decode,
       .encode = Encode,
       .amax = Amax,
+      .packed = &kPackedRoutines,
   };
   return &routines;
 }

@@ -91,6 +91,8 @@ struct AdamwStep {
   float* second;
 };
 
+struct PackedSimd;
+
 struct Simd {
   const char* name;
   int lanes;
@@ -139,6 +141,8 @@ struct Simd {
   void (*encode)(const float* source, float factor, DType format, std::byte* codes, int64_t count);
   // The largest finite magnitude, or 0.
   float (*amax)(const float* x, int64_t count);
+
+  const PackedSimd* packed;
 };
 
 // For the best instruction set that this processor has.

@@ -5,6 +5,7 @@
 #include "ops/cpu/fp8/recipes.h"
 #include "ops/cpu/highway/kernels.h"
 #include "ops/cpu/latent/kernels.h"
+#include "ops/cpu/packed/recipes.h"
 
 namespace moe::cpu {
 namespace highway {
@@ -56,6 +57,8 @@ constexpr Entry kEntries[] = {
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
     {"linear_weight_grad", LinearWeightGrad, 2},
+    {"packed_gemm", PackedGemm},
+    {"packed_swiglu", PackedSwiglu},
     {"paged_attention", PagedAttention},
     {"paged_latent_attention", PagedLatentAttention},
     {"quantise_columns", QuantiseColumns},
@@ -108,10 +111,10 @@ constexpr std::string_view kInvariantOps[] = {"absorb_queries",
 // These choose a form by the number of rows, unless Launch::invariant is set.
 constexpr std::string_view kOpsWithInvariantForm[] = {
     "grouped_gemm",           "grouped_swiglu", "linear",       "paged_attention",
-    "paged_latent_attention", "scaled_gemm",    "scaled_swiglu"};
+    "paged_latent_attention", "scaled_gemm",    "scaled_swiglu", "packed_gemm", "packed_swiglu"};
 
 // A tile holds these to one of the forms of GemmForm.
-constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu",
+constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu", "packed_gemm", "packed_swiglu",
                                               "linear"};
 
 bool Takes(const Entry& entry, const Problem& problem) {

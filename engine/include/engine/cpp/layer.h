@@ -24,7 +24,9 @@ struct LayerOptions {
   double scale = 1;            // Of the mixing weights.
   bool trains = false;         // Also plans the backward pass.
   bool caller_routes = false;  // A call brings expert_ids and expert_weights, and no router.
-  const char* quantisation = nullptr;  // "fp8": w_in and w_out are kFloat8E4M3, with scales.
+  // w_in and w_out are codes with scales: kFloat8E4M3 for "fp8", and kUint8 for "int8", "int4" and
+  // "mxfp4". See moe_layer_call.
+  const char* quantisation = nullptr;
 };
 
 // On the layer's device and in its dtype; on a GPU, aligned to 16 bytes.
@@ -38,7 +40,7 @@ struct LayerTensors {
   TensorView expert_ids = {};
   TensorView expert_weights = {};
   int64_t most_tokens = 0;  // With a group: the same on all ranks, and at least the tokens of each.
-  // With "fp8": f32, one for each block of 128 x 128. See Layer::QuantiseWeights.
+  // With a quantisation. See Layer::QuantiseWeights.
   TensorView w_in_scales = {};
   TensorView w_out_scales = {};
 };

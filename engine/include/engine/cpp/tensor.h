@@ -18,6 +18,7 @@ inline constexpr DLDataType kFloat32 = {kDLFloat, 32, 1};
 inline constexpr DLDataType kBfloat16 = {kDLBfloat, 16, 1};
 inline constexpr DLDataType kInt32 = {kDLInt, 32, 1};
 inline constexpr DLDataType kInt64 = {kDLInt, 64, 1};
+inline constexpr DLDataType kUint8 = {kDLUInt, 8, 1};
 inline constexpr DLDevice kHost = {kDLCPU, 0};
 
 // A dense row-major tensor in memory that someone else owns.
