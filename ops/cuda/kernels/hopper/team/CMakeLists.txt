@@ -1,0 +1,4 @@
+moe_kernels(hopper_team_kernels team_products.cu)
+target_link_libraries(moe_hopper_team_kernels PRIVATE moe_hopper_kernels)
+target_include_directories(moe_hopper_team_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})
+set_target_properties(moe_hopper_team_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <array>
+
+namespace moe {
+
+// What a team does with a product. See products.h.
+enum class TeamProductKind { kAllReduce, kReduceScatter, kGatherResult, kGatherInput };
+
+inline constexpr std::array kTeamProductKinds = {
+    TeamProductKind::kAllReduce, TeamProductKind::kReduceScatter, TeamProductKind::kGatherResult,
+    TeamProductKind::kGatherInput};
+
+constexpr bool IsReduction(TeamProductKind kind) {
+  return kind == TeamProductKind::kAllReduce || kind == TeamProductKind::kReduceScatter;
+}
+
+}  // namespace moe
