@@ -2,6 +2,7 @@ add_subdirectory(ranks)
 add_subdirectory(serve)
 
 set(commands
+  cli/bench_collective.cc
   cli/bench_gemm.cc
   cli/bench_layer.cc
   cli/bench_model.cc
@@ -46,6 +47,7 @@ set(training
   cli/train/step.cc
   cli/train/train.cc)
 set(grammar
+  cli/grammar/bench_collective_command.cc
   cli/grammar/bench_commands.cc
   cli/grammar/bench_gemm_command.cc
   cli/grammar/command_line.cc

@@ -5,6 +5,8 @@ include(CMakePackageConfigHelpers)
 # DLPack's header has a folder of its own, so that it replaces no other package's.
 set(dlpack ${CMAKE_INSTALL_INCLUDEDIR}/engine/third_party)
 install(DIRECTORY engine/include/engine TYPE INCLUDE)
+install(FILES ops/cuda/tiles.cuh DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/engine/experimental)
+install(DIRECTORY ops/cuda/tiles DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/engine/experimental)
 file(REAL_PATH ${ENGINE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h dlpack_header)
 install(FILES ${dlpack_header} DESTINATION ${dlpack}/dlpack)
 install(FILES serialization/moe.fbs DESTINATION ${CMAKE_INSTALL_DATADIR}/engine)

@@ -16,7 +16,7 @@
 namespace moe::cli {
 namespace {
 
-using Body = std::function<void(const Rank&, const Checkpoint&)>;
+using Body = std::function<void(const Rank&)>;
 
 // A launcher ends all its processes once one has failed, so the others leave rank 0 time to report:
 // a moment if it failed first, and longer if it has yet to hear of the cause.
@@ -68,11 +68,10 @@ Fault Attempt(const Group& group, const std::function<void()>& work) {
   }
 }
 
-void OnThreads(const RankedOptions& options, int ranks, const Checkpoint& checkpoint,
-               const Body& body) {
+void OnThreads(const RankedOptions& options, int ranks, const Body& body) {
   const std::vector<Group> groups = Group::CreateThreads(ranks, options.group).value();
   std::vector<Fault> faults(groups.size());
-  const auto run = [&](size_t rank) { body(Rank(options, &groups[rank]), checkpoint); };
+  const auto run = [&](size_t rank) { body(Rank(options, &groups[rank])); };
   {
     std::vector<std::jthread> others;
     faults[0] = Attempt(groups[0], [&] {
@@ -116,12 +115,41 @@ void OnLaunchedRank(const Group& group, const std::function<void()>& work) {
   }
 }
 
+// `prepare` runs first, once in each process.
+void Spread(const RankedOptions& options, const std::function<void()>& prepare, const Body& body) {
+  if (const std::optional<Group> group = launch::JoinLaunchedGroup(options.group).value()) {
+    OnLaunchedRank(*group, [&] {
+      // An abort would otherwise reach ranks that are still joining, and each would report it.
+      group->AllGather<char>("starting the command", {}).value();
+      if (options.ranks != 0 && options.ranks != group->size()) {
+        throw Failure("--ranks is ", options.ranks, ", but the launcher started ", group->size(),
+                      " processes; leave it out");
+      }
+      prepare();
+      body(Rank(options, &*group));
+    });
+    return;
+  }
+  prepare();
+  const int team = options.target.tensor_parallel;
+  const int usual = team > 1 ? team : options.default_ranks;
+  if (const int ranks = options.ranks > 0 ? options.ranks : usual; ranks > 1) {
+    OnThreads(options, ranks, body);
+  } else {
+    body(Rank(options, nullptr));
+  }
+}
+
 }  // namespace
 
 Rank::Rank(const RankedOptions& options, const Group* group)
     : target_(options.target),
       heartbeat_seconds_(std::min(options.group.deadline_seconds / 4, 1.0)) {
   target_.group = group;
+  if (size() % team_size() != 0) {
+    throw Failure("--tensor-parallel is ", team_size(), ", which does not divide the ",
+                  Count(size(), "rank"));
+  }
 }
 
 std::string_view Rank::transport() const {
@@ -134,7 +162,8 @@ Model Rank::Load(const Checkpoint& checkpoint) const {
 }
 
 std::string Rank::Place(std::string_view device_name) const {
-  return Cat(device_name, size() > 1 ? Cat(", ", size(), " ranks (", transport(), ")") : "");
+  return Cat(device_name, size() > 1 ? Cat(", ", size(), " ranks (", transport(), ")") : "",
+             team_size() > 1 ? Cat(" in teams of ", team_size()) : "");
 }
 
 int64_t Rank::Decide(const std::function<int64_t()>& decide) const {
@@ -182,23 +211,16 @@ std::vector<int64_t> Rank::Sum(const std::string& what, std::span<const int64_t>
 }
 
 void OnEachRank(const RankedOptions& options,
-                const std::function<Checkpoint(const std::string&)>& open, const Body& body) {
-  if (const std::optional<Group> group = launch::JoinLaunchedGroup(options.group).value()) {
-    OnLaunchedRank(*group, [&] {
-      // An abort would otherwise reach ranks that are still joining, and each would report it.
-      group->AllGather<char>("starting the command", {}).value();
-      if (options.ranks != 0 && options.ranks != group->size()) {
-        throw Failure("--ranks is ", options.ranks, ", but the launcher started ", group->size(),
-                      " processes; leave it out");
-      }
-      body(Rank(options, &*group), open(options.model));
-    });
-  } else if (const int ranks = options.ranks > 0 ? options.ranks : options.default_ranks;
-             ranks > 1) {
-    OnThreads(options, ranks, open(options.model), body);
-  } else {
-    body(Rank(options, nullptr), open(options.model));
-  }
+                const std::function<Checkpoint(const std::string&)>& open,
+                const std::function<void(const Rank&, const Checkpoint&)>& body) {
+  std::optional<Checkpoint> checkpoint;
+  Spread(
+      options, [&] { checkpoint = open(options.model); },
+      [&](const Rank& rank) { body(rank, *checkpoint); });
+}
+
+void OnEachRank(const RankedOptions& options, const Body& body) {
+  Spread(options, [] {}, body);
 }
 
 }  // namespace moe::cli

@@ -22,6 +22,10 @@ class Rank {
 
   int index() const { return target_.group != nullptr ? target_.group->rank() : 0; }
   int size() const { return target_.group != nullptr ? target_.group->size() : 1; }
+  // The ranks of a team take the same tokens. Without --tensor-parallel each is a team.
+  int team_size() const { return target_.tensor_parallel; }
+  int team() const { return index() / team_size(); }
+  int teams() const { return size() / team_size(); }
   bool leads() const { return index() == 0; }
   // Otherwise it shares its process, and so its signals, with rank 0.
   bool owns_process() const { return leads() || transport() != "threads"; }
@@ -55,5 +59,7 @@ class Rank {
 void OnEachRank(const RankedOptions& options,
                 const std::function<Checkpoint(const std::string&)>& open,
                 const std::function<void(const Rank&, const Checkpoint&)>& body);
+// The same without a model.
+void OnEachRank(const RankedOptions& options, const std::function<void(const Rank&)>& body);
 
 }  // namespace moe::cli

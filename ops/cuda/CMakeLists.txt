@@ -29,7 +29,13 @@ add_subdirectory(kernels/attention)
 add_subdirectory(kernels/fp8)
 add_subdirectory(kernels/hopper)
 add_subdirectory(kernels/hopper/fp8)
+add_subdirectory(kernels/hopper/packed)
+add_subdirectory(kernels/hopper/team)
+add_subdirectory(kernels/packed)
+add_subdirectory(latent)
 add_subdirectory(matmul)
+add_subdirectory(tensor)
+add_subdirectory(peer)
 
 moe_library(cuda
   SOURCES
@@ -43,14 +49,21 @@ moe_library(cuda
     fp8/hopper_variants.cc
     fp8/variants.cc
     head_variants.cc
+    latent/variants.cc
     matmul/hopper.cc
     matmul/variants.cc
     paced_copy.cc
+    packed/variants.cc
     runtime.cc
+    team/variants.cc
+    tensor/variants.cc
     training_variants.cc
     variants.cc
   DEPS moe_attention_kernels moe_cuda_kernels moe_einsum_kernels moe_fp8_kernels
-    moe_hopper_fp8_kernels moe_hopper_kernels moe_matmul_kernels moe_select
+    moe_hopper_fp8_kernels moe_hopper_kernels moe_hopper_latent moe_latent_kernels
+    moe_hopper_team_kernels
+    moe_matmul_kernels moe_select moe_tensor_kernels
+    moe_hopper_packed_kernels moe_packed_kernels
     ${CMAKE_DL_LIBS})
 set_source_files_properties(cublaslt.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
@@ -74,3 +87,5 @@ if(ENGINE_NCCL_INCLUDE_DIR)
   set_source_files_properties(nccl_library.cc PROPERTIES
     COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 endif()
+
+add_subdirectory(bench)

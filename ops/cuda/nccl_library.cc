@@ -56,6 +56,9 @@ StatusOr<NcclLibrary> NcclLibrary::Open(std::string path) {
            Find(handle, "ncclGroupEnd", nccl.end_group),
            Find(handle, "ncclSend", nccl.send),
            Find(handle, "ncclRecv", nccl.receive),
+           Find(handle, "ncclAllReduce", nccl.all_reduce),
+           Find(handle, "ncclAllGather", nccl.all_gather),
+           Find(handle, "ncclReduceScatter", nccl.reduce_scatter),
        }) {
     MOE_RETURN_IF_ERROR(found);
   }

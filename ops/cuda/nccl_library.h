@@ -35,6 +35,10 @@ struct NcclLibrary {
   decltype(&ncclGroupEnd) end_group = nullptr;
   decltype(&ncclSend) send = nullptr;
   decltype(&ncclRecv) receive = nullptr;
+  // For benchmarks.
+  decltype(&ncclAllReduce) all_reduce = nullptr;
+  decltype(&ncclAllGather) all_gather = nullptr;
+  decltype(&ncclReduceScatter) reduce_scatter = nullptr;
 };
 
 }  // namespace moe::cuda

@@ -27,10 +27,16 @@ void AddBenchLayer(CLI::App& bench) {
   auto [command, options] =
       AddCommand(bench, "layer", "Time one MoE layer beside its floor", BenchLayer);
   AddShapes(command, options.shapes, options.sizes, LayerShapeNames(),
-            "Default: all on a GPU, the first on a CPU");
+            "Default: the first four on a GPU, the first on a CPU");
   AddCount(command, "--tokens", options.tokens, "Default 1,16,128, and on a GPU 1024,16384")
       ->delimiter(',');
-  command.add_flag("--fp8", options.fp8, "With FP8 weights, and rows quantised in each call");
+  CLI::Option* fp8 =
+      command.add_flag("--fp8", options.fp8, "With FP8 weights, and rows quantised in each call");
+  AddOptional(command, "--quantize", options.quantisation,
+              "With the experts' weights in fp8, int8, int4 or mxfp4")
+      ->type_name("SCHEME")
+      ->check(CLI::IsMember({"fp8", "int8", "int4", "mxfp4"}))
+      ->excludes(fp8);
   command.add_flag("--steps", options.steps, "Also time each launch on its own");
   command.add_flag("--json", options.json, "Print JSON");
   AddLoneTarget(command, options.target);
@@ -42,6 +48,7 @@ void AddBenchOverlap(CLI::App& bench) {
   AddShapes(command, options.shapes, options.sizes, OverlapShapeNames(), "Default: both");
   AddCount(command, "--tokens", options.tokens, "Of each rank. Default 4096,16384")->delimiter(',');
   command.add_flag("--train", options.train, "Time the backward pass with the forward pass");
+  command.add_flag("--padded", options.padded, "Send whole blocks, as NCCL does, not peer memory's rows");
   command.add_flag("--json", options.json, "Print JSON");
   AddTrace(command, options.trace, "Write a timeline of the last overlapped run, for Perfetto");
   AddTarget(command, options.target);
@@ -88,12 +95,13 @@ void AddBenchModel(CLI::App& bench) {
 }  // namespace
 
 void AddBench(CLI::App& app) {
-  CLI::App& bench = *app.add_subcommand("bench", "Time a product, a layer, a model or overlap")
+  CLI::App& bench = *app.add_subcommand("bench", "Time a product, a layer, a model, overlap or collectives")
                          ->group("Commands");
   AddBenchGemm(bench);
   AddBenchLayer(bench);
   AddBenchModel(bench);
   AddBenchOverlap(bench);
+  AddBenchCollective(bench);
   bench.require_subcommand(1);
 }
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <random>
 
+#include "ops/cuda/cuda_device.h"
 #include "ops/cuda/heap/agreeing.h"
 #include "ops/cuda/runtime.h"
 
@@ -28,6 +29,10 @@ uint64_t ThisProcess() {
 }
 
 StatusOr<Place> PlaceOn(int ordinal) {
+  if (const int count = CountDevices(); ordinal >= count) {
+    cudaGetLastError();  // Left by the attempt to make it current.
+    return NotFound("there is no GPU ", ordinal, "; this process sees ", count);
+  }
   cudaDeviceProp properties{};
   MOE_RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, ordinal), "describing the GPU"));
   Place place = {.process = ThisProcess(), .multiprocessors = properties.multiProcessorCount};
@@ -37,8 +42,7 @@ StatusOr<Place> PlaceOn(int ordinal) {
 
 // Returns whether atomics reach all of `places` too.
 StatusOr<bool> Reach(std::span<const Place> places, int ordinal) {
-  int count = 0;
-  MOE_RETURN_IF_ERROR(Check(cudaGetDeviceCount(&count), "counting GPUs"));
+  const int count = CountDevices();
   std::vector<Uuid> visible;
   for (int gpu = 0; gpu < count; ++gpu) {
     MOE_ASSIGN_OR_RETURN(const Place place, PlaceOn(gpu));
