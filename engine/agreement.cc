@@ -15,7 +15,7 @@ struct Digest {
 
 struct Verdict {
   int64_t code;
-  std::array<Digest, 4> terms;
+  std::array<Digest, 6> terms;
   std::array<char, 496> message;
 };
 

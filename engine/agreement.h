@@ -32,7 +32,7 @@ struct Term {
 };
 
 // Collective. OK only if every rank's `status` is, and all have the same `terms`, of which there
-// are at most four. A rank that failed gets its own error back, and the others get the first
+// are at most six. A rank that failed gets its own error back, and the others get the first
 // rank's that did.
 Status Agree(Communicator* ranks, std::string_view what, const Status& status,
              std::initializer_list<Term> terms = {});
