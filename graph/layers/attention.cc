@@ -72,16 +72,18 @@ ValueId LatentAttention(GraphBuilder& b, const std::string& prefix, ValueId x,
 
   ValueId q = x;
   if (latent.query_rank > 0) {
-    q = norm("q_norm", Projection(b, prefix + "q_down", x, latent.query_rank, config.qkv_bias));
+    q = norm("q_down_norm",
+             Projection(b, prefix + "q_down", x, latent.query_rank, config.qkv_bias));
   }
-  q = Projection(b, prefix + "q", q, config.heads * config.head_size, /*biased=*/false);
+  q = Projection(b, prefix + (latent.query_rank > 0 ? "q_up" : "q"), q,
+                 config.heads * config.head_size, /*biased=*/false);
   q = Rotate(b, q, rotation, config, config.head_size, key_size);
 
   const ValueId down = Projection(b, prefix + "kv_down", x, latent.rank + rotated, config.qkv_bias);
   const auto part = [&](int64_t begin, int64_t columns) {
     return b.Apply("slice", {down}, {{"begin", begin}, {"end", begin + columns}});
   };
-  const ValueId compressed = norm("kv_norm", part(0, latent.rank));
+  const ValueId compressed = norm("kv_down_norm", part(0, latent.rank));
   const ValueId shared_key = Rotate(b, part(latent.rank, rotated), rotation, config, rotated, 0);
   const ValueId up = Projection(b, prefix + "kv_up", compressed,
                                 config.heads * (key_size + latent.value_size), /*biased=*/false);

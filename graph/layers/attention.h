@@ -52,10 +52,10 @@ ValueId SelfAttention(GraphBuilder& builder, const std::string& prefix, ValueId 
 
 // DeepSeek's latent attention. The last `rotated` columns of a head turn, and all heads share that
 // part of the key. Parameters, after `prefix`:
-//   q_down, q_norm  [query_rank, hidden] and [query_rank], if there is such a rank
-//   q               [heads * head_size, query_rank or hidden]
+//   q               [heads * head_size, hidden], or with a query_rank these three:
+//   q_down, q_down_norm, q_up  [query_rank, hidden], [query_rank], [heads * head_size, query_rank]
 //   kv_down         [rank + rotated, hidden]: the latent's rows, and the shared key's
-//   kv_norm         [rank]
+//   kv_down_norm    [rank]
 //   kv_up           [heads * (head_size - rotated + value_size), rank]: each head's key and value
 //   output          [hidden, heads * value_size]
 //   q_down_bias and kv_down_bias with qkv_bias, and output_bias

@@ -131,7 +131,7 @@ struct HeadSteps {
 std::optional<Attributes> SharedSettings(const HeadSteps& q, const HeadSteps& k,
                                          const HeadSteps& v) {
   if (!q.rope || !k.rope || v.rope || v.norm) return {};
-  if (q.rope->attributes.Int("head_size") != 0 || q.rope->attributes.Bool("interleaved")) return {};
+  if (q.rope->attributes.Int("begin") != 0 || q.rope->attributes.Bool("interleaved")) return {};
   const bool one_rotation = q.rope->inputs[1] == k.rope->inputs[1] &&
                             q.rope->inputs[2] == k.rope->inputs[2] &&
                             q.rope->attributes == k.rope->attributes;
@@ -141,7 +141,8 @@ std::optional<Attributes> SharedSettings(const HeadSteps& q, const HeadSteps& k,
   }
   return Attributes{{"epsilon", q.epsilon()},
                     {"limit", q.limit()},
-                    {"rope_scale", q.rope->attributes.Float("scale")}};
+                    {"rope_scale", q.rope->attributes.Float("scale")},
+                    {"head_size", q.rope->attributes.Int("head_size")}};
 }
 
 HeadSteps TakeStepsAfter(Match& match, const Node& slice) {

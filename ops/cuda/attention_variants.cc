@@ -31,8 +31,12 @@ int HeadSizeOf(const Problem& problem) {
   return static_cast<int>(problem.attributes.Int("head_size"));
 }
 
-bool FitsTiledAttention(const Problem& problem) {
-  return (HeadSizeOf(problem) == 64 || HeadSizeOf(problem) == 128) &&
+// `keys` is the index of the operands (k, v).
+bool FitsTiledAttention(int keys, const Problem& problem) {
+  const int size = HeadSizeOf(problem);
+  const int64_t heads = problem.inputs[keys].dims[1] / size;
+  return (size == 64 || size == 128 || size == 192) &&
+         problem.inputs[keys + 1].dims[1] == heads * std::min(size, 128) &&
          problem.inputs[0].dims[0] <= kMaxTiledAttentionRows;
 }
 
@@ -47,14 +51,16 @@ template <typename Launcher>
 void AddTiledAttention(const Adder& add, std::string_view name, Launcher forward,
                        Launcher backward) {
   for (const char* op : {"attention", "keeping_attention"}) {
-    add(op, name, FitsTiledAttention, [forward](const Problem& problem) {
+    add(op, name, std::bind_front(FitsTiledAttention, 1), [forward](const Problem& problem) {
       return OnPackedRows(forward, problem, TiledAttentionWorkspace(problem.inputs[0].dims));
     });
   }
-  add("attention_grad", name, FitsTiledAttention, [backward](const Problem& problem) {
-    return OnPackedRows(backward, problem,
-                        TiledAttentionGradWorkspace(problem.inputs[2].dims, HeadSizeOf(problem)));
-  });
+  add("attention_grad", name, std::bind_front(FitsTiledAttention, 3),
+      [backward](const Problem& problem) {
+        return OnPackedRows(
+            backward, problem,
+            TiledAttentionGradWorkspace(problem.inputs[2].dims, HeadSizeOf(problem)));
+      });
 }
 
 }  // namespace

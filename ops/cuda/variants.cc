@@ -9,8 +9,12 @@
 #include "ops/cuda/kernels/gradient_launchers.h"
 #include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/live_counts.h"
+#include "ops/cuda/latent/variants.h"
 #include "ops/cuda/matmul/variants.h"
+#include "ops/cuda/packed/variants.h"
 #include "ops/cuda/preparing.h"
+#include "ops/cuda/team/variants.h"
+#include "ops/cuda/tensor/variants.h"
 #include "ops/defs/paging.h"
 
 namespace moe::cuda {
@@ -38,22 +42,27 @@ cudaError_t HopperLinear(const Queue& queue, const Call& call) {
   return HopperGroupedGemm(queue, grouped, x.dims[0] >= kRowsWorthPairing);
 }
 
-bool FitsHeadLanes(uint64_t head_size, const Tensor& qkv) {
+bool FitsHeadLanes(uint64_t head_size, const Tensor& frequencies, const Tensor& qkv) {
   return head_size >= 16 && head_size <= kMaxHeadSize && std::has_single_bit(head_size) &&
-         qkv.dims[1] <= kMaxAttentionInputColumns;
+         frequencies.dims[0] % 8 == 0 && qkv.dims[1] <= kMaxAttentionInputColumns;
 }
 
 bool FitsAttentionInputs(const Problem& problem) {
-  return FitsHeadLanes(problem.inputs[4].dims[4], problem.inputs[0]) &&
-         problem.inputs[5].dims[0] % 8 == 0;
+  return FitsHeadLanes(problem.inputs[4].dims[4], problem.inputs[5], problem.inputs[0]);
+}
+
+// Of split_heads or its gradient. `frequencies` is the index of that operand.
+int SplitHeadSize(const Problem& problem, int frequencies) {
+  return static_cast<int>(
+      std::max(problem.attributes.Int("head_size"), 2 * problem.inputs[frequencies].dims[0]));
 }
 
 bool FitsSplitHeads(const Problem& problem) {
-  return FitsHeadLanes(2 * problem.inputs[2].dims[0], problem.inputs[0]);
+  return FitsHeadLanes(SplitHeadSize(problem, 2), problem.inputs[2], problem.inputs[0]);
 }
 
 bool FitsSplitHeadsGrad(const Problem& problem) {
-  return FitsHeadLanes(2 * problem.inputs[5].dims[0], problem.outputs[0]);
+  return FitsHeadLanes(SplitHeadSize(problem, 5), problem.inputs[5], problem.outputs[0]);
 }
 
 bool FitsRmsNormGrad(const Problem& problem) {
@@ -91,12 +100,14 @@ void AddTuned(KernelTable& table, const Chip& chip, const MultiplierChooser& cub
     return Calling(AttentionInputs, HeadOptionsOf(problem));
   });
   add_invariant("add_rms_norm", "fused", nullptr, Taking(AddRmsNorm, "scale", "epsilon"));
-  add_invariant("split_heads", "fused", FitsSplitHeads,
-                [](const Problem& problem) { return Calling(SplitHeads, HeadOptionsOf(problem)); });
+  add_invariant("split_heads", "fused", FitsSplitHeads, [](const Problem& problem) {
+    return Calling(SplitHeads, HeadOptionsOf(problem), SplitHeadSize(problem, 2));
+  });
   add("split_heads_grad", "fused", FitsSplitHeadsGrad, [chip](const Problem& problem) {
     const bool normed = problem.inputs[6].present();
-    return WithWorkspace(normed ? SplitHeadsGradWorkspace(chip, problem.outputs[0].dims) : 0,
-                         Calling(SplitHeadsGrad, HeadOptionsOf(problem)));
+    return WithWorkspace(
+        normed ? SplitHeadsGradWorkspace(chip, problem.outputs[0].dims) : 0,
+        Calling(SplitHeadsGrad, HeadOptionsOf(problem), SplitHeadSize(problem, 5)));
   });
   add("rms_norm_grad", "fused", FitsRmsNormGrad, [chip](const Problem& problem) {
     return WithWorkspace(
@@ -127,6 +138,7 @@ void AddPortable(KernelTable& table) {
   add("scatter_rows", Taking(ScatterRows));
   add("sigmoid_gate", Taking(SigmoidGate));
   add("slice", TakingInts(Slice, "begin"));
+  add("spread_offsets", TakingInts(SpreadOffsets, "slices", "slice"));
   add("sum_blocks", Taking(SumBlocks));
   add("sum_rows", Taking(SumRows));
   add("swiglu", TakingGlu(Swiglu));
@@ -170,10 +182,14 @@ KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
   AddPortable(table);
   AddAttentionVariants(table, chip);
   AddExpertVariants(table);
+  AddLatentVariants(table, chip);
   AddMatmulVariants(table, chip);
   AddEinsumVariants(table);
   AddHopperFp8Variants(table);
   AddFp8Variants(table);
+  AddPackedVariants(table);
+  AddTeamProductVariants(table, chip);
+  AddTensorVariants(table);
   AddTrainingVariants(table);
   return table;
 }

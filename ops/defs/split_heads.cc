@@ -1,7 +1,7 @@
 // split_heads is all that lies between the fused projection and attention. qkv holds the query
 // heads, the key heads and the value heads side by side, the last two `kv_columns` wide each. In
 // order: rms_norm of q and of k if the weights are given, a clamp of all three to [-limit, limit]
-// unless limit is 0, and rope of q and k.
+// unless limit is 0, and rope of q and k. Only the leading columns of a longer `head_size` turn.
 //
 // split_heads_grad gives the gradient of qkv and, if there are norms, those of their weights. It
 // needs qkv itself only for a norm or a clamp.
@@ -16,12 +16,13 @@ namespace {
 Status RequireHeadOperands(const Signature& op, int first, const TensorType& q,
                            const TensorType& k) {
   MOE_RETURN_IF_ERROR(RequireSameRows("positions", op[first], q));
-  const int64_t head_size = 2 * op[first + 1].dims[0];
+  const int64_t head_size = std::max(op.attributes.Int("head_size"), 2 * op[first + 1].dims[0]);
   MOE_REQUIRE(op.has(first + 2) == op.has(first + 3), "only one of q and k has a norm");
   for (const auto& [norm, columns] :
        {std::pair(first + 2, q.dims[1]), std::pair(first + 3, k.dims[1])}) {
     MOE_REQUIRE(op[first + 1].symbol == Symbol::kNone && columns > 0 && columns % head_size == 0,
-                columns, " columns are not heads twice as long as the frequencies ", op[first + 1]);
+                columns, " columns are not heads of ", head_size, " for the frequencies ",
+                op[first + 1]);
     if (!op.has(norm)) continue;
     MOE_RETURN_IF_ERROR(RequireVector("a norm's weight", op[norm],
                                       op[norm].dims[0] == columns ? columns : head_size));
@@ -66,7 +67,8 @@ OpDef SplitHeads() {
       .attributes = {{"kv_columns", int64_t{0}},
                      {"epsilon", 1e-6},
                      {"limit", 0.0},
-                     {"rope_scale", 1.0}},
+                     {"rope_scale", 1.0},
+                     {"head_size", int64_t{0}}},
       .infer = InferHeads,
   };
 }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr std::string_view kOriginalLength = "original_max_position_embeddings";
+constexpr std::string_view kPartialFactor = "partial_rotary_factor";
 
 // The positions that it takes a pair of columns to turn by one radian.
 float Period(double theta, int64_t pair, int64_t head_size) {
@@ -47,15 +48,17 @@ void ScaleLikeLlama3(const Config& settings, double original, Rope& rope) {
   }
 }
 
+double Growth(double factor, double weight) {
+  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+}
+
 double YarnScale(const Config& settings, double factor) {
-  const auto growth = [&](double weight) {
-    return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
-  };
   const double weight = settings.Float("mscale", 0);
   const double all_weight = settings.Float("mscale_all_dim", 0);
   const bool weighed = weight != 0 && all_weight != 0;
-  return settings.Positive("attention_factor",
-                           weighed ? growth(weight) / growth(all_weight) : growth(1));
+  return settings.Positive(
+      "attention_factor",
+      weighed ? Growth(factor, weight) / Growth(factor, all_weight) : Growth(factor, 1));
 }
 
 // As Llama 3, but the blend is a ramp over the index of the pair.
@@ -87,12 +90,15 @@ void ScaleLikeYarn(const Config& settings, double theta, double original, double
   rope.scale = YarnScale(settings, factor);
 }
 
-void RefuseUnsupported(const Config& config, const Config& settings) {
-  for (const Config* place : {&config, &settings}) {
-    if (place->Float("partial_rotary_factor", 1) != 1) {
-      place->Refuse("partial_rotary_factor", "only whole heads can be rotated");
-    }
-  }
+std::string_view SectionOf(const Config& config) {
+  return config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+}
+
+std::string_view TypeKeyOf(const Config& settings) {
+  return settings.Has("rope_type") ? "rope_type" : "type";
+}
+
+void RefuseLayerTypes(const Config& settings) {
   for (const std::string_view layer_type : {"full_attention", "sliding_attention"}) {
     if (settings.Has(layer_type)) settings.Refuse(layer_type, "all layers must share one rotation");
   }
@@ -110,16 +116,16 @@ std::vector<float> RopeFrequencies(double theta, int64_t head_size) {
 
 Rope ReadRope(const Config& config, double default_theta, int64_t head_size,
               int64_t context_length) {
-  const std::string_view section = config.Has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const std::string_view section = SectionOf(config);
   const Config settings = config.Section(section);
-  RefuseUnsupported(config, settings);
+  RefuseLayerTypes(settings);
   const double theta =
       settings.Positive("rope_theta", config.Positive("rope_theta", default_theta));
   const auto original = static_cast<double>(
       config.Int(kOriginalLength, settings.Int(kOriginalLength, context_length)));
 
   Rope rope{.frequencies = RopeFrequencies(theta, head_size), .context_length = context_length};
-  const std::string_view type_key = settings.Has("rope_type") ? "rope_type" : "type";
+  const std::string_view type_key = TypeKeyOf(settings);
   const std::string type = settings.String(type_key, "default");
   if (type == "linear") {
     ScaleLinearly(settings, rope);
@@ -141,6 +147,34 @@ Rope ReadRope(const Config& config, double default_theta, int64_t head_size,
     config.Reject(section, "settings that give a finite rotation");
   }
   return rope;
+}
+
+int64_t ReadRotatedColumns(const Config& config, double default_factor, int64_t head_size) {
+  const Config settings = config.Section(SectionOf(config));
+  const Config& place = settings.Has(kPartialFactor) ? settings : config;
+  const double factor =
+      place.Positive(kPartialFactor, place.IsNull(kPartialFactor) ? 1 : default_factor);
+  const auto columns = static_cast<int64_t>(std::min(factor, 1.0) * static_cast<double>(head_size));
+  if (factor > 1 || columns < 2 || columns % 2 != 0) {
+    place.Reject(kPartialFactor,
+                 Cat("an even number of a head's ", head_size, " columns, as a share"));
+  }
+  return columns;
+}
+
+void RefusePartialRotation(const Config& config) {
+  for (const Config& place : {config, config.Section(SectionOf(config))}) {
+    if (place.Float(kPartialFactor, 1) != 1) {
+      place.Refuse(kPartialFactor, "this family has no such setting");
+    }
+  }
+}
+
+double ReadSoftmaxGrowth(const Config& config) {
+  const Config settings = config.Section(SectionOf(config));
+  const double weight = settings.Float("mscale_all_dim", 0);
+  if (weight == 0 || settings.String(TypeKeyOf(settings), "default") == "default") return 1;
+  return std::pow(Growth(Required(settings, "factor"), weight), 2);
 }
 
 }  // namespace moe::hub

@@ -21,4 +21,12 @@ std::vector<float> RopeFrequencies(double theta, int64_t head_size);
 Rope ReadRope(const Config& config, double default_theta, int64_t head_size,
               int64_t context_length);
 
+// The columns of a head that partial_rotary_factor lets turn.
+int64_t ReadRotatedColumns(const Config& config, double default_factor, int64_t head_size);
+// For a family that has no such setting.
+void RefusePartialRotation(const Config& config);
+
+// What DeepSeek multiplies its softmax's scale by, where the rotation is stretched.
+double ReadSoftmaxGrowth(const Config& config);
+
 }  // namespace moe::hub

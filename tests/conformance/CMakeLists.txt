@@ -11,6 +11,7 @@ moe_test(conformance
     harness.cc
     harness_test.cc
     large_offsets_test.cc
+    latent_cases.cc
     matmul_cases.cc
     packed_cases.cc
     product_cases.cc
@@ -19,5 +20,6 @@ moe_test(conformance
     row_cases.cc
     sample_cases.cc
     team_cases.cc
+    tensor_cases.cc
     training_cases.cc
   DEPS moe_cpu moe_probe moe_test_devices PkgConfig::moe_highway)

@@ -36,6 +36,23 @@ void Rope(Suite& suite) {
                         Floats({2}, {std::numbers::pi / 4, 0})},
              .attributes = {{"scale", 2.0}},
              .expected = {Floats({1, 4}, {-6, 4, 2, 8})}});
+  for (const bool interleaved : {false, true}) {
+    suite.run({.name = Cat("part_of_a_head_", interleaved),
+               .inputs = {ByToken(Floats({1, 6}, {7, 1, 2, 3, 4, 9})), ByToken(Ints({1}, {2})),
+                          Floats({2}, {std::numbers::pi / 4, 0})},
+               .attributes =
+                   {{"scale", 2.0}, {"head_size", 6}, {"begin", 1}, {"interleaved", interleaved}},
+               .expected = {interleaved ? Floats({1, 6}, {7, -4, 2, 6, 8, 9})
+                                        : Floats({1, 6}, {7, -6, 4, 2, 8, 9})}});
+    for (const auto [size, begin, rotated] :
+         {std::array<int64_t, 3>{192, 128, 64}, {128, 0, 64}, {32, 24, 8}, {17, 11, 6}}) {
+      suite.run(
+          {Cat(rotated, "_of_", size, "_", interleaved),
+           {ByToken(suite.random.Values({9, 3 * size})), ByToken(suite.random.Indices({9}, 130000)),
+            Frequencies(rotated)},
+           {{"scale", 1.1}, {"head_size", size}, {"begin", begin}, {"interleaved", interleaved}}});
+    }
+  }
   for (const int64_t size : {2, 24, 64, 128, 256}) {
     for (const int64_t rows : {0, 1, 70}) {
       // Angles this large need a full range reduction.
@@ -88,6 +105,7 @@ void RunPackedAttention(Suite& suite, bool keeping) {
       }
     }
   }
+  ForEachShortValues(suite.random, suite.run);
   if (!suite.large) return;
   ForEachTiledAttention(suite.random, suite.run);
 }
@@ -231,6 +249,15 @@ void AttentionInputs(Suite& suite) {
                    .heavy = paged.rows() * columns > 50000});
       }
     }
+  }
+  for (const auto& [size, rotated] : {std::pair(128, 64), {64, 16}, {64, 48}, {22, 6}}) {
+    const PagedBatch paged(random, {{40, 1}, {14, 5}}, 2, size, false);
+    suite.run(
+        {.name = Cat("turning_", rotated, "_of_", size),
+         .inputs = {ByToken(random.Values({paged.rows(), 10 * int64_t{size}})), paged.positions,
+                    paged.table_starts, paged.page_table, paged.cache, Frequencies(rotated),
+                    random.Values({size}, 0.3, 1), random.Values({size}, 0.3, 1)},
+         .attributes = {{"rope_scale", 1.1}}});
   }
   const PagedBatch far(random, {{60000, 3}}, 1, 8, false);
   suite.run({.name = "large_angles",

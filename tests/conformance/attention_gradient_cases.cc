@@ -52,11 +52,11 @@ void AttentionGrad(Suite& suite) {
       }
     }
   }
-  if (!suite.large) return;
 
-  ForEachTiledAttention(suite.random, [&](Case test) {
+  const auto run_backward = [&](Case test) {
     const Dims q = test.inputs[0].dims;
-    test.inputs.insert(test.inputs.begin(), {RandomHeads(suite, q), RandomHeads(suite, q)});
+    const Dims out = {q[0], q[1] / test.inputs[1].dims[1] * test.inputs[2].dims[1]};
+    test.inputs.insert(test.inputs.begin(), {RandomHeads(suite, out), RandomHeads(suite, out)});
     suite.run(test);
     // Made-up ones suit only scores of the usual size.
     if (test.name.starts_with("sharp")) return;
@@ -64,7 +64,9 @@ void AttentionGrad(Suite& suite) {
     const int64_t heads = q[1] / test.attributes.Int("head_size");
     test.inputs.push_back(ByToken(suite.random.Values({q[0], heads}, 0.3, 4)));
     suite.run(test);
-  });
+  };
+  ForEachShortValues(suite.random, run_backward);
+  if (suite.large) ForEachTiledAttention(suite.random, run_backward);
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ CaseList ExpertBiasCases();
 CaseList Fp8ProductCases();
 CaseList Fp8QuantiserCases();
 CaseList GradientCases();
+CaseList LatentCases();
 CaseList MatmulCases();
 CaseList PackedCases();
 CaseList ProductCases();
@@ -37,6 +38,7 @@ CaseList RoutingCases();
 CaseList RowCases();
 CaseList SampleCases();
 CaseList TeamCases();
+CaseList TensorCases();
 CaseList TrainingCases();
 
 }  // namespace moe::conformance

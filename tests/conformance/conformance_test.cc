@@ -18,9 +18,10 @@ using test::Must;
 CaseList AllCases() {
   CaseList all;
   for (const auto topic :
-       {AttentionCases, AttentionGradientCases, DecoderGradientCases, ExpertBiasCases, Fp8ProductCases,
-        Fp8QuantiserCases, GradientCases, MatmulCases, PackedCases, ProductCases, RankCases, RoutingCases,
-        RowCases, SampleCases, TeamCases, TrainingCases}) {
+       {AttentionCases, AttentionGradientCases, DecoderGradientCases, ExpertBiasCases,
+        Fp8ProductCases, Fp8QuantiserCases, GradientCases, LatentCases, MatmulCases, PackedCases,
+        ProductCases, RankCases, RoutingCases, RowCases, SampleCases, TeamCases, TensorCases,
+        TrainingCases}) {
     all.merge(topic());
   }
   return all;
@@ -58,7 +59,8 @@ class Conformance : public testing::TestWithParam<std::string> {
     ASSERT_TRUE(cases.contains(GetParam())) << "this op has no cases";
     Harness harness(*FindOp(GetParam()), std::move(subjects),
                     [](const std::string& fault) { ADD_FAILURE() << fault; });
-    // Some run again with biases, a clamped GLU or sinks. A prime meets every kind in a nest of loops.
+    // Some run again with biases, a clamped GLU or sinks. A prime meets every kind in a nest of
+    // loops.
     constexpr int kOptionsOneIn = 5;
     Random random;
     int count = 0;

@@ -136,6 +136,12 @@ void ForHeads(Suite& suite, Run run) {
   head({8200, 4107}, 8);
 }
 
+// Makes the weight the second shard of a vocabulary, which ends two rows before it does.
+Attributes AsLastShard(const Operand& weight) {
+  const int64_t first = weight.dims[0] / 3;
+  return {{"scale", 0.7}, {"first_id", first}, {"vocabulary", first + weight.dims[0] - 2}};
+}
+
 void HeadLoss(Suite& suite) {
   const Attributes scale = {{"scale", kLog3 / 2.0}};
   suite.run(
@@ -143,6 +149,7 @@ void HeadLoss(Suite& suite) {
   suite.run({"none_counts", HeadByHand(2, 0), scale, {Filled({1}, 0), Filled({2, 1}, 0)}});
   ForHeads(suite, [&](const std::string& name, bool heavy, const std::vector<Operand>& inputs) {
     suite.run({.name = name, .inputs = inputs, .attributes = {{"scale", 0.7}}, .heavy = heavy});
+    if (!heavy) suite.run({name + "_shard", inputs, AsLastShard(inputs[1])});
   });
 }
 
@@ -169,6 +176,7 @@ void HeadLossGrad(Suite& suite) {
     const auto inputs = after(suite.random.Values({head[0].dims[0], 1}, 0.3, typical), head);
     suite.run({.name = name, .inputs = inputs, .attributes = {{"scale", 0.7}}, .heavy = heavy});
     if (!heavy) suite.run({name + "_frozen", inputs, {{"frozen", true}}});
+    if (!heavy) suite.run({name + "_shard", inputs, AsLastShard(head[1])});
   });
 }
 
@@ -240,7 +248,7 @@ void RopeGrad(Suite& suite) {
       const Shape shape{rows, 3 * size};
       suite.run({shape.name(),
                  {Rows(suite, shape), ByToken(suite.random.Indices({rows}, 130000)),
-                  suite.random.Values({size / 2}, 0.1, 0.5)},
+                  suite.random.Values({rotated / 2}, 0.1, 0.5)},
                  {{"scale", 1.1}}});
     }
   }
@@ -266,11 +274,13 @@ template <typename Run>
 void ForSplitHeads(Suite& suite, Run run) {
   struct Heads {
     int64_t rows, size, q, kv;
+    int64_t rotated = size;
   };
-  std::vector<Heads> sizes = {{0, 16, 2, 1}, {5, 6, 3, 1}, {9, 16, 3, 2}, {3, 128, 6, 2}};
+  std::vector<Heads> sizes = {{0, 16, 2, 1},  {5, 6, 3, 1},       {9, 16, 3, 2},
+                              {3, 128, 6, 2}, {4, 128, 3, 1, 64}, {3, 10, 2, 2, 4}};
   if (suite.large)
     sizes.insert(sizes.end(), {{4200, 16, 1, 1}, {140, 64, 64, 16}, {2, 256, 48, 8}});
-  for (const auto [rows, size, q, kv] : sizes) {
+  for (const auto [rows, size, q, kv, rotated] : sizes) {
     for (const std::string_view norm : {"none", "each_head", "all_heads"}) {
       std::vector inputs = {Rows(suite, {rows, (q + 2 * kv) * size}, 2),
                             ByToken(suite.random.Indices({rows}, 130000)),
@@ -283,7 +293,12 @@ void ForSplitHeads(Suite& suite, Run run) {
         // Among millions of values, rounding would put some on the other side of the limit.
         if (limit != 0 && norm != "none" && rows > 100) continue;
         run(Cat(rows, "x", q, "_and_", kv, "_heads_of_", size, "_norm_", norm, "_limit_", limit),
-            inputs, Attributes{{"epsilon", 0.3}, {"limit", limit}, {"rope_scale", 1.1}}, kv * size);
+            inputs,
+            Attributes{{"epsilon", 0.3},
+                       {"limit", limit},
+                       {"rope_scale", 1.1},
+                       {"head_size", rotated == size ? 0 : size}},
+            kv * size);
       }
     }
   }

@@ -1,5 +1,6 @@
 // The router, and the ops that move rows to and from the experts.
 
+#include <array>
 #include <cmath>
 
 #include "ops/select/probe/routing.h"
@@ -59,8 +60,43 @@ void RouteByHand(Suite& suite) {
              .nan_rows_are_free = true});
 }
 
+void RouteInGroups(Suite& suite) {
+  // The first group has the best expert, and the second the best two. Every score is 0.5.
+  for (const bool best_two : {false, true}) {
+    suite.run({.name = Cat("groups_by_hand_", best_two),
+               .inputs = {ByToken(Filled({1, 6}, 0)), Floats({6}, {-9, -1, -2, -3, -2.5, -7})},
+               .attributes =
+                   AttributesOf({.top_k = 2, .sigmoid = true, .groups = 3, .best_two = best_two}),
+               .expected = {Ints({1, 2}, best_two ? std::vector{2, 3} : std::vector{1, 0}),
+                            Filled({1, 2}, 0.5)}});
+    suite.run(
+        {.name = Cat("tied_groups_", best_two),
+         .inputs = {ByToken(Floats({2, 6}, {0, 0, 0, 0, 0, 0, NAN, NAN, NAN, NAN, NAN, NAN}))},
+         .attributes =
+             AttributesOf({.top_k = 3, .groups = 3, .top_groups = 2, .best_two = best_two}),
+         .expected = {Ints({2, 3}, {0, 1, 2, 0, 1, 2}),
+                      Floats({2, 3}, {1 / 3.F, 1 / 3.F, 1 / 3.F, NAN, NAN, NAN})},
+         .nan_rows_are_free = true});
+  }
+  for (const auto [experts, groups, top_groups] :
+       {std::array{256, 8, 4}, {160, 8, 3}, {15, 3, 2}, {64, 32, 5}, {1000, 5, 1}, {40, 1, 1}}) {
+    for (const bool best_two : {false, true}) {
+      const RouteOptions options{.top_k = 8,
+                                 .sigmoid = best_two,
+                                 .groups = groups,
+                                 .top_groups = top_groups,
+                                 .best_two = best_two};
+      const Operand bias = best_two ? suite.random.Values({experts}, 0.1) : kAbsent;
+      suite.run({Cat("E", experts, "_in_", groups, "_groups_", best_two),
+                 {ClearLogits(suite.random, 21, experts, bias, options), bias},
+                 AttributesOf(options)});
+    }
+  }
+}
+
 void Route(Suite& suite) {
   RouteByHand(suite);
+  RouteInGroups(suite);
   struct Shape {
     int64_t tokens, experts;
     int top_k;

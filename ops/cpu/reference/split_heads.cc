@@ -1,6 +1,7 @@
 // The way from the fused projection to q, k and v, and back.
 
 #include "ops/cpu/reference/decoder_gradients.h"
+#include "ops/defs/rotation.h"
 
 namespace moe::cpu::reference {
 namespace {
@@ -20,7 +21,9 @@ class HeadPart {
         row_(row),
         epsilon_(op.attributes.Float("epsilon")),
         limit_(static_cast<float>(op.attributes.Float("limit"))),
-        rope_scale_(op.attributes.Float("rope_scale")) {}
+        rope_scale_(op.attributes.Float("rope_scale")),
+        shape_{std::max(op.attributes.Int("head_size"), 2 * operands[2].dims[0]), 0,
+               operands[2].dims[0], false} {}
 
   double Input(int64_t i) const { return Matrix(operands_[0])(row_, first + i); }
   double Weight(int64_t i) const { return normed ? Matrix(operands_[3 + part_])[i % span] : 1; }
@@ -49,11 +52,11 @@ class HeadPart {
  private:
   template <typename Before>
   double Turned(int64_t i, int direction, Before before) const {
-    if (part_ == 2) return before(i);
-    const int64_t half = operands_[2].dims[0];
+    const int64_t place = shape_.PlaceOf(i), step = shape_.ToPartner(place);
+    if (part_ == 2 || place < 0) return before(i);
     const double angle = static_cast<float>(direction * operands_[1].as<const int32_t>()[row_]) *
-                         static_cast<float>(Matrix(operands_[2])[i % half]);
-    const double partner = i / half % 2 == 0 ? -before(i + half) : before(i - half);
+                         static_cast<float>(Matrix(operands_[2])[shape_.PairOf(place)]);
+    const double partner = step > 0 ? -before(i + step) : before(i + step);
     return rope_scale_ * (before(i) * std::cos(angle) + partner * std::sin(angle));
   }
 
@@ -63,6 +66,7 @@ class HeadPart {
   double epsilon_;
   double limit_;
   double rope_scale_;
+  RopeShape shape_;
 };
 
 HeadPart GradientPart(const Launch& op, int part, int64_t row) {

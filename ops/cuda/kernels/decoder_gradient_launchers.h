@@ -21,9 +21,10 @@ cudaError_t RmsNormGrad(const Queue& queue, const Call& call, float epsilon, flo
 int64_t RmsNormGradWorkspace(const Chip& chip, const Dims& dy);
 
 // ---- split_heads.cu: the sizes that attention_inputs.cu takes ----
-cudaError_t SplitHeads(const Queue& queue, const Call& call, const AttentionInputOptions& options);
+cudaError_t SplitHeads(const Queue& queue, const Call& call, const AttentionInputOptions& options,
+                       int head_size);
 cudaError_t SplitHeadsGrad(const Queue& queue, const Call& call,
-                           const AttentionInputOptions& options);
+                           const AttentionInputOptions& options, int head_size);
 // Only for norms.
 int64_t SplitHeadsGradWorkspace(const Chip& chip, const Dims& dqkv);
 

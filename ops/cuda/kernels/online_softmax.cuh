@@ -94,6 +94,10 @@ class OnlineSoftmax {
     }
   }
 
+  // For a kernel that has other products than Score and Mix.
+  __device__ auto& scores() { return scores_; }
+  __device__ auto& mixed() { return mixed_; }
+
  private:
   // Finite, so that a block without a visible key subtracts no infinity from infinity.
   static constexpr float kNothing = -1e30F;

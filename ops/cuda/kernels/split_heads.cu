@@ -88,8 +88,7 @@ auto SplitHeadsGradKernelOf(DType dtype) {
 
 // `in` is (qkv, positions, frequencies, q_weight, k_weight), and `parts` are like (q, k, v).
 HeadArguments HeadArgumentsOf(const Tensor* in, const Tensor* parts,
-                              const AttentionInputOptions& options) {
-  const int size = 2 * in[2].dims[0];
+                              const AttentionInputOptions& options, int size) {
   return {.qkv = in[0].data,
           .positions = in[1].as<int32_t>(),
           .frequencies = in[2].as<float>(),
@@ -97,7 +96,7 @@ HeadArguments HeadArgumentsOf(const Tensor* in, const Tensor* parts,
           .k_norm = HeadNorm::Of(in[4], size),
           .rows = parts[0].rows(),
           .size = size,
-          .pairs = size / 2,
+          .pairs = static_cast<int>(in[2].dims[0]),
           .q_heads = static_cast<int>(parts[0].dims[1] / size),
           .kv_heads = static_cast<int>(parts[1].dims[1] / size),
           .options = options};
@@ -105,21 +104,22 @@ HeadArguments HeadArgumentsOf(const Tensor* in, const Tensor* parts,
 
 }  // namespace
 
-cudaError_t SplitHeads(const Queue& queue, const Call& call, const AttentionInputOptions& options) {
+cudaError_t SplitHeads(const Queue& queue, const Call& call, const AttentionInputOptions& options,
+                       int head_size) {
   const Tensor& qkv = call.inputs[0];
   const auto& out = call.outputs;
   return Launch(qkv.dtype == DType::kF32 ? SplitHeadsKernel<Run<float, kVector>>
                                          : SplitHeadsKernel<Run<bf16, kVector>>,
                 queue, {dim3(qkv.dims[0]), HeadLanesOf(qkv.dims[1])},
-                HeadArgumentsOf(&qkv, out.data(), options),
+                HeadArgumentsOf(&qkv, out.data(), options, head_size),
                 HeadParts{out[0].data, out[1].data, out[2].data});
 }
 
 cudaError_t SplitHeadsGrad(const Queue& queue, const Call& call,
-                           const AttentionInputOptions& options) {
+                           const AttentionInputOptions& options, int head_size) {
   const auto& in = call.inputs;
   const Tensor& dqkv = call.outputs[0];
-  const HeadArguments arguments = HeadArgumentsOf(&in[3], in.data(), options);
+  const HeadArguments arguments = HeadArgumentsOf(&in[3], in.data(), options, head_size);
   const HeadParts gradients{in[0].data, in[1].data, in[2].data};
   const int threads = HeadLanesOf(dqkv.dims[1]);
   if (!in[6].present()) {

@@ -5,6 +5,7 @@ set(topics
   Einsum
   Expert
   Fp8
+  Latent
   Loss
   Matmul
   Packed
@@ -12,6 +13,7 @@ set(topics
   Routing
   Row
   Team
+  Tensor
   Update
 )
 
@@ -30,6 +32,7 @@ moe_library(probe
     builders.cc
     fp8_builders.cc
     judge.cc
+    latent_builders.cc
     matmul_case.cc
     operand.cc
     options.cc

@@ -32,7 +32,8 @@ cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
                                   const AttentionOptions& options, int head_size);
 int64_t PortableAttentionGradWorkspace(const Dims& q, int head_size);
 
-// ---- flash/: packed rows in bf16, heads of 64 or 128; also for keeping_attention ----
+// ---- flash/: packed rows in bf16; also for keeping_attention ----
+// Heads of 64 or 128, or of 192 with values of 128.
 inline constexpr int64_t kMaxTiledAttentionRows = 1 << 29;
 int64_t TiledAttentionWorkspace(const Dims& q);
 int64_t TiledAttentionGradWorkspace(const Dims& q, int head_size);

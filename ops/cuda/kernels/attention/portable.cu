@@ -24,6 +24,7 @@ struct Heads {
   // Without a page table, keys and values are the rows of the step.
   PagedLayout layout;
   const float* sinks;  // May be null.
+  int value_size;
 };
 
 template <typename T>
@@ -37,26 +38,25 @@ __global__ void __launch_bounds__(kWarps* kWarp) AttentionKernel(Heads a) {
   const int kv_head = item % a.heads / (a.heads / layout.heads);
   const int position =
       paged ? layout.positions[row] : min(max(layout.positions[row], 0), static_cast<int>(row));
-  const auto read = [&](const void* base, int64_t start, int i) -> float {
+  const auto read = [&](const void* base, int64_t start, int size, int i) -> float {
     const int column = i * kWarp + LaneIndex();
-    return column < layout.head_size
-               ? static_cast<float>(static_cast<const T*>(base)[start + column])
-               : 0;
+    return column < size ? static_cast<float>(static_cast<const T*>(base)[start + column]) : 0;
   };
 
   float q[kEach];
 #pragma unroll
-  for (int i = 0; i < kEach; ++i) q[i] = read(a.q, item * layout.head_size, i);
+  for (int i = 0; i < kEach; ++i) q[i] = read(a.q, item * layout.head_size, layout.head_size, i);
   float mixed[kEach] = {};
   float largest = a.sinks != nullptr ? a.sinks[item % a.heads] : -INFINITY;
   float total = a.sinks != nullptr ? 1 : 0;
   for (int key = FirstVisible(position, a.options.window); key <= position; ++key) {
+    const int64_t head = (row - position + key) * layout.heads + kv_head;
     const int64_t start =
-        paged ? layout.KeyAt(layout.table_starts[row], key, kv_head)
-              : ((row - position + key) * layout.heads + kv_head) * layout.head_size;
+        paged ? layout.KeyAt(layout.table_starts[row], key, kv_head) : head * layout.head_size;
+    const int64_t value = paged ? start : head * a.value_size;
     float score = 0;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) score += q[i] * read(a.keys, start, i);
+    for (int i = 0; i < kEach; ++i) score += q[i] * read(a.keys, start, layout.head_size, i);
     score = a.options.scale * WarpReduce<Sum>(score);
 
     const float decay = expf(largest - fmaxf(largest, score));
@@ -64,13 +64,14 @@ __global__ void __launch_bounds__(kWarps* kWarp) AttentionKernel(Heads a) {
     const float weight = expf(score - largest);
     total = total * decay + weight;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) mixed[i] = mixed[i] * decay + weight * read(a.values, start, i);
+    for (int i = 0; i < kEach; ++i)
+      mixed[i] = mixed[i] * decay + weight * read(a.values, value, a.value_size, i);
   }
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const int column = i * kWarp + LaneIndex();
-    if (column < layout.head_size)
-      static_cast<T*>(a.out)[item * layout.head_size + column] = mixed[i] / total;
+    if (column < a.value_size)
+      static_cast<T*>(a.out)[item * a.value_size + column] = mixed[i] / total;
   }
   if (a.log_sums != nullptr && LaneIndex() == 0) a.log_sums[item] = largest + logf(total);
 }
@@ -83,7 +84,8 @@ cudaError_t LaunchAttention(const Queue& queue, const Call& call, const void* ke
   return Launch(q.dtype == DType::kF32 ? AttentionKernel<float> : AttentionKernel<bf16>, queue,
                 {dim3(CeilDiv(q.dims[0] * heads, kWarps)), kWarps * kWarp},
                 Heads{q.data, keys, values, call.outputs[0].data, call.outputs[1].as<float>(),
-                      q.rows(), heads, options, layout, sinks.as<float>()});
+                      q.rows(), heads, options, layout, sinks.as<float>(),
+                      static_cast<int>(call.outputs[0].dims[1] / heads)});
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ struct Operands {
   int heads;
   int kv_heads;
   int head_size;
+  int value_size;  // Of v, out and their gradients.
   AttentionOptions options;
 
   __device__ int group() const { return heads / kv_heads; }
@@ -59,22 +60,22 @@ struct Operands {
   }
 
   template <typename R>
-  __device__ Head Load(const void* base, int64_t index) const {
+  __device__ Head Load(const void* base, int64_t index, int size) const {
     Head head{};
 #pragma unroll
     for (int i = 0; i < kMaxHeadSize / kWarp; ++i) {
       const int column = i * kWarp + LaneIndex();
-      if (column < head_size) head.at[i] = R::Load(base, index * head_size + column).at[0];
+      if (column < size) head.at[i] = R::Load(base, index * size + column).at[0];
     }
     return head;
   }
 
   template <typename R>
-  __device__ void Store(void* base, int64_t index, const Head& head) const {
+  __device__ void Store(void* base, int64_t index, int size, const Head& head) const {
 #pragma unroll
     for (int i = 0; i < kMaxHeadSize / kWarp; ++i) {
       const int column = i * kWarp + LaneIndex();
-      if (column < head_size) R::Store(base, index * head_size + column, Floats<1>{{head.at[i]}});
+      if (column < size) R::Store(base, index * size + column, Floats<1>{{head.at[i]}});
     }
   }
 };
@@ -88,7 +89,7 @@ struct QueryPass {
     float largest = in.sinks != nullptr ? in.sinks[head] : -INFINITY;
     float total = in.sinks != nullptr ? 1 : 0;
     for (int64_t key = first; key <= last; key += in.kv_heads) {
-      const float score = in.Score(q, in.Load<R>(in.k, key));
+      const float score = in.Score(q, in.Load<R>(in.k, key, in.head_size));
       const float larger = fmaxf(largest, score);
       total = total * expf(largest - larger) + expf(score - larger);
       largest = larger;
@@ -102,21 +103,21 @@ struct QueryPass {
     const int64_t kv_head = query % in.heads / in.group();
     const int64_t first = in.FirstRowSeenBy(row) * in.kv_heads + kv_head;
     const int64_t last = row * in.kv_heads + kv_head;
-    const Head q = in.Load<R>(in.q, query);
-    const Head dy = in.Load<R>(in.dy, query);
+    const Head q = in.Load<R>(in.q, query, in.head_size);
+    const Head dy = in.Load<R>(in.dy, query, in.value_size);
 
     const float log_sum =
         in.log_sums != nullptr ? in.log_sums[query] : LogSum<R>(q, query % in.heads, first, last);
-    const QueryTotals totals{log_sum, WarpDot(dy, in.Load<R>(in.out, query))};
+    const QueryTotals totals{log_sum, WarpDot(dy, in.Load<R>(in.out, query, in.value_size))};
     if (LaneIndex() == 0) in.totals[query] = totals;
 
     Head sum{};
     for (int64_t key = first; key <= last; key += in.kv_heads) {
-      const Head k = in.Load<R>(in.k, key);
+      const Head k = in.Load<R>(in.k, key, in.head_size);
       const float weight = expf(in.Score(q, k) - totals.log_sum);
-      AddTo(sum, weight * in.Lead(dy, in.Load<R>(in.v, key), totals), k);
+      AddTo(sum, weight * in.Lead(dy, in.Load<R>(in.v, key, in.value_size), totals), k);
     }
-    in.Store<R>(dq, query, sum);
+    in.Store<R>(dq, query, in.head_size, sum);
   }
 };
 
@@ -130,8 +131,8 @@ struct KeyPass {
   __device__ void Apply(int64_t key) const {
     const int64_t key_row = key / in.kv_heads;
     const int64_t live = rows.Live();
-    const Head k = in.Load<R>(in.k, key);
-    const Head v = in.Load<R>(in.v, key);
+    const Head k = in.Load<R>(in.k, key, in.head_size);
+    const Head v = in.Load<R>(in.v, key, in.value_size);
     Head k_sum{};
     Head v_sum{};
     // Each lane asks of one later row whether it sees the key.
@@ -142,8 +143,8 @@ struct KeyPass {
         const int64_t row = first + __ffs(hits) - 1;
         const int64_t begin = row * in.heads + key % in.kv_heads * in.group();
         for (int64_t query = begin; query < begin + in.group(); ++query) {
-          const Head q = in.Load<R>(in.q, query);
-          const Head dy = in.Load<R>(in.dy, query);
+          const Head q = in.Load<R>(in.q, query, in.head_size);
+          const Head dy = in.Load<R>(in.dy, query, in.value_size);
           const QueryTotals totals = in.totals[query];
           const float weight = expf(in.Score(q, k) - totals.log_sum);
           AddTo(k_sum, weight * in.Lead(dy, v, totals), q);
@@ -151,8 +152,8 @@ struct KeyPass {
         }
       }
     }
-    in.Store<R>(dk, key, k_sum);
-    in.Store<R>(dv, key, v_sum);
+    in.Store<R>(dk, key, in.head_size, k_sum);
+    in.Store<R>(dv, key, in.value_size, v_sum);
   }
 };
 
@@ -187,6 +188,7 @@ cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,
                           .heads = static_cast<int>(in[2].dims[1] / head_size),
                           .kv_heads = static_cast<int>(in[3].dims[1] / head_size),
                           .head_size = head_size,
+                          .value_size = static_cast<int>(in[4].dims[1] * head_size / in[3].dims[1]),
                           .options = options};
   return in[0].dtype == DType::kF32 ? LaunchPasses<Run<float, 1>>(queue, call, operands)
                                     : LaunchPasses<Run<bf16, 1>>(queue, call, operands);

@@ -10,12 +10,14 @@ struct PackedSize {
   Heads heads;
   std::vector<int> lengths;
   int window = 0;
+  int value_size = heads.size;
 };
 
 // In each the first sequence is longer than a block of keys.
 std::vector<PackedSize> PackedSizes(const Samples& samples) {
-  return samples.Among<PackedSize>({{{1, 1, 8}, {99, 2}, 20}, {{2, 2, 22}, {9, 1, 5}}},
-                                   {{{1, 2, 64}, {133, 9}}, {{1, 1, 128}, {197, 30}, 50}});
+  return samples.Among<PackedSize>(
+      {{{1, 1, 8}, {99, 2}, 20}, {{2, 2, 22}, {9, 1, 5}, 0, 15}},
+      {{{1, 2, 64}, {133, 9}}, {{1, 1, 128}, {197, 30}, 50}, {{1, 1, 192}, {131, 3}, 0, 128}});
 }
 
 Case PackedCase(Samples& samples, const PackedSize& size) {
@@ -24,7 +26,8 @@ Case PackedCase(Samples& samples, const PackedSize& size) {
   const Heads& heads = size.heads;
   return {Cat(rows, "_rows_", heads.name()),
           {samples.Rows(rows, heads.q_columns()), samples.Rows(rows, heads.kv_columns()),
-           samples.Rows(rows, heads.kv_columns()), ByToken(Ints({rows}, positions))},
+           samples.Rows(rows, int64_t{heads.kv_heads} * size.value_size),
+           ByToken(Ints({rows}, positions))},
           {{"head_size", heads.size}, {"scale", heads.scale()}, {"window", size.window}}};
 }
 
@@ -36,8 +39,9 @@ void OfAttentionGrad(Samples& samples) {
   for (const PackedSize& size : PackedSizes(samples)) {
     Case sample = PackedCase(samples, size);
     const Dims q = sample.inputs[0].dims;
+    const int64_t columns = q[1] / size.heads.size * size.value_size;
     sample.inputs.insert(sample.inputs.begin(),
-                         {samples.Rows(q[0], q[1]), samples.Rows(q[0], q[1])});
+                         {samples.Rows(q[0], columns), samples.Rows(q[0], columns)});
     // The log-sums are taken as given, so they may be made up.
     if (size.heads.group > 1) {
       sample.inputs.push_back(samples.Rows(q[0], q[1] / size.heads.size, 0.3, 4));
@@ -72,6 +76,7 @@ struct NormedHeads {
   Heads heads;
   int64_t q_norm, k_norm;
   double limit;
+  int rotated = heads.size;
 
   int64_t columns() const { return heads.q_columns() + 2 * heads.kv_columns(); }
   Attributes attributes() const {
@@ -88,7 +93,7 @@ struct NormedHeads {
 // clamped.
 std::vector<NormedHeads> NormedSizes(const Samples& samples) {
   return samples.Among<NormedHeads>({{{2, 2, 16}, 16, 16, 0}, {{1, 3, 10}, 0, 0, 1.5}},
-                                    {{{2, 8, 128}, 2048, 256, 0}, {{1, 2, 64}, 0, 0, 1.5}});
+                                    {{{2, 8, 128}, 2048, 256, 0}, {{1, 2, 64}, 0, 0, 1.5, 32}});
 }
 
 // It crosses the end of a page.
@@ -112,7 +117,7 @@ void OfAttentionInputs(Samples& samples) {
     const PagedBatch paged = WritingStep(samples, size.heads);
     Case sample{size.heads.name(),
                 {samples.Rows(paged.rows(), size.columns(), 2), paged.positions, paged.table_starts,
-                 paged.page_table, paged.cache, Frequencies(size.heads.size)},
+                 paged.page_table, paged.cache, Frequencies(size.rotated)},
                 size.attributes()};
     size.AppendNorms(samples, sample);
     samples.Add(std::move(sample));
@@ -133,6 +138,9 @@ void OfRope(Samples& samples) {
                   Frequencies(size.heads.size)},
                  {{"scale", 1.1}}});
   }
+  samples.Add({"neighbours_at_the_end",
+               {samples.Rows(kRotatedRows, 48), FarPositions(samples), Frequencies(16)},
+               {{"head_size", 24}, {"begin", 8}, {"interleaved", true}}});
 }
 
 template <bool kBackward>
@@ -141,8 +149,9 @@ void OfSplitHeads(Samples& samples) {
     const Heads& heads = size.heads;
     Case sample{heads.name(),
                 {samples.Rows(kRotatedRows, size.columns(), 2), FarPositions(samples),
-                 Frequencies(heads.size)},
+                 Frequencies(size.rotated)},
                 size.attributes()};
+    sample.attributes["head_size"] = int64_t{heads.size};
     size.AppendNorms(samples, sample);
     if (kBackward) {
       sample.inputs.insert(sample.inputs.begin(), {samples.Rows(kRotatedRows, heads.q_columns()),

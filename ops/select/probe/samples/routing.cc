@@ -20,7 +20,13 @@ void OfRoute(Samples& samples) {
   Random& random = samples.random();
   for (const int64_t experts : samples.Among<int64_t>({9}, {260})) {
     for (const bool biased : {false, true}) {
-      const RouteOptions options{.top_k = 3, .sigmoid = biased, .scale = 2.5};
+      const int groups = !biased ? 1 : experts == 9 ? 3 : 5;
+      const RouteOptions options{.top_k = 3,
+                                 .sigmoid = biased,
+                                 .scale = 2.5,
+                                 .groups = groups,
+                                 .top_groups = (groups + 1) / 2,
+                                 .best_two = biased};
       const Operand bias = biased ? random.Values({experts}, 0.1) : kAbsent;
       samples.Add({Cat("E", experts, biased ? "_bias" : ""),
                    {ClearLogits(random, 7, experts, bias, options), bias},

@@ -46,7 +46,7 @@ class ForwardPass {
       shared.gates[kValues].Release(before);
       if (__any_sync(kAllLanes, decay[0] != 1 || decay[1] != 1)) {
 #pragma unroll
-        for (int i = 0; i < kT.head_size / 2; ++i) mixed_.at[i] *= decay[mixed_.Half(i)];
+        for (int i = 0; i < kT.value_size / 2; ++i) mixed_.at[i] *= decay[mixed_.Half(i)];
       }
     }
     weights_.Pack(scores);
@@ -66,7 +66,7 @@ class ForwardPass {
     for (int half = 0; half < 2; ++half) {
       const float total = WarpReduce<Sum>(total_[half], 4);
       const int64_t index = seat_.Index(p_, half);
-      StoreRow(p_.results[0] + index * kT.head_size, seat_.Live(half) && p_.results[0] != nullptr,
+      StoreRow(p_.results[0] + index * kT.value_size, seat_.Live(half) && p_.results[0] != nullptr,
                mixed_, half, __fdividef(1, total));
       if (p_.log_sums != nullptr && seat_.Live(half) && SumColumn(0) == 0) {
         p_.log_sums[index] = (offset_[half] + __log2f(total)) * (1 / kLog2E);
@@ -109,7 +109,7 @@ class ForwardPass {
   KeyMask mask_;
   OwnRows<kT.head_size, kT.tile_rows(), kT.own_in_registers> q_;
   PackedBand<kT.step_rows> weights_;
-  Band<kT.head_size> mixed_ = {};
+  Band<kT.value_size> mixed_ = {};
   float offset_[2] = {kNothing, kNothing};  // Taken off the base-2 exponents.
   float total_[2] = {};
 };

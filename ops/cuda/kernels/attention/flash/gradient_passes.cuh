@@ -26,7 +26,7 @@ class QueryGradientPass {
       log2_sum_[half] = seat.Live(half) ? kLog2E * p.log_sums[seat.Index(p, half)] : 0;
     }
 #pragma unroll
-    for (int k = 0; k < kT.head_size / 16; ++k) {
+    for (int k = 0; k < kT.value_size / 16; ++k) {
       const Fragment dy = own(1).Load(k), out = own(2).Load(k);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -94,7 +94,8 @@ class QueryGradientPass {
   const Operands& p_;
   Seat seat_;
   KeyMask mask_;
-  OwnRows<kT.head_size, kT.tile_rows(), kT.own_in_registers> q_, dy_;
+  OwnRows<kT.head_size, kT.tile_rows(), kT.own_in_registers> q_;
+  OwnRows<kT.value_size, kT.tile_rows(), kT.own_in_registers> dy_;
   float log2_sum_[2];
   float dy_dot_out_[2] = {};
   PackedBand<kT.step_rows> ds_;
@@ -155,9 +156,9 @@ class KeyGradientPass {
   __device__ __forceinline__ void Store() const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int64_t start = seat_.Index(p_, half) * kT.head_size;
-      StoreRow(p_.results[0] + start, seat_.Live(half), dk_, half, p_.scale);
-      StoreRow(p_.results[1] + start, seat_.Live(half), dv_, half, 1);
+      const int64_t index = seat_.Index(p_, half);
+      StoreRow(p_.results[0] + index * kT.head_size, seat_.Live(half), dk_, half, p_.scale);
+      StoreRow(p_.results[1] + index * kT.value_size, seat_.Live(half), dv_, half, 1);
     }
   }
 
@@ -177,9 +178,11 @@ class KeyGradientPass {
 
   const Operands& p_;
   Seat seat_;
-  OwnRows<kT.head_size, kT.tile_rows(), kT.own_in_registers> k_, v_;
+  OwnRows<kT.head_size, kT.tile_rows(), kT.own_in_registers> k_;
+  OwnRows<kT.value_size, kT.tile_rows(), kT.own_in_registers> v_;
   PackedBand<kT.step_rows> weights_, ds_;
-  Band<kT.head_size> dk_ = {}, dv_ = {};
+  Band<kT.head_size> dk_ = {};
+  Band<kT.value_size> dv_ = {};
 };
 
 }  // namespace moe::cuda::flash

@@ -26,23 +26,25 @@ using HeadsOf128 = HopperPasses<
     Tiling{.head_size = 128, .bands = 2, .step_rows = 64, .stages = 4, .own_in_registers = true},
     Tiling{.head_size = 128, .bands = 2, .step_rows = 64, .stages = 4}>;
 
+// DeepSeek's. A key's two gradients leave registers for the scores of only 32 queries.
+using HeadsOf192 = HopperPasses<
+    Tiling{.head_size = 192, .value_size = 128, .bands = 2, .step_rows = 128, .stages = 2},
+    Tiling{.head_size = 192, .value_size = 128, .bands = 2, .step_rows = 64, .stages = 2},
+    Tiling{.head_size = 192, .value_size = 128, .bands = 2, .step_rows = 32, .stages = 6}>;
+
+using HopperSizes = BySize<HopperLauncher, HeadsOf64, HeadsOf128, HeadsOf192>;
+
 }  // namespace
 }  // namespace flash
 
 cudaError_t HopperAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
                             int head_size) {
-  using flash::HopperLauncher, flash::HeadsOf64, flash::HeadsOf128;
-  const auto launch = head_size == 64 ? flash::LaunchForward<HopperLauncher, HeadsOf64>
-                                      : flash::LaunchForward<HopperLauncher, HeadsOf128>;
-  return launch(queue, call.inputs.data(), call.inputs[4], options, call.workspace,
-                call.outputs[0].as<bf16>(), call.outputs[1].as<float>());
+  return flash::HopperSizes::Forward(queue, call, options, head_size);
 }
 
 cudaError_t HopperAttentionGrad(const Queue& queue, const Call& call,
                                 const AttentionOptions& options, int head_size) {
-  using flash::HopperLauncher, flash::HeadsOf64, flash::HeadsOf128;
-  return head_size == 64 ? flash::LaunchBackward<HopperLauncher, HeadsOf64>(queue, call, options)
-                         : flash::LaunchBackward<HopperLauncher, HeadsOf128>(queue, call, options);
+  return flash::HopperSizes::Backward(queue, call, options, head_size);
 }
 
 }  // namespace moe::cuda

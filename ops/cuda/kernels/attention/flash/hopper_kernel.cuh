@@ -21,16 +21,16 @@ struct Maps {
   CUtensorMap streamed[2];
 };
 
-template <int kRows, int kHeadSize>
+template <int kRows>
 __device__ __forceinline__ void LoadHead(const CUtensorMap& map, int live_rows, int row, int head,
-                                         char* target, uint64_t* barrier) {
+                                         int size, char* target, uint64_t* barrier) {
   constexpr auto kHint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
   const hopper::RaggedPlace at(0, live_rows, row);
 #pragma unroll
-  for (int panel = 0; panel < kHeadSize / 64; ++panel) {
+  for (int panel = 0; panel < size / 64; ++panel) {
     cute::SM90_TMA_LOAD_4D::copy(&map, barrier, kHint,
                                  target + panel * HeadTile<kRows>::kPanelBytes,
-                                 head * kHeadSize + panel * 64, at.row, at.end, at.wrap);
+                                 head * size + panel * 64, at.row, at.end, at.wrap);
   }
 }
 
@@ -49,10 +49,10 @@ struct Roles {
       auto& facts = shared.facts[step.stage];
       const bool with_facts = Pass::kByKey && operand == 0;
       shared.gates[operand].AwaitEmpty(step);
-      uint64_t* barrier =
-          shared.gates[operand].Open(step, Shared::kStepBytes + (with_facts ? sizeof(facts) : 0));
-      LoadHead<kT.step_rows, kT.head_size>(maps.streamed[operand], live_rows, row, head,
-                                           shared.streamed[operand][step.stage], barrier);
+      uint64_t* barrier = shared.gates[operand].Open(
+          step, Shared::StepBytes(operand) + (with_facts ? sizeof(facts) : 0));
+      LoadHead<kT.step_rows>(maps.streamed[operand], live_rows, row, head, Shared::Width(operand),
+                             shared.streamed + Shared::StreamedOffset(operand, step), barrier);
       if (!with_facts) continue;
       const auto copy = [&](auto& target, const void* source) {
         cute::SM90_BULK_COPY_G2S::copy(source, barrier, target, sizeof(target));
@@ -77,8 +77,8 @@ struct Roles {
       uint64_t* barrier = shared.own_gates.Open(own, sizeof(shared.own[0]));
 #pragma unroll
       for (int i = 0; i < Pass::kOwn; ++i) {
-        LoadHead<kT.tile_rows(), kT.head_size>(maps.own[i], live_rows, steps.first_row, head,
-                                               shared.own[own.stage][i], barrier);
+        LoadHead<kT.tile_rows()>(maps.own[i], live_rows, steps.first_row, head, Shared::Width(i),
+                                 shared.own[own.stage] + Shared::OwnOffset(i), barrier);
       }
 
       const int first_head = Heads::First(p, head);

@@ -98,4 +98,32 @@ cudaError_t LaunchBackward(const Queue& queue, const Call& call, const Attention
   return LaunchPass<Launcher, typename Passes::ByKey>(queue, p, schedule.by_key, {k, v}, {q, dy});
 }
 
+// The same for whichever of `All` has heads of `head_size`.
+template <typename Launcher, typename... All>
+struct BySize {
+  static cudaError_t Forward(const Queue& queue, const Call& call, const AttentionOptions& options,
+                             int head_size) {
+    return With(head_size, [&]<typename Passes>() {
+      return LaunchForward<Launcher, Passes>(queue, call.inputs.data(), call.inputs[4], options,
+                                             call.workspace, call.outputs[0].as<bf16>(),
+                                             call.outputs[1].as<float>());
+    });
+  }
+  static cudaError_t Backward(const Queue& queue, const Call& call, const AttentionOptions& options,
+                              int head_size) {
+    return With(head_size, [&]<typename Passes>() {
+      return LaunchBackward<Launcher, Passes>(queue, call, options);
+    });
+  }
+
+ private:
+  static cudaError_t With(int head_size, auto launch) {
+    cudaError_t error = cudaErrorInvalidValue;
+    ((error =
+          All::Forward::kTiling.head_size == head_size ? launch.template operator()<All>() : error),
+     ...);
+    return error;
+  }
+};
+
 }  // namespace moe::cuda::flash

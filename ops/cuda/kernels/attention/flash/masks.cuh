@@ -37,7 +37,7 @@ __device__ __forceinline__ void MaskQueries(Band<N>& scores, const Seat& seat, i
                                             const int (&first_keys)[N]) {
   int latest = 0;
 #pragma unroll
-  for (int i = 0; i < N; i += kWarp) latest = max(latest, first_keys[i + LaneIndex()]);
+  for (int i = 0; i < N; i += kWarp) latest = max(latest, first_keys[i + LaneIndex() % N]);
   if (!__any_sync(kAllLanes, latest > seat.row - SumRow(0) || seat.Row(1) > first_query)) return;
   const int query = first_query + SumColumn(0);
 #pragma unroll

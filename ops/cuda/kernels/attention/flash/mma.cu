@@ -4,50 +4,12 @@
 #include <span>
 
 #include "ops/cuda/kernels/attention/flash/launches.cuh"
+#include "ops/cuda/kernels/attention/flash/mma_cores.cuh"
 #include "ops/cuda/kernels/launch.cuh"
 
 namespace moe::cuda {
 namespace flash {
 namespace {
-
-// These products end before they return.
-struct MmaCores {
-  template <int N, int kHeadSize, bool kInRegisters>
-  static __device__ __forceinline__ void StartScores(
-      Band<N>& scores, const OwnRows<kHeadSize, kBandRows, kInRegisters>& own, HeadTile<N> others) {
-    scores = {};
-#pragma unroll
-    for (int k = 0; k < kHeadSize / 16; ++k) {
-      const Fragment left = kInRegisters ? own.held.at[k] : own.tile.Load(k);
-#pragma unroll
-      for (int n = 0; n < N / 16; ++n) Add(scores, n, left, others.Panel(k / 4).AsRight(n, k % 4));
-    }
-  }
-
-  template <int kHeadSize, int N>
-  static __device__ __forceinline__ void StartMix(Band<kHeadSize>& sums,
-                                                  const PackedBand<N>& weights, HeadTile<N> rows) {
-#pragma unroll
-    for (int k = 0; k < N / 16; ++k) {
-#pragma unroll
-      for (int n = 0; n < kHeadSize / 16; ++n) {
-        Add(sums, n, weights.at[k], rows.Panel(n / 4).AsRightTransposed(k, n % 4));
-      }
-    }
-  }
-
-  static __device__ void FinishAll(auto&... /*results*/) {}
-  static __device__ void FinishOlder(auto&... /*results*/) {}
-
-  // To the 16 columns from 16 n on.
-  template <int N>
-  static __device__ __forceinline__ void Add(Band<N>& sums, int n, const Fragment& left,
-                                             const Fragment& right) {
-    auto* blocks = reinterpret_cast<float(*)[4]>(sums.at);
-    Mma(blocks[2 * n], left, right, 0);
-    Mma(blocks[2 * n + 1], left, right, 1);
-  }
-};
 
 // One barrier a step orders everything, so there is nothing else to wait for.
 struct OpenGate {
@@ -68,14 +30,13 @@ struct HeadMatrix {
   const bf16* data;
   int64_t columns;
 
-  template <int kHeadSize, int kRows>
-  __device__ __forceinline__ void Load(HeadTile<kRows> tile, int live_rows, int row,
+  template <int kRows>
+  __device__ __forceinline__ void Load(HeadTile<kRows> tile, int size, int live_rows, int row,
                                        int head) const {
 #pragma unroll
-    for (int panel = 0; panel < kHeadSize / 64; ++panel) {
+    for (int panel = 0; panel < size / 64; ++panel) {
       tile.Panel(panel).template Fill<kRows, kBandThreads>(
-          threadIdx.x, data + row * columns + head * kHeadSize + panel * 64, columns,
-          live_rows - row);
+          threadIdx.x, data + row * columns + head * size + panel * 64, columns, live_rows - row);
     }
   }
 };
@@ -108,7 +69,7 @@ __global__ void __launch_bounds__(kBandThreads)
     const int head = Heads::First(p, item.head) + step % Heads::Count(p);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      in.streamed[i].Load<kT.head_size>(shared.Streamed(i, slot), live_rows, row, head);
+      in.streamed[i].Load(shared.Streamed(i, slot), shared.Width(i), live_rows, row, head);
     }
     if (const int at = 4 * threadIdx.x; Pass::kByKey && at < kT.step_rows) {
       auto& facts = shared.facts[slot.stage];
@@ -126,7 +87,7 @@ __global__ void __launch_bounds__(kBandThreads)
 
 #pragma unroll
   for (int i = 0; i < Pass::kOwn; ++i) {
-    in.own[i].Load<kT.head_size>(shared.Own(i, 0), live_rows, item.steps.first_row, item.head);
+    in.own[i].Load(shared.Own(i, 0), shared.Width(i), live_rows, item.steps.first_row, item.head);
   }
   typename Pass::At slot;
   load(0, slot);
@@ -172,23 +133,29 @@ struct MmaPasses {
   using ByKey = KeyGradientPass<MmaCores, Sizes(kHeadSize == 64)>;
 };
 
+// DeepSeek's. Only short steps fit beside the own rows of its gradients.
+constexpr Tiling StepsOf(int rows) {
+  return {.head_size = 192, .value_size = 128, .bands = 1, .step_rows = rows, .stages = 3};
+}
+struct MmaPassesOf192 {
+  using Forward = ForwardPass<MmaCores, StepsOf(32)>;
+  using ByQuery = QueryGradientPass<MmaCores, StepsOf(16)>;
+  using ByKey = KeyGradientPass<MmaCores, StepsOf(16)>;
+};
+
+using MmaSizes = BySize<MmaLauncher, MmaPasses<64>, MmaPasses<128>, MmaPassesOf192>;
+
 }  // namespace
 }  // namespace flash
 
 cudaError_t MmaAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
                          int head_size) {
-  using flash::MmaLauncher, flash::MmaPasses;
-  const auto launch = head_size == 64 ? flash::LaunchForward<MmaLauncher, MmaPasses<64>>
-                                      : flash::LaunchForward<MmaLauncher, MmaPasses<128>>;
-  return launch(queue, call.inputs.data(), call.inputs[4], options, call.workspace,
-                call.outputs[0].as<bf16>(), call.outputs[1].as<float>());
+  return flash::MmaSizes::Forward(queue, call, options, head_size);
 }
 
 cudaError_t MmaAttentionGrad(const Queue& queue, const Call& call, const AttentionOptions& options,
                              int head_size) {
-  using flash::MmaLauncher, flash::MmaPasses;
-  return head_size == 64 ? flash::LaunchBackward<MmaLauncher, MmaPasses<64>>(queue, call, options)
-                         : flash::LaunchBackward<MmaLauncher, MmaPasses<128>>(queue, call, options);
+  return flash::MmaSizes::Backward(queue, call, options, head_size);
 }
 
 }  // namespace moe::cuda

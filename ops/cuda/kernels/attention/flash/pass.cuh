@@ -26,6 +26,7 @@ __device__ __forceinline__ float Exp2(float x) {
 // The sizes of one pass at one head size.
 struct Tiling {
   int head_size;
+  int value_size = head_size;
   int bands;
   int step_rows;
   int stages;          // Steps in shared memory.
@@ -111,18 +112,36 @@ struct alignas(16) QueryFacts {
 template <typename Pass>
 struct Tiles {
   static constexpr Tiling kT = Pass::kTiling;
-  static constexpr int kOwnBytes = kT.tile_rows() * kT.head_size * sizeof(bf16);
-  static constexpr int kStepBytes = kT.step_rows * kT.head_size * sizeof(bf16);
+  static constexpr int kHeadBytes = kT.head_size * sizeof(bf16);
+  static constexpr int kValueBytes = kT.value_size * sizeof(bf16);
 
-  char own[kT.own_stages][Pass::kOwn][kOwnBytes];
-  char streamed[2][kT.stages][kStepBytes];
+  // Of the own operands, and of the streamed ones, the first is q or k and the rest are as wide as
+  // v.
+  static constexpr __device__ int Width(int operand) {
+    return operand == 0 ? kHeadBytes / sizeof(bf16) : kValueBytes / sizeof(bf16);
+  }
+  // Of so many operands, for each row.
+  static constexpr __device__ int BytesOf(int operands) {
+    return operands == 0 ? 0 : kHeadBytes + (operands - 1) * kValueBytes;
+  }
+  static constexpr __device__ int StepBytes(int operand) {
+    return kT.step_rows * Width(operand) * sizeof(bf16);
+  }
+
+  char own[kT.own_stages][kT.tile_rows() * (kHeadBytes + (Pass::kOwn - 1) * kValueBytes)];
+  char streamed[kT.stages * kT.step_rows * (kHeadBytes + kValueBytes)];
   QueryFacts<Pass::kByKey ? kT.step_rows : 1> facts[kT.stages];  // They come with the queries.
 
+  static __device__ int OwnOffset(int operand) { return kT.tile_rows() * BytesOf(operand); }
+  static __device__ int StreamedOffset(int operand, Slot<kT.stages> step) {
+    return kT.stages * kT.step_rows * BytesOf(operand) + step.stage * StepBytes(operand);
+  }
+
   __device__ HeadTile<kT.tile_rows()> Own(int operand, int stage) const {
-    return {SharedAddress(own[stage][operand])};
+    return {SharedAddress(own[stage] + OwnOffset(operand))};
   }
   __device__ HeadTile<kT.step_rows> Streamed(int operand, Slot<kT.stages> step) const {
-    return {SharedAddress(streamed[operand]) + step.stage * kStepBytes};
+    return {SharedAddress(streamed) + StreamedOffset(operand, step)};
   }
 };
 

@@ -2,6 +2,8 @@
 
 // The products of a pass on Hopper, by one warpgroup. They run while it goes on.
 
+#include <tuple>
+
 #include "ops/cuda/kernels/attention/flash/bands.cuh"
 #include "ops/cuda/kernels/hopper/wgmma.cuh"
 
@@ -69,8 +71,12 @@ class WgmmaCores {
   static __device__ __forceinline__ void Issue(Band<N>& sums, const Fragment& left, uint64_t right,
                                                bool accumulate, std::index_sequence<kIndex...>) {
     namespace gmma = hopper::gmma;
-    using Mma = std::conditional_t<N == 64, gmma::MMA_64x64x16_F32BF16BF16_RS<Major::K, kRight>,
-                                   gmma::MMA_64x128x16_F32BF16BF16_RS<Major::K, kRight>>;
+    using Mma =
+        std::tuple_element_t<N / 64 - 1,
+                             std::tuple<gmma::MMA_64x64x16_F32BF16BF16_RS<Major::K, kRight>,
+                                        gmma::MMA_64x128x16_F32BF16BF16_RS<Major::K, kRight>,
+                                        gmma::MMA_64x192x16_F32BF16BF16_RS<Major::K, kRight>,
+                                        gmma::MMA_64x256x16_F32BF16BF16_RS<Major::K, kRight>>>;
     Mma::fma(left.at[0], left.at[1], left.at[2], left.at[3], right, sums.at[kIndex]...,
              static_cast<gmma::ScaleOut>(accumulate));
   }
