@@ -4,6 +4,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "engine/lent_memory.h"
+#include "engine/shared_arena.h"
 #include "graph/passes/placement.h"
 #include "graph/passes/split.h"
 #include "graph/validate.h"
@@ -36,7 +37,8 @@ StatusOr<DirectCall> DirectCall::Create(const Target& target, Graph graph,
     MOE_RETURN_IF_ERROR(call.JoinGroup(target, graph, max_tokens));
   }
   for (const int64_t tokens : BucketSizes(max_tokens)) {
-    MOE_ASSIGN_OR_RETURN(call.plans_.emplace_back(), target.MakePlan(graph, Tokens(tokens)));
+    MOE_ASSIGN_OR_RETURN(call.plans_.emplace_back(),
+                         ForLentArenas(target).MakePlan(graph, Tokens(tokens)));
     if (call.group_)
       MOE_RETURN_IF_ERROR(call.group_->executor.Reserve(*target.device, call.plans_.back()));
   }

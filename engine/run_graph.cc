@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/agreement.h"
+#include "engine/shared_arena.h"
 #include "engine/value_block.h"
 #include "graph/passes/routing.h"
 #include "graph/passes/split.h"
@@ -25,6 +26,10 @@ class PlainRun {
     const Status prepared = Prepare(options);
     MOE_RETURN_IF_ERROR(AgreeOnRun(target_.ranks.get(), prepared, inputs_, options.record_routing,
                                    Cat(plan_.CollectiveHash())));
+    if (SharesArenas(target_)) {
+      MOE_ASSIGN_OR_RETURN(shared_arena_, target_.ranks->AllocateShared(plan_.arena_bytes));
+      arena_ = shared_arena_.get();
+    }
     const auto* live_counts = reinterpret_cast<const int32_t*>(memory_.get());
     Status status = executor_.Run(plan_, {addresses_, arena_, plan_.bucket, live_counts}, *stream_,
                                   options.observer);
@@ -39,7 +44,7 @@ class PlainRun {
       host = HostTensor::Of({host.bytes.data(), host.dtype, host.dims},
                             IsFloat(type.dtype) ? DType::kF32 : type.dtype);
       MOE_ASSIGN_OR_RETURN(results[graph_.values[id].name],
-                           JoinShares(target_.ranks.get(), std::move(host), type.Resolve(whole_)));
+                           JoinShares(target_.ranks.get(), target_.planning.tensor_ranks, std::move(host), type.Resolve(whole_)));
     }
     return results;
   }
@@ -55,13 +60,13 @@ class PlainRun {
     MOE_RETURN_IF_ERROR(CheckInputs(graph_, inputs_));
     if (options.record_routing) RecordRouting(graph_);
 
-    // Attention ties tokens together, so then rank 0 keeps them all.
+    // Attention ties tokens together, so then the first team keeps them all.
     const bool tied =
         std::ranges::any_of(graph_.nodes, [](const Node& node) { return node.Is("attention"); });
     const int64_t tokens = whole_[Symbol::kTokens];
     const int64_t share = share_[Symbol::kTokens] =
-        tied ? tokens : CeilDiv(tokens, target_.planning.ranks);
-    const int64_t first = std::min(tokens, share * target_.planning.rank);
+        tied ? tokens : CeilDiv(tokens, target_.planning.teams());
+    const int64_t first = std::min(tokens, share * target_.planning.team());
     live_[Symbol::kTokens] = std::min(share, tokens - first);
     Sizes bucket;
     bucket[Symbol::kTokens] = target_.ranks ? SplittableSize(share) : share;
@@ -85,7 +90,7 @@ class PlainRun {
   Status Allocate() {
     ValueBlock block;
     block.Reserve(kSymbolCount * sizeof(int32_t));
-    const int64_t arena_at = block.Reserve(plan_.arena_bytes);
+    const int64_t arena_at = block.Reserve(SharesArenas(target_) ? 0 : plan_.arena_bytes);
     block.Add(graph_, graph_.WithRole(Role::kInput), plan_.bucket);
     block.Add(graph_, graph_.WithRole(Role::kOutput), plan_.bucket);
     MOE_ASSIGN_OR_RETURN(memory_,
@@ -111,6 +116,7 @@ class PlainRun {
   Sizes live_;   // What this rank has.
   Plan plan_;
   Buffer memory_;  // The live counts, the arena, the inputs and the outputs.
+  Buffer shared_arena_;
   std::byte* arena_ = nullptr;
   std::vector<void*> addresses_;
   Executor executor_;

@@ -3,9 +3,19 @@
 #include <algorithm>
 
 #include "engine/agreement.h"
+#include "engine/shared_arena.h"
 #include "scheduler/planner.h"
 
 namespace moe {
+namespace {
+
+int64_t LargestArena(std::span<const StepRunner::Bucket> buckets) {
+  int64_t bytes = 0;
+  for (const auto& bucket : buckets) bytes = std::max(bytes, bucket.plan.arena_bytes);
+  return bytes;
+}
+
+}  // namespace
 
 StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const Model& model,
                                                          const ServingProgram& program) {
@@ -20,6 +30,12 @@ StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const Model& model,
   MOE_RETURN_IF_ERROR(Agree(
       ranks, "planning the steps", status,
       {{"the order of their collectives; give all the same options and version", collectives}}));
+  if (SharesArenas(target)) {
+    const int64_t bytes = LargestArena(runner->buckets_);
+    MOE_ASSIGN_OR_RETURN(runner->shared_arena_, ranks->AllocateShared(bytes));
+    runner->arena_ = runner->shared_arena_.get();
+    runner->device_bytes_ += bytes;
+  }
   if (target.device->info().can_capture && (ranks == nullptr || ranks->can_capture())) {
     MOE_RETURN_IF_ERROR(runner->CaptureDecodeBuckets());
   }
@@ -56,14 +72,10 @@ Status StepRunner::AddBucket(const Target& target, int64_t tokens, bool decode) 
 Status StepRunner::AllocateMemory(const Model& model) {
   const Graph& graph = program_.graph;
   int64_t input_bytes = 0;
-  int64_t arena_bytes = 0;
-  for (const Bucket& bucket : buckets_) {
-    input_bytes = std::max(input_bytes, bucket.inputs.bytes());
-    arena_bytes = std::max(arena_bytes, bucket.plan.arena_bytes);
-  }
+  for (const Bucket& bucket : buckets_) input_bytes = std::max(input_bytes, bucket.inputs.bytes());
   ValueBlock block;
   const int64_t inputs_at = block.Reserve(input_bytes);
-  const int64_t arena_at = block.Reserve(arena_bytes);
+  const int64_t arena_at = block.Reserve(SharesArenas(model.target()) ? 0 : LargestArena(buckets_));
   const Sizes largest = program_.Bucket(program_.options.chunk_tokens);
   block.Add(graph, graph.WithRole(Role::kOutput), largest);
   block.Add(graph, graph.WithRole(Role::kState), largest);
@@ -111,12 +123,10 @@ const StepRunner::Bucket& StepRunner::BucketFor(int64_t tokens, bool decode) con
   });
 }
 
-Status StepRunner::Run(const Bucket& bucket, const Sizes& live, int64_t most_tokens) {
+Status StepRunner::Run(const Bucket& bucket, const Sizes& live, const Sizes& most) {
   const Plan& plan = bucket.plan;
   // A peer may replay while this rank is observed, so a captured bucket always runs at full size.
   const bool captured = bucket.recording != nullptr;
-  Sizes most = live;
-  most[Symbol::kTokens] = most_tokens;
   const Sizes bounds = captured ? plan.bucket : plan.Bounds(most);
 
   auto* staged = reinterpret_cast<int32_t*>(staging_.get());
@@ -126,7 +136,8 @@ Status StepRunner::Run(const Bucket& bucket, const Sizes& live, int64_t most_tok
   MOE_RETURN_IF_ERROR(stream_->Copy(inputs_, staged, words * sizeof(int32_t)));
   if (captured && observer_ == nullptr) return stream_->Replay(*bucket.recording);
 
-  const bool exact = bounds[Symbol::kTokens] == live[Symbol::kTokens] && !captured;
+  const bool exact = bounds[Symbol::kTokens] == live[Symbol::kTokens] &&
+                     bounds[Symbol::kOutputs] == live[Symbol::kOutputs] && !captured;
   const auto* live_counts = exact ? nullptr : reinterpret_cast<const int32_t*>(inputs_);
   return executor_.Run(plan, {bucket.addresses, arena_, bounds, live_counts}, *stream_, observer_);
 }

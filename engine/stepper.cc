@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "engine/agreement.h"
+#include "engine/tensor_team.h"
 #include "engine/lent_memory.h"
+#include "engine/shared_arena.h"
 #include "engine/value_block.h"
 #include "scheduler/planner.h"
 
@@ -41,6 +43,7 @@ StatusOr<std::unique_ptr<Stepper>> Stepper::Create(std::shared_ptr<const Model> 
 }
 
 Status Stepper::MakePlans(const ContextOptions& options) {
+  MOE_RETURN_IF_ERROR(RefuseTensorTeam(target(), "a stepper"));
   MOE_ASSIGN_OR_RETURN(
       program_, ServingProgram::Make(model_->checkpoint(), model_->graph(), target(), options));
   LeaveOutWhatAContextAdds(program_);
@@ -55,7 +58,7 @@ Status Stepper::MakePlans(const ContextOptions& options) {
   for (const bool decode : {false, true}) {
     for (const int64_t tokens :
          BucketSizes(decode ? largest[Symbol::kSequences] : limits.chunk_tokens)) {
-      MOE_ASSIGN_OR_RETURN(Plan plan, program_.MakePlan(target(), tokens, decode));
+      MOE_ASSIGN_OR_RETURN(Plan plan, program_.MakePlan(ForLentArenas(target()), tokens, decode));
       MOE_RETURN_IF_ERROR(executor_.Reserve(*target().device, plan));
       arena_bytes = std::max(arena_bytes, plan.arena_bytes);
       (decode ? decode_plans_ : prompt_plans_).push_back(std::move(plan));

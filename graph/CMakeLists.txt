@@ -8,6 +8,7 @@ moe_library(graph
     layers/attention.cc
     layers/decoder.cc
     layers/feed_forward.cc
+    passes/arrivals.cc
     passes/differentiate.cc
     passes/fp8.cc
     passes/fp8_training.cc
@@ -30,9 +31,14 @@ moe_library(graph
     passes/routing.cc
     passes/serving.cc
     passes/shard.cc
+    passes/slice_returns.cc
     passes/split.cc
     passes/split_experts.cc
     passes/stages.cc
+    passes/tensor_parallel.cc
+    passes/tensor_regions.cc
+    passes/tensor_shard.cc
+    passes/stored_products.cc
     passes/team_products.cc
     text_form.cc
     validate.cc

@@ -55,7 +55,9 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
   Problem problem{.op = node.op,
                   .attributes = node.attributes,
                   .occupancy = node.occupancy,
-                  .activation = activation};
+                  .activation = activation,
+                  .expert_stride = node.expert_stride,
+                  .follows = node.gate != kAbsent && !node.op->collective};
   std::ranges::transform(node.inputs, std::back_inserter(problem.inputs), describe);
   std::ranges::transform(node.outputs, std::back_inserter(problem.outputs), describe);
   return problem;

@@ -72,6 +72,7 @@ moe_library(defs
     defs/sigmoid_gate_grad.cc
     defs/slice.cc
     defs/slice_grad.cc
+    defs/spread_offsets.cc
     defs/split_heads.cc
     defs/sum_blocks.cc
     defs/sum_rows.cc
@@ -85,6 +86,7 @@ add_subdirectory(defs/fp8)
 add_subdirectory(defs/latent)
 add_subdirectory(defs/packed)
 add_subdirectory(defs/team)
+add_subdirectory(defs/tensor)
 add_subdirectory(select)
 add_subdirectory(cpu)
 if(ENGINE_CUDA)

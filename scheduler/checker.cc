@@ -17,6 +17,7 @@ constexpr int kCompute = static_cast<int>(StreamKind::kCompute);
 // What has happened to a run of bytes.
 struct History {
   ValueId holds = kAbsent;
+  ValueId gate = kAbsent;  // That the transfer which writes them raises.
   VectorClock written{};
   VectorClock read{};
 };
@@ -96,21 +97,27 @@ class Checker {
     MOE_REQUIRE(clocks_[stream][kCompute] > 0, "can start before the run does");
     last_launch_[stream] = clocks_[stream][stream];
 
+    const bool transfers = step.kind == Step::Kind::kCollective;
+    const ValueId raised = transfers ? step.gate.value : kAbsent;
+    const ValueId awaited = transfers ? kAbsent : step.gate.value;
+
     // Writes go first, so that one which lands on an input of the same launch is seen by its read.
     MOE_REQUIRE(step.workspace.bytes >= step.kernel.workspace_bytes, "has too small a workspace");
     for (const Operand& output : step.outputs)
-      MOE_RETURN_IF_ERROR(Write(output.region, output.value, stream));
+      MOE_RETURN_IF_ERROR(Write(output.region, output.value, stream, raised));
     MOE_RETURN_IF_ERROR(Write(step.workspace, kAbsent, stream));
     for (const std::vector<Operand>* operands : {&step.outputs, &step.inputs}) {
       for (const Operand& operand : *operands) {
         if (operand.value == kAbsent) continue;
         MOE_REQUIRE(operand.region.bytes >= operand.type.Bytes(plan_.bucket),
                     "has too small a region for value ", operand.value);
-        MOE_RETURN_IF_ERROR(Read(operand, stream));
-        if (operand.written) MOE_RETURN_IF_ERROR(Write(operand.region, operand.value, stream));
+        MOE_RETURN_IF_ERROR(
+            Read(operand, stream, &operand == step.inputs.data() ? awaited : kAbsent));
+        if (operand.written)
+          MOE_RETURN_IF_ERROR(Write(operand.region, operand.value, stream, raised));
       }
     }
-    return OkStatus();
+    return step.gate.value == kAbsent ? OkStatus() : Read(step.gate, stream);
   }
 
   Status RequireAfter(const VectorClock& earlier, int stream) const {
@@ -127,10 +134,12 @@ class Checker {
     return OkStatus();
   }
 
-  Status Read(const Operand& operand, int stream) {
+  // A reader that waits at `gate` may run beside the writer that raises it.
+  Status Read(const Operand& operand, int stream, ValueId gate = kAbsent) {
     MOE_RETURN_IF_ERROR(RequireInside(operand.region));
     return slots_[operand.region.slot].ForEach(operand.region, [&](History& history) -> Status {
-      MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
+      MOE_REQUIRE(gate == kAbsent || gate == history.gate, "waits at a gate that nothing raises");
+      if (gate == kAbsent) MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
       MOE_REQUIRE(operand.region.slot != kArena || history.holds == operand.value,
                   "does not find value ", operand.value, ", which is unwritten or overwritten");
       history.read[stream] = clocks_[stream][stream];
@@ -138,14 +147,14 @@ class Checker {
     });
   }
 
-  Status Write(const Region& region, ValueId value, int stream) {
+  Status Write(const Region& region, ValueId value, int stream, ValueId gate = kAbsent) {
     if (region.bytes == 0) return OkStatus();
     MOE_RETURN_IF_ERROR(RequireInside(region));
     ByteMap& bytes = slots_[region.slot];
     MOE_RETURN_IF_ERROR(bytes.ForEach(region, [&](History& history) -> Status {
       MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
       MOE_RETURN_IF_ERROR(RequireAfter(history.read, stream));
-      history = {.holds = value};
+      history = {.holds = value, .gate = gate};
       history.written[stream] = clocks_[stream][stream];
       return OkStatus();
     }));

@@ -30,6 +30,12 @@ Status Queue(const Step& step, const Bindings& bindings, Stream& stream, Call ca
   const auto bind = [&](const Operand& operand) { return Bind(operand, bindings); };
   std::ranges::transform(step.inputs, call.inputs.begin(), bind);
   std::ranges::transform(step.outputs, call.outputs.begin(), bind);
+  if (step.gate.value != kAbsent && call.communicator != nullptr) {
+    // The transfer waits twice, and opens the gate itself when it gives up.
+    const std::chrono::nanoseconds patience = 3 * call.communicator->deadline();
+    call.gate = {bind(step.gate).as<int32_t>(), patience.count(),
+                 call.communicator->link().sharers};
+  }
   if (step.kind == Step::Kind::kCollective) {
     MOE_REQUIRE(call.communicator != nullptr, "a plan for several ranks cannot run on one");
     return step.kernel.launch(stream, call);

@@ -17,7 +17,9 @@ Ordering::Ordering(const Graph& graph, bool serial) {
     // A read follows the value's writer; an update follows its readers too.
     int needed = serial ? known[other][other] : -1;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const ValueId id = node.inputs[i];
+      // What arrives behind a gate needs only that the gate has been shut.
+      const bool gated = i == 0 && node.gate != kAbsent && !node.op->collective;
+      const ValueId id = gated ? node.gate : node.inputs[i];
       if (id == kAbsent) continue;
       const bool updated = node.op->inputs[i].updated;
       // A part of a value that was written whole has no writer of its own.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/defs/team/products.h"
 #include "scheduler/arena.h"
 #include "scheduler/checker.h"
 #include "scheduler/collectives.h"
@@ -29,8 +30,8 @@ StatusOr<Step> MakeStep(const Graph& graph, const Node& node, const Sizes& sizes
             .name = node.label.empty() ? node.op->name : node.label,
             .chunk = node.chunk,
             .cost = CostOf(problem)};
-  if (node.op->collective) {
-    step.kind = Step::Kind::kCollective;
+  if (node.op->collective) step.kind = Step::Kind::kCollective;
+  if (node.op->collective && !TeamProductOf(*node.op)) {
     step.variant = "transfer";
     MOE_ASSIGN_OR_RETURN(step.kernel, PrepareCollective(problem, kernels));
   } else {
@@ -43,6 +44,7 @@ StatusOr<Step> MakeStep(const Graph& graph, const Node& node, const Sizes& sizes
     step.inputs.push_back(OperandOf(graph, node.inputs[i], sizes, node.op->inputs[i].updated));
   }
   for (const ValueId id : node.outputs) step.outputs.push_back(OperandOf(graph, id, sizes, true));
+  step.gate = OperandOf(graph, node.gate, sizes, false);
   return step;
 }
 
@@ -53,6 +55,7 @@ void ForEachTemporary(Step& step, Visit visit) {
       if (operand.value != kAbsent && operand.region.slot == kArena) visit(operand);
     }
   }
+  if (step.gate.value != kAbsent) visit(step.gate);
 }
 
 // Gives each temporary and workspace its offset, and returns the size of the arena.
@@ -185,6 +188,8 @@ StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const Selector& kernel
             .resends = schedule.resends,
             .chunks = schedule.chunks,
             .keeps_own = schedule.keeps_own,
+            .follows = schedule.follows,
+            .slices = schedule.slices,
             .predicted_seconds = schedule.timeline.total};
   AppendSteps(steps, ordering, ordering.runs[0], plan);
   const size_t forward_steps = plan.steps.size();

@@ -23,6 +23,10 @@ struct Overlap {
   // 0 leaves both to the cost model. A bucket that does not divide takes fewer chunks.
   int chunks = 0;
   bool keep_own = false;  // With `chunks`: see Plan::keeps_own.
+  // Over peer memory, the experts' first product may start on rows that have arrived while others
+  // are under way. With `chunks` it does wherever it can.
+  bool follow = true;
+  int slices = 1;  // With `chunks`: see SliceReturns.
 };
 
 struct PlanOptions {
@@ -36,6 +40,13 @@ struct PlanOptions {
   // Gives what collectives receive, and the counts that they follow, places of their own. Then
   // after a whole run, each stream's steps can be timed alone.
   bool keep_buffers = false;
+  // So many adjacent ranks are a tensor team: they hold the same tokens, and each a shard of the
+  // dense weights (see ShardTensors). It divides `ranks`.
+  int tensor_ranks = 1;
+
+  int teams() const { return ranks / tensor_ranks; }
+  int team() const { return rank / tensor_ranks; }
+  int index_in_team() const { return rank % tensor_ranks; }
 };
 
 // Shards, splits and fuses `graph` for the sizes of `bucket`, chooses its kernels, orders its

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/passes/arrivals.h"
 #include "graph/passes/fp8.h"
 #include "graph/passes/fp8_training.h"
-#include "graph/passes/fuse.h"
 #include "graph/passes/recompute.h"
 #include "graph/passes/shard.h"
+#include "graph/passes/slice_returns.h"
 #include "graph/passes/split.h"
+#include "graph/passes/stored_products.h"
+#include "scheduler/gates.h"
+#include "scheduler/team_fusion.h"
 
 namespace moe {
 namespace {
@@ -20,12 +24,20 @@ constexpr double kKernelDoubt = 0.09;
 constexpr double kMargin = 1.03;
 // Per layer, what the serial schedule saves by launching each kernel during the one before it.
 constexpr double kLaunchesSaved = 8;
+// Fewer tokens than this arrive all at once.
+constexpr int64_t kLeastToFollow = 256;
 
 struct Strategy {
   int chunks = 1;
   bool keep_own = false;
   bool serial = false;
+  bool follow = false;
+  int slices = 1;
 };
+
+bool HasBackward(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.stage.backward; });
+}
 
 double KernelSeconds(const Schedule& schedule) {
   double seconds = 0;
@@ -56,20 +68,21 @@ class Candidates {
 
  private:
   bool SavesReceivedRows(const Graph& graph) const {
-    return options_.ranks > 1 &&
-           std::ranges::any_of(graph.nodes, [](const Node& node) { return node.stage.backward; });
+    return options_.teams() > 1 && HasBackward(graph);
   }
 
   StatusOr<Schedule> Make(Graph graph, const Strategy& strategy, Keeping keeping) const {
     const bool trains = SavesReceivedRows(graph);
+    if (strategy.chunks > 1 && !trains && HasBackward(graph))
+      return Unsupported("a training step without exchanges has nothing to cut into chunks");
     Schedule schedule{.sizes = Plan{.chunks = strategy.chunks}.Bounds(bucket_),
                       .chunks = strategy.chunks,
-                      .keeps_own = strategy.keep_own,
+                      .keeps_own = strategy.keep_own && options_.teams() > 1,
                       .resends = trains && keeping == Keeping::kProducts,
                       .serial = strategy.serial};
     if (options_.ranks > 1) {
       MOE_RETURN_IF_ERROR(
-          Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks, strategy.keep_own}));
+          Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks, strategy.keep_own, options_.tensor_ranks}));
     }
     if (schedule.resends) {
       MOE_RETURN_IF_ERROR(KeepProducts(graph));
@@ -87,15 +100,22 @@ class Candidates {
     }
     MOE_RETURN_IF_ERROR(LowerFp8Training(graph, schedule.sizes));
     MOE_RETURN_IF_ERROR(LowerToFp8(graph));
-    Fuse(graph, [&](const Node& fused) {
-      return kernels_.HasTuned(graph.ProblemOf(fused, schedule.sizes));
-    });
+    schedule.graph = std::move(graph);
+    FuseAndOrder(schedule, strategy);
+    return schedule;
+  }
+
+  void FuseAndOrder(Schedule& schedule, const Strategy& strategy) const {
+    Graph& graph = schedule.graph;
+    FuseAndGate(schedule, kernels_, strategy.follow);
+    if (strategy.slices > 1) schedule.slices = SliceReturns(graph, strategy.slices);
+    if (options_.link.peer_memory) ExpectRowsInUse(graph);
     const CostModel model{options_.speeds, options_.link};
+    FuseWithCollectives(graph, schedule.sizes, kernels_, model);
     const bool reorder = options_.ranks > 1 && !strategy.serial;
     schedule.timeline = reorder ? ScheduleNodes(graph, schedule.sizes, model)
                                 : SerialTimeline(graph, schedule.sizes, model);
-    schedule.graph = std::move(graph);
-    return schedule;
+    if (schedule.follows) ShutGates(schedule);
   }
 
   const Sizes& bucket_;
@@ -107,6 +127,7 @@ class Candidates {
 
 StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Selector& kernels,
                                   const PlanOptions& options) {
+  LowerStoredProducts(graph);
   const Candidates candidates(bucket, kernels, options);
   const Overlap& overlap = options.overlap;
   MOE_REQUIRE(overlap.chunks >= 0 && overlap.chunks <= kMaxChunks, "chunks is ", overlap.chunks,
@@ -117,13 +138,15 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
 
   // Keeping its own tokens apart makes the order of a token's sum depend on which rank holds it.
   const bool may_keep_own = !kernels.policy().invariant_only;
+  const bool may_follow = overlap.follow && options.link.peer_memory && options.teams() > 1;
   if (overlap.chunks > 0) {
     MOE_REQUIRE(may_keep_own || !overlap.keep_own,
                 "keep_own makes a token's bits depend on its rank, so it cannot go with the "
                 "invariant kernels");
     int chunks = overlap.chunks;
     while (!candidates.Divides(chunks)) --chunks;
-    StatusOr<Schedule> asked = candidates.Make(graph, {chunks, overlap.keep_own});
+    StatusOr<Schedule> asked = candidates.Make(
+        graph, {chunks, overlap.keep_own, /*serial=*/false, may_follow, overlap.slices});
     // A graph that cannot be split still overlaps what it can.
     return absl::IsUnimplemented(asked.status()) ? candidates.Make(std::move(graph), {}) : asked;
   }
@@ -143,11 +166,23 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
     }
     return total;
   };
-  double previous = consider({});
-  if (may_keep_own) consider({.keep_own = true});
+  // Following hides a dispatch and slices hide a combine, with no weight read twice.
+  const auto consider_chunks = [&](int chunks) {
+    double total = consider({chunks});
+    if (!may_follow || bucket[Symbol::kTokens] < kLeastToFollow) return total;
+    total = std::min(total, consider({.chunks = chunks, .follow = true}));
+    for (int slices = 2; chunks * slices <= kMaxSlices; slices *= 2) {
+      const double sliced = consider({.chunks = chunks, .follow = true, .slices = slices});
+      if (sliced >= total) break;
+      total = sliced;
+    }
+    return total;
+  };
+  double previous = consider_chunks(1);
+  if (may_keep_own && options.teams() > 1) consider({.keep_own = true});
   // Smaller chunks hide more, but each reads all the weights again.
   for (int chunks = 2; chunks <= kMaxChunks && candidates.Divides(chunks); chunks *= 2) {
-    const double total = consider({chunks});
+    const double total = consider_chunks(chunks);
     if (total >= std::exchange(previous, total)) break;
   }
   return best;

@@ -14,6 +14,8 @@ struct Schedule {
   int chunks = 1;
   bool keeps_own = false;
   bool resends = false;
+  bool follows = false;
+  int slices = 1;
   bool serial = false;  // Every node is to wait for the one before it.
 };
 

@@ -14,6 +14,12 @@ namespace {
 
 using NodeList = absl::InlinedVector<int, 4>;
 
+// A product that follows a transfer starts when this share of the transfer is over, and has this
+// share of its own work left when all of it is.
+constexpr double kFollowersLag = 0.1;
+// It must gather its rows, however busy its experts are.
+constexpr double kFollowersRate = 0.9;
+
 std::vector<double> Durations(const Graph& graph, const Sizes& sizes, const CostModel& model,
                               bool overlapped) {
   std::vector<double> seconds;
@@ -127,15 +133,20 @@ class Window {
 
 double CostModel::Seconds(const Cost& cost, const Node& node, DType activation,
                           bool beside_transfers) const {
-  if (node.op->collective) return link.latency_seconds + cost.sent_bytes / link.bytes_per_second;
+  const double wire = node.op->collective ? cost.sent_bytes / link.bytes_per_second : 0;
+  if (node.op->collective && cost.flops == 0) return link.latency_seconds + wire;
   double rate = activation == DType::kF32 ? speeds.f32_flops_per_second : speeds.flops_per_second;
   if (beside_transfers && speeds.multiprocessors > 0)
     rate *= 1 - static_cast<double>(link.multiprocessors) / speeds.multiprocessors;
+  if (node.gate != kAbsent) rate *= kFollowersRate;
   // Arithmetic and memory traffic hide each other only in part. The root of the squares fits the
   // grouped GEMM within a tenth from one row an expert to thousands.
   const double arithmetic = cost.flops / rate;
   const double memory = cost.bytes / speeds.bytes_per_second;
-  return speeds.launch_seconds + std::sqrt(arithmetic * arithmetic + memory * memory);
+  const double work = std::sqrt(arithmetic * arithmetic + memory * memory);
+  // A collective with a product in it sends while it multiplies.
+  return node.op->collective ? link.latency_seconds + std::max(work, wire)
+                             : speeds.launch_seconds + work;
 }
 
 Timeline SerialTimeline(const Graph& graph, const Sizes& sizes, const CostModel& model) {
@@ -160,6 +171,7 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
   }
 
   std::vector<double> inputs_done(graph.nodes.size());
+  std::vector<double> least_end(graph.nodes.size());
   std::array<double, kStreamCount> free_at{};
   const auto stream_of = [&](int index) { return static_cast<int>(graph.nodes[index].stream); };
   const auto start_of = [&](int index) {
@@ -178,12 +190,17 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
     if (!ordered.empty() && ordered.back().stage.backward != graph.nodes[index].stage.backward) {
       free_at.fill(timeline.total);
     }
-    const double end = timeline.starts.emplace_back(start_of(index)) +
-                       timeline.seconds.emplace_back(seconds[index]);
+    const double start = timeline.starts.emplace_back(start_of(index));
+    const double end =
+        start + timeline.seconds.emplace_back(std::max(seconds[index], least_end[index] - start));
+    const ValueId gate = graph.nodes[index].gate;
     free_at[stream_of(index)] = end;
     timeline.total = std::max(timeline.total, end);
     for (const int next : successors[index]) {
-      inputs_done[next] = std::max(inputs_done[next], end);
+      const bool follows = gate != kAbsent && graph.nodes[next].gate == gate;
+      if (follows) least_end[next] = end + kFollowersLag * seconds[next];
+      inputs_done[next] =
+          std::max(inputs_done[next], follows ? start + kFollowersLag * seconds[index] : end);
       if (--awaited[next] == 0) ready.Add(next);
     }
     ordered.push_back(std::move(graph.nodes[index]));

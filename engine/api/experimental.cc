@@ -23,6 +23,24 @@ struct moe_experimental_overlap_bench {
 };
 
 namespace moe::api {
+namespace {
+
+// With `glu` the layer has biases too.
+StatusOr<moe_experimental_layer_bench*> CreateLayerBench(const moe_layer_options* options,
+                                                         const moe_target* target,
+                                                         const std::optional<Attributes>& glu) {
+  MOE_ASSIGN_OR_RETURN(MoeConfig config, ToMoeConfig(options));
+  config.biased = glu.has_value();
+  config.glu = glu.value_or(Attributes());
+  MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
+  MOE_ASSIGN_OR_RETURN(const LayerOptions quantisation, QuantisationOf(options));
+  MOE_ASSIGN_OR_RETURN(auto created,
+                       tools::LayerBench::Create(opened, options->hidden, config, quantisation));
+  return new moe_experimental_layer_bench{std::move(created)};
+}
+
+}  // namespace
+
 extern "C" {
 
 MOE_API moe_error* moe_experimental_read_safetensors(const char* path, moe_tensors** tensors) {
@@ -106,6 +124,8 @@ MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const
         given.flags, MOE_EXPERIMENTAL_DECODE | MOE_EXPERIMENTAL_TRAIN | MOE_EXPERIMENTAL_RECOMPUTE |
                          MOE_EXPERIMENTAL_AS_H100 | MOE_EXPERIMENTAL_SUMMARY));
     MOE_ASSIGN_OR_RETURN(const Fp8Recipe fp8, ToFp8Recipe(given.fp8));
+    MOE_ASSIGN_OR_RETURN(TargetOptions alone, ToTargetOptions(target));
+    if (alone.ranks) return Unsupported("this tool runs on one rank, and its target has a group");
     const tools::PlanRequest request{
         .tokens = given.tokens == 0 ? 1 : given.tokens,
         .decode = (given.flags & MOE_EXPERIMENTAL_DECODE) != 0,
@@ -113,10 +133,11 @@ MOE_API moe_error* moe_experimental_plan(const moe_checkpoint* checkpoint, const
         .recompute = (given.flags & MOE_EXPERIMENTAL_RECOMPUTE) != 0,
         .fp8 = fp8,
         .ranks = given.ranks == 0 ? 1 : given.ranks,
+        .tensor_ranks = std::exchange(alone.tensor_ranks, 1),
         .link = {given.link_bytes_per_second, given.link_latency_seconds},
         .as_h100 = (given.flags & MOE_EXPERIMENTAL_AS_H100) != 0,
         .summary = (given.flags & MOE_EXPERIMENTAL_SUMMARY) != 0};
-    MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
+    MOE_ASSIGN_OR_RETURN(const Target opened, Target::Open(alone));
     MOE_ASSIGN_OR_RETURN(std::string text,
                          tools::PlanAsJson(*checkpoint->checkpoint, opened, request));
     return new moe_buffer(std::move(text));
@@ -134,13 +155,15 @@ MOE_API moe_error* moe_experimental_measure_ceilings(const moe_target* target, m
 MOE_API moe_error* moe_experimental_layer_bench_create(const moe_layer_options* options,
                                                        const moe_target* target,
                                                        moe_experimental_layer_bench** bench) {
-  return Produce(bench, [&]() -> StatusOr<moe_experimental_layer_bench*> {
-    MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
-    MOE_ASSIGN_OR_RETURN(const Target opened, OpenLoneTarget(target, "this tool"));
-    MOE_ASSIGN_OR_RETURN(const bool fp8, AsksForFp8(options));
-    MOE_ASSIGN_OR_RETURN(auto created,
-                         tools::LayerBench::Create(opened, options->hidden, config, fp8));
-    return new moe_experimental_layer_bench{std::move(created)};
+  return Produce(bench, [&] { return CreateLayerBench(options, target, std::nullopt); });
+}
+
+MOE_API moe_error* moe_experimental_layer_bench_create_biased(
+    const moe_layer_options* options, double limit, double slope, double shift,
+    const moe_target* target, moe_experimental_layer_bench** bench) {
+  return Produce(bench, [&] {
+    return CreateLayerBench(options, target,
+                            Attributes{{"limit", limit}, {"slope", slope}, {"shift", shift}});
   });
 }
 
@@ -165,8 +188,9 @@ MOE_API moe_error* moe_experimental_overlap_bench_create(const moe_layer_options
                                                          moe_experimental_overlap_bench** bench) {
   return Produce(bench, [&]() -> StatusOr<moe_experimental_overlap_bench*> {
     MOE_ASSIGN_OR_RETURN(const MoeConfig config, ToMoeConfig(options));
-    MOE_ASSIGN_OR_RETURN(const bool fp8, AsksForFp8(options));
-    if (fp8) return Unsupported("the benchmark of overlap takes no quantisation");
+    MOE_ASSIGN_OR_RETURN(const LayerOptions asked, QuantisationOf(options));
+    if (asked.fp8 || asked.packing)
+      return Unsupported("the benchmark of overlap takes no quantisation");
     MOE_ASSIGN_OR_RETURN(Target opened, OpenLoneTarget(target, "this tool"));
     MOE_ASSIGN_OR_RETURN(auto created,
                          tools::OverlapBench::Create(opened, options->hidden, config, ranks));
@@ -179,12 +203,13 @@ MOE_API moe_error* moe_experimental_overlap_bench_run(moe_experimental_overlap_b
                                                       uint32_t flags, moe_buffer** json) {
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(bench);
-    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TRACE | MOE_EXPERIMENTAL_TRAIN));
+    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TRACE | MOE_EXPERIMENTAL_TRAIN | MOE_EXPERIMENTAL_PADDED));
     const bool train = (flags & MOE_EXPERIMENTAL_TRAIN) != 0;
+    const bool padded = (flags & MOE_EXPERIMENTAL_PADDED) != 0;
     Tracer tracer(bench->target.device);
     Observer* observer = (flags & MOE_EXPERIMENTAL_TRACE) != 0 ? &tracer : nullptr;
     MOE_ASSIGN_OR_RETURN(const tools::OverlapTiming timing,
-                         bench->bench->Run(tokens, link_bytes_per_second, train, observer));
+                         bench->bench->Run(tokens, link_bytes_per_second, train, padded, observer));
     std::string trace;
     if (observer != nullptr) {
       MOE_ASSIGN_OR_RETURN(trace, tracer.ToJson());

@@ -8,6 +8,9 @@
 #include "ops/ranks/processes.h"
 #include "ops/ranks/threads.h"
 
+#ifdef MOE_PEER_MEMORY
+#include "ops/cuda/peer/peer_rank.h"
+#endif
 #ifdef MOE_NCCL
 #include "ops/cuda/nccl_carrier.h"
 #endif
@@ -70,7 +73,38 @@ CarrierFactory GpuCarrierOf([[maybe_unused]] const moe_group_options& given) {
 #endif
 }
 
+bool LendsAnything(const moe_group_options& given) {
+  return given.nccl_communicator != nullptr || given.collective_stream != nullptr;
+}
+
+Status CheckPeerMemory(const moe_group_options& given) {
+  MOE_REQUIRE(given.peer_memory >= MOE_PEER_MEMORY_AUTO && given.peer_memory <= MOE_PEER_MEMORY_OFF,
+              "peer_memory is ", given.peer_memory, ", expected a moe_peer_memory");
+  if (given.peer_memory != MOE_PEER_MEMORY_ON) return OkStatus();
+  MOE_REQUIRE(!LendsAnything(given),
+              "peer memory was asked for, but a lent communicator or stream is for NCCL");
+#ifdef MOE_PEER_MEMORY
+  return OkStatus();
+#else
+  return Unsupported("peer memory was asked for, but this build has no CUDA back end");
+#endif
+}
+
+std::shared_ptr<Communicator> WithPeerMemory(std::shared_ptr<Communicator> rank,
+                                             [[maybe_unused]] const moe_group_options& given,
+                                             [[maybe_unused]] const ProcessOptions& checked) {
+#ifdef MOE_PEER_MEMORY
+  const bool required = given.peer_memory == MOE_PEER_MEMORY_ON;
+  const bool wants_nccl =
+      LendsAnything(given) || given.nccl_library != nullptr || given.exact_exchange != 0;
+  if (required || (given.peer_memory == MOE_PEER_MEMORY_AUTO && !wants_nccl))
+    return cuda::WithPeerMemory(std::move(rank), {required, checked.deadline, checked.link});
+#endif
+  return rank;
+}
+
 StatusOr<ProcessOptions> ToOptions(const moe_group_options& given) {
+  MOE_RETURN_IF_ERROR(CheckPeerMemory(given));
   MOE_REQUIRE(given.deadline_seconds >= 0 && given.deadline_seconds <= kMaxDeadlineSeconds,
               "deadline_seconds is ", given.deadline_seconds, ", expected 0 (the default) to ",
               kMaxDeadlineSeconds);
@@ -97,12 +131,13 @@ MOE_API moe_error* moe_group_create_threads(int32_t size, const moe_group_option
     MOE_REQUIRE_POINTER(groups);
     if (size <= kMaxRanks) std::fill_n(groups, size, nullptr);
     MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_group_options", options));
-    MOE_REQUIRE(given.nccl_communicator == nullptr && given.collective_stream == nullptr,
+    MOE_REQUIRE(!LendsAnything(given),
                 "ranks that are threads cannot be lent a communicator or a stream");
     MOE_ASSIGN_OR_RETURN(const ProcessOptions checked, ToOptions(given));
     MOE_ASSIGN_OR_RETURN(const auto ranks, CreateThreadRanks(size, checked.deadline, checked.link));
     std::vector<std::unique_ptr<moe_group>> handles(size);
-    for (int rank = 0; rank < size; ++rank) handles[rank].reset(new moe_group{ranks[rank]});
+    for (int rank = 0; rank < size; ++rank)
+      handles[rank].reset(new moe_group{WithPeerMemory(ranks[rank], given, checked)});
     for (int rank = 0; rank < size; ++rank) groups[rank] = handles[rank].release();
     return OkStatus();
   });
@@ -114,7 +149,7 @@ MOE_API moe_error* moe_group_create(const moe_host_link* link, const moe_group_o
     MOE_READ_STRUCT("moe_host_link", link);
     MOE_REQUIRE_POINTER(link->exchange);
     MOE_ASSIGN_OR_RETURN(const auto given, OrDefaults("moe_group_options", options));
-    MOE_ASSIGN_OR_RETURN(ProcessOptions checked, ToOptions(given));
+    MOE_ASSIGN_OR_RETURN(const ProcessOptions checked, ToOptions(given));
     const bool one_machine = link->local_size == 0;
     const Membership self = {.rank = link->rank,
                              .size = link->size,
@@ -125,8 +160,8 @@ MOE_API moe_error* moe_group_create(const moe_host_link* link, const moe_group_o
     auto handle = std::make_unique<moe_group>();
     auto callbacks = std::make_unique<CallbackLink>(*link);
     CallbackLink& borrowed = *callbacks;
-    MOE_ASSIGN_OR_RETURN(handle->communicator,
-                         CreateProcessRank(std::move(callbacks), self, std::move(checked)));
+    MOE_ASSIGN_OR_RETURN(auto rank, CreateProcessRank(std::move(callbacks), self, checked));
+    handle->communicator = WithPeerMemory(std::move(rank), given, checked);
     borrowed.TakeOwnership();
     return handle.release();
   });

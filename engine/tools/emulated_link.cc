@@ -6,6 +6,7 @@
 
 #ifdef MOE_CUDA
 #include "ops/cuda/paced_copy.h"
+#include "ops/cuda/peer/loopback.h"
 #endif
 
 namespace moe::tools {
@@ -14,7 +15,7 @@ namespace {
 constexpr double kLatencySeconds = 5e-6;
 constexpr int kMultiprocessors = 8;
 
-class EmulatedLink final : public Communicator {
+class EmulatedLink : public Communicator {
  public:
   EmulatedLink(bool on_host, int ranks, double bytes_per_second)
       : on_host_(on_host),
@@ -80,10 +81,49 @@ class EmulatedLink final : public Communicator {
   }};
 };
 
+#ifdef MOE_CUDA
+class EmulatedPeers final : public EmulatedLink {
+ public:
+  EmulatedPeers(int ranks, double bytes_per_second)
+      : EmulatedLink(/*on_host=*/false, ranks, bytes_per_second) {}
+
+  Status Start(int ordinal) {
+    MOE_ASSIGN_OR_RETURN(loopback_,
+                         cuda::peer::Loopback::Create(ordinal, size(), EmulatedLink::link()));
+    return OkStatus();
+  }
+
+  Link link() const override {
+    Link link = EmulatedLink::link();
+    link.latency_seconds += kSignallingSeconds;
+    link.peer_memory = true;
+    return link;
+  }
+  std::chrono::milliseconds deadline() const override { return std::chrono::seconds(1); }
+  Status Exchange(Stream& stream, const Transfer& transfer) override {
+    return loopback_->Exchange(stream, transfer);
+  }
+  Status Poll() override { return loopback_->Poll(); }
+
+ private:
+  static constexpr double kSignallingSeconds = 5e-6;
+
+  std::unique_ptr<cuda::peer::Loopback> loopback_;
+};
+#endif
+
 }  // namespace
 
-std::unique_ptr<Communicator> EmulateLink(const Device& device, int ranks,
-                                          double bytes_per_second) {
+StatusOr<std::unique_ptr<Communicator>> EmulateLink(const Device& device, int ranks,
+                                                    double bytes_per_second,
+                                                    [[maybe_unused]] bool padded) {
+#ifdef MOE_CUDA
+  if (device.info().kind == "cuda" && !padded && ranks <= tiles::kMaxRanks) {
+    auto peers = std::make_unique<EmulatedPeers>(ranks, bytes_per_second);
+    MOE_RETURN_IF_ERROR(peers->Start(device.info().ordinal));
+    return peers;
+  }
+#endif
   return std::make_unique<EmulatedLink>(device.info().shares_host_memory, ranks, bytes_per_second);
 }
 

@@ -62,11 +62,12 @@ StatusOr<std::unique_ptr<OverlapBench>> OverlapBench::Create(const Target& targe
 }
 
 StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_second, bool train,
-                                          Observer* observer) const {
+                                          bool padded, Observer* observer) const {
   MOE_REQUIRE(tokens >= 1 && tokens <= kMaxTokens, "tokens is ", tokens, ", expected 1 to ",
               kMaxTokens);
   Device& device = *storage_->target().device;
-  const std::unique_ptr<Communicator> link = EmulateLink(device, ranks_, link_bytes_per_second);
+  MOE_ASSIGN_OR_RETURN(const std::unique_ptr<Communicator> link,
+                       EmulateLink(device, ranks_, link_bytes_per_second, padded));
   Target target = storage_->target().Imagine(ranks_, link->link());
   Graph graph = graph_;
   if (train) MOE_RETURN_IF_ERROR(Differentiate(graph));
@@ -108,10 +109,13 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
     return bench->MedianSeconds([&] { return run(plan, nullptr); });
   };
 
-  OverlapTiming timing{.predicted = overlapped.predicted_seconds,
+  OverlapTiming timing{.peer_memory = link->link().peer_memory,
+                       .predicted = overlapped.predicted_seconds,
                        .chunks = overlapped.chunks,
                        .keeps_own = overlapped.keeps_own,
-                       .resends = overlapped.resends};
+                       .resends = overlapped.resends,
+                       .follows = overlapped.follows,
+                       .slices = overlapped.slices};
   // A whole run leaves in the arena what each stream needs of the other.
   MOE_RETURN_IF_ERROR(run(spread, nullptr));
   MOE_ASSIGN_OR_RETURN(timing.compute, time(OnlyStream(spread, StreamKind::kCompute)));
@@ -123,6 +127,7 @@ StatusOr<OverlapTiming> OverlapBench::Run(int64_t tokens, double link_bytes_per_
     MOE_ASSIGN_OR_RETURN(serial_times[turn], time(serial));
     MOE_ASSIGN_OR_RETURN(overlapped_times[turn], time(overlapped));
   }
+  MOE_RETURN_IF_ERROR(link->Poll());
   timing.serial = Median(serial_times);
   timing.overlapped = Median(overlapped_times);
   for (const Step& step : overlapped.steps) timing.sent_bytes += step.cost.sent_bytes;

@@ -9,7 +9,8 @@
 namespace moe::tools {
 
 struct OverlapTiming {
-  double sent_bytes = 0;  // To the other ranks, padding included.
+  bool peer_memory = false;
+  double sent_bytes = 0;  // To the other ranks: whole blocks, or the rows of an even routing.
   // In seconds. Compute and transfer are the serial plan's two streams, each run alone.
   double compute = 0;
   double transfer = 0;
@@ -19,6 +20,8 @@ struct OverlapTiming {
   int chunks = 1;
   bool keeps_own = false;
   bool resends = false;
+  bool follows = false;
+  int slices = 1;
 
   // The share of the shorter of compute and transfer that overlap hides.
   double hidden() const { return (compute + transfer - overlapped) / std::min(compute, transfer); }
@@ -35,9 +38,9 @@ class OverlapBench {
                                                         const MoeConfig& config, int ranks);
 
   // With `train` a run is forward and then backward. `observer`, if any, sees one more run of the
-  // overlapped plan.
+  // overlapped plan. EmulateLink describes `padded`.
   StatusOr<OverlapTiming> Run(int64_t tokens, double link_bytes_per_second, bool train,
-                              Observer* observer = nullptr) const;
+                              bool padded, Observer* observer = nullptr) const;
 
  private:
   std::unique_ptr<Workbench> storage_;

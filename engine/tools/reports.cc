@@ -139,6 +139,9 @@ std::string ToJson(const Target& target, double link_bytes_per_second, const Ove
   json["chunks"] = timing.chunks;
   json["keeps_own"] = timing.keeps_own;
   json["resends"] = timing.resends;
+  json["transport"] = timing.peer_memory ? "peer" : "padded";
+  json["follows"] = timing.follows;
+  json["slices"] = timing.slices;
   if (!trace.empty()) json["trace"] = trace;
   return Dump(json);
 }

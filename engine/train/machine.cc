@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/shared_arena.h"
 #include "engine/train/update_graphs.h"
 #include "engine/value_block.h"
 #include "graph/passes/differentiate.h"
@@ -30,7 +31,7 @@ StatusOr<std::unique_ptr<TrainingMachine>> TrainingMachine::Create(
   MOE_RETURN_IF_ERROR(machine->AddRoutine(program.StepGraph(/*add=*/true), program.bucket));
   MOE_RETURN_IF_ERROR(machine->AddRoutine(NormGraph(program.layout, program.ranks), {}));
   MOE_RETURN_IF_ERROR(
-      machine->AddRoutine(UpdateGraph(program.layout, optimiser, target.dtype, program.ranks), {}));
+      machine->AddRoutine(UpdateGraph(program.layout, optimiser, target.dtype), {}));
   MOE_RETURN_IF_ERROR(machine->Allocate(program, steered));
   return machine;
 }
@@ -69,18 +70,14 @@ Status TrainingMachine::Allocate(const TrainingProgram& program,
     const ParameterLayout::Group& group = program.layout.groups()[entry.group];
     offsets_[entry.name] =
         offsets_[NameOf(Array::kWeights, entry.group)] + entry.offset * SizeOf(group.dtype);
-    if (group.bucket) continue;
+    if (group.bucket()) continue;
     offsets_[GradientName(entry.name)] =
         offsets_[NameOf(Array::kGradient, entry.group)] + entry.offset * SizeOf(DType::kF32);
   }
   const int64_t lasting = block.bytes();
-  int64_t arena = 0;
-  for (const Bound& routine : routines_) {
-    reserve_values(routine.graph);
-    arena = std::max(arena, routine.plan.arena_bytes);
-  }
+  for (const Bound& routine : routines_) reserve_values(routine.graph);
   reserve(kLiveCountsName, kSymbolCount * sizeof(int32_t));
-  reserve(kArenaName, arena);
+  reserve(kArenaName, SharesArenas(target()) ? 0 : LargestArena());
   bytes_ = block.bytes();
   MOE_ASSIGN_OR_RETURN(
       memory_,
@@ -114,12 +111,26 @@ std::string TrainingMachine::CollectiveHashes() const {
   return hashes;
 }
 
+int64_t TrainingMachine::LargestArena() const {
+  int64_t bytes = 0;
+  for (const Bound& routine : routines_) bytes = std::max(bytes, routine.plan.arena_bytes);
+  return bytes;
+}
+
+Status TrainingMachine::ShareArena() {
+  if (!SharesArenas(target())) return OkStatus();
+  MOE_ASSIGN_OR_RETURN(shared_arena_, target().ranks->AllocateShared(LargestArena()));
+  bytes_ += LargestArena();
+  return OkStatus();
+}
+
 Status TrainingMachine::Run(Routine routine, Part part, int64_t rows, int64_t most_rows) {
   MOE_RETURN_IF_ERROR(failure_);
   const Bound& bound = routines_[static_cast<int>(routine)];
   Sizes sizes;
   sizes[Symbol::kTokens] = std::max<int64_t>(most_rows, 1);
-  Bindings bindings{bound.addresses, Address(kArenaName), bound.plan.Bounds(sizes)};
+  std::byte* const arena = shared_arena_ ? shared_arena_.get() : Address(kArenaName);
+  Bindings bindings{bound.addresses, arena, bound.plan.Bounds(sizes)};
   // Kernels are at their best when the host knows the rows, as it does if all are live.
   if (rows < bindings.sizes[Symbol::kTokens]) {
     sizes[Symbol::kTokens] = rows;

@@ -53,6 +53,7 @@ class TrainingMachine {
 
   Status AddRoutine(StatusOr<Graph> graph, const Sizes& bucket);
   Status Allocate(const TrainingProgram& program, std::span<const std::string> steered);
+  int64_t LargestArena() const;
   std::byte* Address(std::string_view name) const {
     return memory_.get() + offsets_.find(name)->second;
   }

@@ -71,7 +71,9 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Checkpoint& checkpoint,
   for (const auto& [name, bias] : trainer->biases_) steered.push_back(name);
   std::set<std::string> ours(steered.begin(), steered.end());
   for (const auto& entry : trainer->program_.layout.entries()) ours.insert(entry.name);
-  MOE_ASSIGN_OR_RETURN(auto model, Model::Load(trainer->checkpoint_, target, {}, ours));
+  Target training = target;
+  training.trains = true;
+  MOE_ASSIGN_OR_RETURN(auto model, Model::Load(trainer->checkpoint_, training, {}, ours));
 
   const auto load = [&]() -> Status {
     MOE_ASSIGN_OR_RETURN(
@@ -84,6 +86,7 @@ StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Checkpoint& checkpoint,
   MOE_RETURN_IF_ERROR(Agree(
       ranks, "loading a trainer", loaded,
       {{"what they train, or how", loaded.ok() ? trainer->machine_->CollectiveHashes() : ""}}));
+  MOE_RETURN_IF_ERROR(trainer->machine_->ShareArena());
   return trainer;
 }
 

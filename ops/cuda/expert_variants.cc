@@ -5,19 +5,14 @@
 namespace moe::cuda {
 namespace {
 
-// From about 128 rows an expert on, arithmetic and not memory sets the pace.
-bool HasBusyExperts(const Problem& problem, int64_t rows_an_expert = 128) {
-  return problem.outputs[0].dims[0] * problem.occupancy >=
-         rows_an_expert * problem.inputs[1].dims[0];
-}
-
 // Gathering in the loads saves a pass over the rows, but rules out sharing them between a pair of
-// blocks, which costs a fifth of the product. For wide experts with many rows the pass costs less.
+// blocks, which costs a fifth of the product. For wide experts with many rows the pass costs less,
+// unless the rows are still arriving.
 bool FitsHopperSwiglu(const Problem& problem) {
   const int64_t columns = problem.inputs[1].dims[1];
   const bool wide_and_busy = (columns >= 4096 && HasBusyExperts(problem)) ||
                              (columns >= 2048 && HasBusyExperts(problem, 512));
-  return !(problem.inputs[3].present() && wide_and_busy);
+  return !(problem.inputs[3].present() && wide_and_busy) || problem.follows;
 }
 
 // Its sums are stored as they are too, so they cannot be clamped in place.
@@ -50,13 +45,9 @@ Kernel PrepareHopperWeightGrad(const Problem& problem) {
              : Calling(HopperGroupedWeightGrad);
 }
 
-// Streaming reads an expert once for each token that chose it, so it wants few experts shared.
 bool FitsStreamingExperts(const Problem& problem) {
-  const Tensor& w_out = problem.inputs[2];
-  const Dims& ids = problem.outputs[0].dims;
-  const bool few =
-      ids[0] == 1 || (ids[0] <= kMaxStreamingTokens && 2 * ids.Count() <= w_out.dims[0]);
-  return few && std::max(w_out.dims[1], w_out.dims[2]) <= kMaxStreamingWidth;
+  const Dims& w_out = problem.inputs[2].dims;
+  return SharesFewExperts(problem) && std::max(w_out[1], w_out[2]) <= kMaxStreamingWidth;
 }
 
 bool PairsBlocks(const Problem& problem) {
@@ -75,16 +66,27 @@ void AddHopperProducts(KernelTable& table) {
   // Their tiles follow the batch, but a row's sums do not, and gathering changes no bit.
   const Adder add_invariant(table, Invariance::kClaimed, OnHopper(VectorRowsAndResults()));
   add_invariant("grouped_gemm", "hopper", nullptr, pairing(HopperGroupedGemm), tiles);
-  add_invariant("grouped_swiglu", "hopper", FitsHopperSwiglu, PrepareHopperSwiglu, tiles);
+  add_invariant.Following()("grouped_swiglu", "hopper", FitsHopperSwiglu, PrepareHopperSwiglu, tiles);
 
   const Adder add(table, Invariance::kNone, OnHopper(VectorRowsAndResults()));
-  add("keeping_swiglu", "hopper", FitsHopperKeepingSwiglu, pairing(HopperKeepingSwiglu), tiles);
+  add.Following()("keeping_swiglu", "hopper", FitsHopperKeepingSwiglu, pairing(HopperKeepingSwiglu), tiles);
   add("grouped_input_grad", "hopper", nullptr, pairing(HopperGroupedInputGrad), tiles);
   add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
   add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
 }
 
 }  // namespace
+
+bool HasBusyExperts(const Problem& problem, int64_t rows_an_expert) {
+  return problem.outputs[0].dims[0] * problem.occupancy >=
+         rows_an_expert * problem.inputs[1].dims[0];
+}
+
+bool SharesFewExperts(const Problem& problem) {
+  const Dims& ids = problem.outputs[0].dims;
+  return ids[0] == 1 ||
+         (ids[0] <= kMaxStreamingTokens && 2 * ids.Count() <= problem.inputs[2].dims[0]);
+}
 
 void AddExpertVariants(KernelTable& table) {
   const Adder add(table);

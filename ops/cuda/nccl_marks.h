@@ -7,13 +7,9 @@
 
 #include <cstdint>
 
-namespace moe::cuda {
+#include "ops/cuda/stamp.h"
 
-// The bits of a CallSignature.
-struct Stamp {
-  static constexpr int kWords = 17;
-  uint64_t words[kWords];
-};
+namespace moe::cuda {
 
 // In pinned memory, zeroed: the device writes it and the host reads it.
 struct Logbook {

@@ -6,6 +6,7 @@
 #include "ops/defs/matmul/grouped_matmul.h"
 #include "ops/defs/packed/ops.h"
 #include "ops/defs/team/products.h"
+#include "ops/defs/tensor/ops.h"
 
 namespace moe {
 
@@ -20,6 +21,7 @@ std::span<const OpDef> AllOps() {
       defs::Attention(),
       defs::AttentionGrad(),
       defs::AttentionInputs(),
+      defs::BiasedSum(),
       defs::CacheWrite(),
       defs::Clamp(),
       defs::ClampGrad(),
@@ -46,6 +48,8 @@ std::span<const OpDef> AllOps() {
       defs::GroupedWeightGrad(),
       defs::HeadLoss(),
       defs::HeadLossGrad(),
+      defs::JoinBlocks(),
+      defs::JoinLosses(),
       defs::KeepRows(),
       defs::KeepingAttention(),
       defs::KeepingSwiglu(),
@@ -63,6 +67,7 @@ std::span<const OpDef> AllOps() {
       defs::PackedGemm(),
       defs::PackedRoutedExperts(),
       defs::PackedSwiglu(),
+      defs::OwnIds(),
       defs::PagedAttention(),
       defs::PagedLatentAttention(),
       defs::Permute(),
@@ -82,13 +87,19 @@ std::span<const OpDef> AllOps() {
       defs::RoutedSwigluGrad(),
       defs::RouterLosses(),
       defs::RouterLossesGrad(),
+      defs::RowSquares(),
+      defs::RowSquaresGrad(),
       defs::Sample(),
       defs::ScatterRows(),
       defs::Sgd(),
+      defs::ShardNorm(),
+      defs::ShardNormGrad(),
       defs::SigmoidGate(),
       defs::SigmoidGateGrad(),
       defs::Slice(),
       defs::SliceGrad(),
+      defs::SpreadOffsets(),
+      defs::SplitBlocks(),
       defs::SplitHeads(),
       defs::SplitHeadsGrad(),
       defs::StoredTeamProduct(TeamProductKind::kAllReduce),

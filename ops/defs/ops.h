@@ -73,6 +73,7 @@ OpDef SwigluGrad();
 
 // Made for several ranks.
 OpDef ClipSequences();
+OpDef SpreadOffsets();
 OpDef OwnExperts();
 OpDef PickRanks();
 OpDef PickReplicas();

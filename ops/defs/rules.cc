@@ -73,7 +73,7 @@ Cost GroupedProductCost(const Problem& problem) {
   const auto rows = static_cast<int64_t>(std::ceil(y.dims[0] * problem.occupancy));
   const double row_bytes = (problem.inputs[0].dims[1] + y.dims[1]) * SizeOf(y.dtype);
   return {.flops = 2.0 * rows * weights.columns(),
-          .bytes = rows * row_bytes + TouchedBytes(weights, rows)};
+          .bytes = rows * row_bytes + TouchedBytes(weights, rows) / problem.expert_stride};
 }
 
 Cost WeightGradientCost(const Problem& problem) {

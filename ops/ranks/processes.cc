@@ -41,6 +41,7 @@ class ProcessRank final : public Communicator {
   Status Exchange(Stream& stream, const Transfer& transfer) override {
     MOE_REQUIRE(device_ != nullptr, transfer.op, " needs a device, and none is attached");
     MOE_RETURN_IF_ERROR(CheckTransfer(transfer));
+    MOE_RETURN_IF_ERROR(CheckTeam(transfer, size()));
     if (const Status earlier = peers_.failure(); !earlier.ok()) {
       return CallSignature::Of(transfer).Failed(earlier);
     }
@@ -49,6 +50,11 @@ class ProcessRank final : public Communicator {
 
   Status Await(Stream& stream) override {
     MOE_RETURN_IF_ERROR(AbortUnlessOk(carrier_->Await(stream)));
+    return peers_.failure();
+  }
+
+  Status Poll() override {
+    peers_.Poll(CallSignature::Of("waiting", 0)).IgnoreError();
     return peers_.failure();
   }
 

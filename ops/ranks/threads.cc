@@ -97,6 +97,7 @@ class ThreadRank final : public Communicator {
   Status Exchange(Stream& stream, const Transfer& transfer) override {
     MOE_REQUIRE(attached_, transfer.op, " needs a device, and none is attached");
     MOE_RETURN_IF_ERROR(CheckTransfer(transfer));
+    MOE_RETURN_IF_ERROR(CheckTeam(transfer, size()));
     const CallSignature call = CallSignature::Of(transfer);
     Meeting& meeting = group_->meeting;
 
@@ -109,8 +110,10 @@ class ThreadRank final : public Communicator {
     group_->readers.Add(-1);
 
     Status status = meeting.Attend(rank_, call, [] {});
-    for (int distance = 1; distance < size() && status.ok(); ++distance) {
-      status = stream.Wait(*group_->windows[(rank_ + distance) % size()].done);
+    const Team team = TeamOf(transfer, size());
+    for (int distance = 1; distance < team.size && status.ok(); ++distance) {
+      const int peer = team.Member(rank_, (team.IndexOf(rank_) + distance) % team.size);
+      status = stream.Wait(*group_->windows[peer].done);
     }
     if (!status.ok()) {
       Abort(status);
@@ -127,6 +130,8 @@ class ThreadRank final : public Communicator {
     if (!status.ok() && attached_) AwaitReaders();
     return status;
   }
+
+  Status Poll() override { return group_->meeting.failure(); }
 
   void Abort(const Status& cause) override {
     group_->meeting.Fail(Unavailable("rank ", rank_, " gave up: ", cause.message()));
@@ -151,10 +156,12 @@ class ThreadRank final : public Communicator {
 
   // Each rank starts with itself, so that they do not all read from one peer at once.
   Status Pull(Stream& stream, const Transfer& transfer) const {
-    for (int distance = 0; distance < size(); ++distance) {
-      const int peer = (rank_ + distance) % size();
-      const Window& source = group_->windows[peer];
-      if (peer != rank_) MOE_RETURN_IF_ERROR(stream.Wait(*source.ready));
+    const Team team = TeamOf(transfer, size());
+    const int own = team.IndexOf(rank_);
+    for (int distance = 0; distance < team.size; ++distance) {
+      const int peer = (own + distance) % team.size;
+      const Window& source = group_->windows[team.Member(rank_, peer)];
+      if (peer != own) MOE_RETURN_IF_ERROR(stream.Wait(*source.ready));
       const int32_t* count =
           transfer.receive_counts != nullptr ? transfer.receive_counts + peer : nullptr;
       for (int index = 0; index < transfer.part_count; ++index) {
@@ -163,7 +170,7 @@ class ThreadRank final : public Communicator {
         const auto* blocks = static_cast<const std::byte*>(source.transfer.parts[index].send);
         MOE_RETURN_IF_ERROR(
             stream.CopyRows(static_cast<std::byte*>(part.receive) + peer * part.bytes(),
-                            blocks + (part.broadcast ? 0 : rank_ * part.bytes()),
+                            blocks + (part.broadcast ? 0 : own * part.bytes()),
                             {.bound = part.rows, .count = count}, part.row_bytes));
       }
     }

@@ -91,6 +91,7 @@ StatusOr<Verdict> Selector::Admit(const Variant& variant, Precision precision) c
 
 StatusOr<bool> Selector::Qualifies(const Variant& variant, const Problem& problem) const {
   if (!policy_.Allows(variant) || !variant.Supports(problem)) return false;
+  if (problem.follows && !variant.can_follow) return false;
   const Precision precision = Precision::Of(problem);
   MOE_ASSIGN_OR_RETURN(const Verdict verdict, Admit(variant, precision));
   if (verdict.passed()) return true;

@@ -43,7 +43,8 @@ class Parallel : public LaunchTest, public testing::WithParamInterface<Launch> {
     }
   }
 
-  void ExpectTokensOfOneRank(const std::vector<Words>& schedules) const {
+  void ExpectTokensOfOneRank(const std::vector<Words>& schedules,
+                             const std::string& transport = Transport()) const {
     const Words command = {"generate",        Endless(),     "--raw",         "--prompt-file=-",
                            "--max-tokens=16", "--dtype=f32", "--expert-load", "--json"};
     const Setting prompt = {.input = "Every expert has a rank, but not every rank has an expert."};
@@ -59,7 +60,7 @@ class Parallel : public LaunchTest, public testing::WithParamInterface<Launch> {
       EXPECT_EQ(got["expert_load"], wanted["expert_load"]);
       EXPECT_EQ(got["ranks"], GetParam().ranks);
       EXPECT_EQ(got["device"], GetParam().device);
-      EXPECT_EQ(got["transport"], Transport());
+      EXPECT_EQ(got["transport"], transport);
     }
   }
 
@@ -102,10 +103,63 @@ TEST_P(OnOneGpu, GenerateGivesTheTokensOfOneRank) {
   ExpectTokensOfOneRank({GetParam().ranks == 4 ? kSerial : kChosen});
 }
 
+TEST_P(OnOneGpu, GenerateOverPeerMemoryGivesTheTokensOfOneRank) {
+  ExpectTokensOfOneRank({{"--peer-memory", "on"}}, "peer");
+}
+
 INSTANTIATE_TEST_SUITE_P(Ranks, OnOneGpu,
                          testing::Values(Launch{kThreads, 3, "cuda"}, Launch{kThreads, 4, "cuda"},
                                          Launch{kTorchrun, 2, "cuda"},
                                          Launch{kTorchrun, 4, "cuda"}),
+                         testing::PrintToStringParamName());
+
+const Words kTeamsOfTwo = {"--tensor-parallel", "2"};
+
+class InTeams : public Parallel {};
+
+TEST_P(InTeams, RunGivesTheLogitsOfOneRank) { ExpectLogitsOfOneRank("olmoe", {kTeamsOfTwo}); }
+
+TEST_P(InTeams, GenerateGivesTheTokensOfOneRank) { ExpectTokensOfOneRank({kTeamsOfTwo}); }
+
+INSTANTIATE_TEST_SUITE_P(Ranks, InTeams,
+                         testing::Values(Launch{kThreads, 2}, Launch{kTorchrun, 4},
+                                         Launch{kThreads, 2, "cuda"}, Launch{kTorchrun, 4, "cuda"}),
+                         testing::PrintToStringParamName());
+
+class InTwoTeams : public Parallel {};
+
+TEST_P(InTwoTeams, ChatSamplesTheAnswersOfOneRank) {
+  const Words command = {"chat",        model_,     "--max-tokens=8", "--temperature=1",
+                         "--dtype=f32", "--seed=3"};
+  const Setting lines = {.input = "one\ntwo\n/reset\nthree\n"};
+  const std::string wanted = LaunchedOutput(Alone(), command, lines);
+  EXPECT_GT(wanted.size(), 3);
+  EXPECT_EQ(LaunchedOutput(GetParam(), command + kTeamsOfTwo, lines), wanted);
+}
+
+TEST_P(InTwoTeams, ATeamsTokensCountOnce) {
+  const Json bench = Json::parse(
+      LaunchedOutput(GetParam(), Words{"bench", "model", model_, "--prefill=2x16", "--batch=2",
+                                       "--context=8", "--decode-steps=2", "--json"} +
+                                     kTeamsOfTwo))["prefill"][0];
+  EXPECT_NEAR(bench["tokens_per_second"].get<double>() * bench["ms"].get<double>() / 1e3,
+              2 * 2 * 16, 1e-6);
+
+  WriteFile(folder_ / "text", "Every expert has a rank, but not every rank has an expert.");
+  const Words score = {"perplexity", model_, "text", "--length=7", "--dtype=f32", "--json"};
+  EXPECT_NEAR(Json::parse(LaunchedOutput(GetParam(), score + kTeamsOfTwo))["loss"],
+              Json::parse(LaunchedOutput(Alone(), score))["loss"], 1e-4);
+}
+
+TEST_P(InTwoTeams, APlanShowsTheTeamAndItsSizeMustDivideTheRanks) {
+  EXPECT_THAT(Output(Words{"plan", model_, "--device=cpu"} + kTeamsOfTwo),
+              testing::AllOf(testing::HasSubstr("2 ranks in teams of 2"),
+                             testing::HasSubstr("all_reduce"), testing::HasSubstr("all_gather")));
+  ExpectFailure(Engine(Words{"generate", model_, "-p", "hi", "--ranks=3"} + kTeamsOfTwo),
+                "--tensor-parallel is 2, which does not divide the 3 ranks");
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, InTwoTeams, testing::Values(Launch{kThreads, 4}),
                          testing::PrintToStringParamName());
 
 class OnThreeRanks : public Parallel {};

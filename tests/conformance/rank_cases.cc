@@ -85,6 +85,16 @@ void OwnExperts(Suite& suite) {
   }
 }
 
+void PickReplicas(Suite& suite) {
+  // The last expert's count does not fit its row.
+  suite.run({.name = "by_hand",
+             .inputs = {ByToken(Ints({4, 2}, {0, 1, 1, 0, 0, 2, -1, 3})),
+                        Ints({3, 3}, {2, 4, 7, 1, 5, 0, 3, 1, 2})},
+             .expected = {Ints({4, 2}, {4, 5, 5, 7, 4, -1, -1, -1})}});
+  suite.run({"many_tokens",
+             {ByToken(suite.random.Indices({700, 3}, 40)), suite.random.Indices({40, 9}, 9)}});
+}
+
 void ScatterRows(Suite& suite) {
   for (const Shape& shape : kShapes) {
     for (const int64_t columns : {7, 72}) {
@@ -137,6 +147,17 @@ void ClipSequences(Suite& suite) {
   }
 }
 
+void SpreadOffsets(Suite& suite) {
+  const std::vector<std::vector<int32_t>> spread = {
+      {2, 5, 5, 5, 9, 9, 9}, {2, 2, 5, 5, 5, 9, 9}, {2, 2, 2, 5, 5, 5, 9}};
+  for (int64_t slice = 0; slice < spread.size(); ++slice) {
+    suite.run({.name = Cat("slice_", slice),
+               .inputs = {Ints({3}, {2, 5, 9})},
+               .attributes = {{"slices", int64_t{3}}, {"slice", slice}},
+               .expected = {Ints({7}, spread[slice])}});
+  }
+}
+
 void LiveCounts(Suite& suite) {
   std::vector inputs = {Sized(Symbol::kTokens, 19), Sized(Symbol::kCapacity, 8),
                         Sized(Symbol::kOutputs, 2), Sized(Symbol::kPages, 5),
@@ -186,8 +207,9 @@ void CountLoad(Suite& suite) {
 CaseList RankCases() {
   return {
       {"clip_sequences", ClipSequences}, {"count_load", CountLoad},   {"live_counts", LiveCounts},
-      {"locate_rows", LocateRows},       {"own_experts", OwnExperts}, {"pick_ranks", PickRanks},
-      {"scatter_rows", ScatterRows},     {"sum_blocks", SumBlocks},   {"sum_rows", SumRows}};
+      {"locate_rows", LocateRows},       {"own_experts", OwnExperts}, {"pick_replicas", PickReplicas}, {"pick_ranks", PickRanks},
+      {"scatter_rows", ScatterRows},     {"sum_blocks", SumBlocks},   {"sum_rows", SumRows},
+      {"spread_offsets", SpreadOffsets}};
 }
 
 }  // namespace moe::conformance

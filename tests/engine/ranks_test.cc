@@ -25,11 +25,12 @@ class Ranks : public test::OnThreadRanks {
 const std::vector<Overlap> kOverlaps = {{.enabled = false},
                                         {},
                                         {.chunks = 1, .keep_own = true},
-                                        {.chunks = 2},
+                                        {.chunks = 2, .slices = 4},
                                         {.chunks = 4, .keep_own = true}};
 
 TEST_P(Ranks, EveryFamilyGivesTransformersLogits) {
-  for (const char* family : {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
+  for (const char* family : {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "granitemoe",
+                             "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
     test::FixtureModel fixture(test::Fixture(Cat("models/", family)));
     const NamedViews inputs = {{"input_ids", {fixture.ids.data(), DType::kI32, fixture.dims}}};
     for (const int ranks : {2, 3, 4, 8}) {

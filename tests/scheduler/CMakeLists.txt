@@ -1,5 +1,5 @@
 moe_test(scheduler
-  SOURCES collectives_test.cc overlap_test.cc scheduler_test.cc trace_test.cc
+  SOURCES arrangement_test.cc collectives_test.cc gates_test.cc overlap_test.cc scheduler_test.cc trace_test.cc
   DEPS moe_cpu moe_ranks moe_scheduler moe_test_devices nlohmann_json::nlohmann_json)
 if(TARGET moe_cuda)
   set_source_files_properties(collectives_test.cc PROPERTIES COMPILE_DEFINITIONS MOE_CUDA)

@@ -71,8 +71,8 @@ Graph DrawStack(Dice& dice, const Job& job, bool mixed) {
 void AddGenericCollectives(Dice& dice, int ranks, Graph& graph) {
   std::vector<Node> stack = std::exchange(graph.nodes, {});
   const auto apply = [&](std::string_view op, ValueId x, ValueId y) {
-    std::vector<ValueId> inputs(FindCollective(op)->inputs.size(), kAbsent);
-    inputs.back() = x;
+    std::vector<ValueId> inputs(op == "all_to_all" ? kFirstPayload : 0, kAbsent);
+    inputs.push_back(x);
     graph.nodes.push_back(CollectiveNode(op, std::move(inputs), {y}, ranks));
     graph.values[y].type = Must(graph.Infer(graph.nodes.back()))[0];
     return y;
@@ -134,7 +134,8 @@ Job RandomJob(uint64_t seed) {
 
   job.overlap = {.enabled = !dice.OneIn(12),
                  .chunks = dice.OneIn(8) ? 0 : 1 << dice.Between(0, 2),
-                 .keep_own = dice.OneIn(2)};
+                 .keep_own = dice.OneIn(2),
+                 .slices = dice.OneIn(3) ? 4 : 1};
   DrawTokens(dice, job);
   DrawTensors(dice, job);
   return job;

@@ -164,6 +164,10 @@ void AddSchedule(CLI::App& command, Target& target, double& link_bytes_per_secon
                "--expert-ranks", set_expert_ranks,
                "The rank of each expert, as 0,1,1,0. Default: even runs"),
            "LIST");
+  ForRanks(AddCount(command, "--tensor-parallel", target.tensor_parallel,
+                    "Shard attention, dense MLPs and the vocabulary over teams of N ranks.\n"
+                    "Without --ranks or a launcher there is one team",
+                    1, kMaxRanks));
 }
 
 void AddRanks(CLI::App& command, RankedOptions& options) {
@@ -176,6 +180,17 @@ void AddRanks(CLI::App& command, RankedOptions& options) {
   ForRanks(AddAmount(command, "--timeout", options.group.deadline_seconds, 1,
                      "Of each wait for another rank. Default 60"),
            "SECONDS");
+  const auto set_peer_memory = [&options](const std::string& name) {
+    options.group.peer_memory = name == "on"    ? MOE_PEER_MEMORY_ON
+                                : name == "off" ? MOE_PEER_MEMORY_OFF
+                                                : MOE_PEER_MEMORY_AUTO;
+  };
+  ForRanks(command.add_option_function<std::string>(
+               "--peer-memory", set_peer_memory,
+               "Exchange by writing into the other GPUs' memory. Default auto: where\neach rank "
+               "has a GPU that reaches the others'"),
+           "MODE")
+      ->check(CLI::IsMember({"auto", "on", "off"}));
   command
       .add_flag("--exact-exchange", options.group.exact_exchange,
                 "With NCCL, send only the rows in use; nothing is then captured")

@@ -123,6 +123,7 @@ void SwigluGrad(const Launch& op);
 
 // sample.cc
 void ClipSequences(const Launch& op);
+void SpreadOffsets(const Launch& op);
 void CountLoad(const Launch& op);
 void PickReplicas(const Launch& op);
 void OwnExperts(const Launch& op);

@@ -56,6 +56,19 @@ void OwnExperts(const Launch& op) {
   }
 }
 
+void PickReplicas(const Launch& op) {
+  const int64_t top_k = op.in(0).dims[1];
+  const int64_t experts = op.in(1).dims[0];
+  const int64_t width = op.in(1).dims[1];
+  const auto slot_of = [&](int32_t id, int64_t token) {
+    if (id < 0 || id >= experts) return -1;
+    const int32_t* row = op.in(1).as<const int32_t>() + id * width;
+    return row[0] > 0 && row[0] < width ? row[1 + token % row[0]] : -1;
+  };
+  for (int64_t pair = 0; pair < op.in(0).rows().Live() * top_k; ++pair)
+    op.out().as<int32_t>()[pair] = slot_of(op.in(0).as<const int32_t>()[pair], pair / top_k);
+}
+
 void ScatterRows(const Launch& op) {
   const auto* slots = op.in(1).as<const int32_t>();
   const int64_t top_k = op.in(1).dims[1];
@@ -100,6 +113,13 @@ void ClipSequences(const Launch& op) {
     clipped[2 * s] = end > first ? first : 0;
     clipped[2 * s + 1] = end > first ? end - first : 0;
   }
+}
+
+void SpreadOffsets(const Launch& op) {
+  const int64_t slices = op.attributes.Int("slices");
+  const int64_t later = slices - 1 - op.attributes.Int("slice");
+  for (int64_t i = 0; i < op.out().dims[0]; ++i)
+    op.out().as<int32_t>()[i] = op.in(0).as<const int32_t>()[(i + later) / slices];
 }
 
 void CountLoad(const Launch& op) {

@@ -5,6 +5,7 @@
 #include "ops/cpu/reference/kernels.h"
 #include "ops/cpu/reference/live_counts.h"
 #include "ops/cpu/reference/training.h"
+#include "ops/cpu/tensor/kernels.h"
 
 namespace moe::cpu {
 namespace reference {
@@ -23,9 +24,11 @@ constexpr Entry kEntries[] = {
     {"add", Add},
     {"add_into", AddInto},
     {"add_rms_norm", AddRmsNorm},
+    {"all_gather_gemm", Linear},
     {"attention", Attention},
     {"attention_grad", AttentionGrad, AttentionGradWorkspace},
     {"attention_inputs", AttentionInputs},
+    {"biased_sum", BiasedSum},
     {"cache_write", CacheWrite},
     {"clamp", Clamp},
     {"clamp_grad", ClampGrad},
@@ -43,6 +46,9 @@ constexpr Entry kEntries[] = {
     {"ep_prepare", EpPrepare},
     {"grouped_bias_grad", GroupedBiasGrad},
     {"expand_values", ExpandValues},
+    {"gemm_all_gather", Linear},
+    {"gemm_all_reduce", Linear},
+    {"gemm_reduce_scatter", Linear},
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
@@ -50,6 +56,8 @@ constexpr Entry kEntries[] = {
     {"grouped_weight_grad", GroupedWeightGrad},
     {"head_loss", HeadLoss},
     {"head_loss_grad", HeadLossGrad},
+    {"join_blocks", JoinBlocks},
+    {"join_losses", JoinLosses},
     {"keep_rows", KeepRows},
     {"keeping_attention", KeepingAttention},
     {"keeping_swiglu", KeepingSwiglu},
@@ -64,6 +72,7 @@ constexpr Entry kEntries[] = {
     {"live_counts", LiveCounts},
     {"locate_rows", LocateRows},
     {"own_experts", OwnExperts},
+    {"own_ids", OwnIds},
     {"paged_attention", PagedAttention},
     {"paged_latent_attention", PagedLatentAttention},
     {"pick_ranks", PickRanks},
@@ -82,13 +91,19 @@ constexpr Entry kEntries[] = {
     {"routed_swiglu_grad", RoutedSwigluGrad},
     {"router_losses", RouterLosses},
     {"router_losses_grad", RouterLossesGrad},
+    {"row_squares", RowSquares},
+    {"row_squares_grad", RowSquaresGrad},
     {"sample", Sample, SampleWorkspace},
     {"scatter_rows", ScatterRows},
     {"sgd", Sgd},
+    {"shard_norm", ShardNorm},
+    {"shard_norm_grad", ShardNormGrad},
     {"sigmoid_gate", SigmoidGate},
     {"sigmoid_gate_grad", SigmoidGateGrad},
     {"slice", Slice},
     {"slice_grad", SliceGrad},
+    {"spread_offsets", SpreadOffsets},
+    {"split_blocks", SplitBlocks},
     {"split_heads", SplitHeads},
     {"split_heads_grad", SplitHeadsGrad, SplitHeadsGradWorkspace},
     {"sum_blocks", SumBlocks},

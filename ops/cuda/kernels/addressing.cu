@@ -125,6 +125,17 @@ __global__ void OwnExpertsKernel(Choices choices, Homes homes, int rank, int32_t
   if (pair < choices.LivePairs()) own_ids[pair] = homes.NumberOn(rank, homes.Of(choices.ids[pair]));
 }
 
+__global__ void PickReplicasKernel(Choices choices, const int32_t* replicas, int experts, int width,
+                                   int32_t* slots) {
+  AwaitPreviousKernel();
+  const int64_t pair = ItemIndex();
+  if (pair >= choices.LivePairs()) return;
+  const int id = choices.ids[pair];
+  const int count = id >= 0 && id < experts ? replicas[id * width] : 0;
+  const bool held = count > 0 && count < width;
+  slots[pair] = held ? replicas[id * width + 1 + pair / choices.top_k % count] : -1;
+}
+
 __global__ void CountLoadKernel(Choices choices, unsigned long long* load, int experts) {
   AwaitPreviousKernel();
   const int id = ItemIndex() < choices.LivePairs() ? choices.ids[ItemIndex()] : -1;
@@ -140,6 +151,13 @@ __global__ void ClipSequencesKernel(const RowSpan* sequences, Rows count, Rows f
   const int first = max(rows.first - chunk * length, 0);
   const int end = min(rows.first + rows.count - chunk * length, length);
   clipped[ItemIndex()] = end > first ? RowSpan{first, end - first} : RowSpan{};
+}
+
+__global__ void SpreadOffsetsKernel(const int32_t* offsets, int slices, int slice, int count,
+                                    int32_t* spread) {
+  AwaitPreviousKernel();
+  const int index = ItemIndex();
+  if (index < count) spread[index] = offsets[(index + slices - 1 - slice) / slices];
 }
 
 }  // namespace
@@ -166,11 +184,25 @@ cudaError_t OwnExperts(const Queue& queue, const Call& call, int rank, int per_r
                 Homes(call.inputs[1], per_rank), rank, call.outputs[0].as<int32_t>());
 }
 
+cudaError_t PickReplicas(const Queue& queue, const Call& call) {
+  const Tensor& ids = call.inputs[0];
+  const Tensor& replicas = call.inputs[1];
+  return Launch(PickReplicasKernel, queue, Covering(ids.dims.Count()), Choices(ids),
+                replicas.as<const int32_t>(), static_cast<int>(replicas.dims[0]),
+                static_cast<int>(replicas.dims[1]), call.outputs[0].as<int32_t>());
+}
+
 cudaError_t CountLoad(const Queue& queue, const Call& call) {
   const Tensor& ids = call.inputs[0];
   const Tensor& load = call.inputs[1];
   return Launch(CountLoadKernel, queue, Covering(ids.dims.Count()), Choices(ids),
                 load.as<unsigned long long>(), static_cast<int>(load.dims[0]));
+}
+
+cudaError_t SpreadOffsets(const Queue& queue, const Call& call, int slices, int slice) {
+  const Tensor& spread = call.outputs[0];
+  return Launch(SpreadOffsetsKernel, queue, Covering(spread.dims[0]), call.inputs[0].as<int32_t>(),
+                slices, slice, static_cast<int>(spread.dims[0]), spread.as<int32_t>());
 }
 
 cudaError_t ClipSequences(const Queue& queue, const Call& call, int chunk) {

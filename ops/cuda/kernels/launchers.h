@@ -62,6 +62,7 @@ cudaError_t EpPrepare(const Queue& queue, const Call& call);
 
 // ---- addressing.cu ----
 cudaError_t ClipSequences(const Queue& queue, const Call& call, int chunk);
+cudaError_t SpreadOffsets(const Queue& queue, const Call& call, int slices, int slice);
 cudaError_t CountLoad(const Queue& queue, const Call& call);
 cudaError_t PickReplicas(const Queue& queue, const Call& call);
 cudaError_t OwnExperts(const Queue& queue, const Call& call, int rank, int per_rank);

@@ -69,7 +69,8 @@ int RankMain(std::span<char*> words) try {
                        .scenario = words[3],
                        .deadline_seconds = std::stoi(words[4])};
   const GroupOptions options = {.deadline_seconds = static_cast<double>(trial.deadline_seconds),
-                                .exact_exchange = trial.kind.mode == "exact"};
+                                .exact_exchange = trial.kind.mode == "exact",
+                                .peer_memory = trial.kind.over_peer_memory() ? MOE_PEER_MEMORY_ON : MOE_PEER_MEMORY_AUTO};
   const Group group = launch::JoinLaunchedGroup(options).value().value();
 #ifdef MOE_NCCL
   if (trial.kind.mode == "lent") {
@@ -90,6 +91,8 @@ int main(int argc, char** argv) {
   if (argc > 1 && argv[1] == moe::test::kRankFlag) {
     return moe::test::RankMain(std::span(argv, argc).subspan(2));
   }
+  // So that eight ranks on one GPU can replay graphs.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/1);
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -19,8 +19,8 @@ Rank::Rank(Communicator& ranks, const std::shared_ptr<Device>& device, bool exac
     : ranks(ranks),
       device(device),
       exact(exact),
-      send(Must(device->Allocate(ranks.size() * kBytesPerPeer, Memory::kDevice))),
-      receive(Must(device->Allocate(ranks.size() * kBytesPerPeer, Memory::kDevice))),
+      send(Must(device->Allocate(bytes(), Memory::kDevice))),
+      receive(Must(device->Allocate(bytes(), Memory::kDevice))),
       own_stream(Must(device->CreateStream(Priority::kHigh))),
       stream(AttachAndChoose(ranks, device, *own_stream)) {}
 

@@ -16,6 +16,8 @@ struct Rank {
   // Attaches the device. `exact` is for a transport that must leave unused rows alone.
   Rank(Communicator& ranks, const std::shared_ptr<Device>& device, bool exact);
 
+  int64_t bytes() const { return ranks.size() * kBytesPerPeer; }
+
   Communicator& ranks;
   std::shared_ptr<Device> device;
   bool exact;

@@ -6,6 +6,7 @@
 #include <deque>
 #include <thread>
 
+#include "tests/ops/ranks/products.h"
 #include "tests/support/status.h"
 
 namespace moe::test {
@@ -78,6 +79,25 @@ void Conform(Rank& rank) {
   GatherOnHosts(rank.ranks);
 }
 
+void Replay(Rank& rank) {
+  Round round(rank, {"ep_dispatch", 1, {Part(37, 528), Part(37, 3)}, Counts::kUneven});
+  RunOnce(rank, round);
+  const auto recording = Must(rank.stream.Capture([&] { return round.Queue(); }));
+  Must(rank.ranks.AllGather("a barrier", {}, {}));
+  for (int seed = 1; seed <= 1000; ++seed) {
+    round.Load(seed);
+    if (seed % 50 == rank.ranks.rank()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    Must(rank.stream.Replay(*recording));
+    Must(rank.ranks.Await(rank.stream));
+    round.Verify();
+  }
+}
+
+void SendLongBlocks(Rank& rank) {
+  Round round(rank, {"ep_dispatch", 1, {Part(29, 80000), Part(29, 6)}, Counts::kUneven});
+  RunOnce(rank, round);
+}
+
 // Only pages that are written take memory.
 Buffer Untouched(int64_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -110,7 +130,9 @@ void Misbehave(std::string_view how, Rank& rank, const std::function<void()>& st
   Round sound(rank, {"ep_prepare", 6, {Part(1, 4)}});
   Round doomed(rank, {culprit && how == "other_op" ? "ep_combine" : "ep_dispatch",
                       7,
-                      {Part(culprit && how == "other_size" ? 9 : 8, 64)}});
+                      {Part(culprit && how == "other_size" ? 9 : 8, 64)},
+                      how == "other_count" ? Counts::kUneven : Counts::kNone});
+  if (culprit && how == "other_count") doomed.Load(1);
   std::unique_ptr<Recording> recording;
   if (rank.ranks.can_capture()) {
     recording = Must(rank.stream.Capture([&] { return doomed.Queue(); }));
@@ -138,6 +160,9 @@ void Misbehave(std::string_view how, Rank& rank, const std::function<void()>& st
 
 void Play(std::string_view scenario, Rank& rank, const std::function<void()>& stall) {
   if (scenario == "conform") return Conform(rank);
+  if (scenario == "replays") return Replay(rank);
+  if (scenario == "long") return SendLongBlocks(rank);
+  if (scenario == "products") return MultiplyAsTeam(rank);
   if (scenario == "huge") return SendHugeBlock(rank);
   Misbehave(scenario, rank, stall);
 }

@@ -10,6 +10,9 @@ namespace moe::test {
 // What every rank of a trial does. An error is thrown.
 //
 //   conform   every kind of transfer, and their replay where the transport can be captured
+//   replays   a thousand replays on changing data and counts, with a rank late now and then
+//   long      counted blocks that pass through an inbox in several rounds, on sixteen ranks
+//   products  the four products that a team shares, against exact results
 //   huge      a block past 2 GiB, from rank 0 to rank 1, in host memory
 //
 // In the others all ranks make step 6, and all but the last then make step 7 (ep_dispatch), from a
@@ -18,6 +21,7 @@ namespace moe::test {
 //   stall     calls `stall`          leave      returns
 //   die       is killed              abort      aborts the group
 //   other_op  calls ep_combine       other_size gives more rows
+//   other_count expects other rows than it is sent
 //   bad_kernel  launches a kernel that fails
 void Play(std::string_view scenario, Rank& rank, const std::function<void()>& stall);
 

@@ -38,10 +38,53 @@ std::vector<GroupKind> EveryGroup() {
     kinds.insert(kinds.end(),
                  {{"threads", "cpu", ranks}, {"threads", "cuda", ranks}, {"tcp", "cpu", ranks}});
   }
+  for (const char* mode : {"peer", "heap"}) {
+    for (const int ranks : {2, 4, 8}) kinds.push_back({"threads", "cuda", ranks, mode});
+    kinds.push_back({"tcp", "cuda", 2, mode});
+  }
   return kinds;
 }
 
 INSTANTIATE_TEST_SUITE_P(Ranks, Conformance, testing::ValuesIn(EveryGroup()),
+                         testing::PrintToStringParamName());
+
+class Replays : public Conformance {};
+
+TEST_P(Replays, FollowTheirDataWithNoReset) {
+  const Verdicts verdicts = Conduct({GetParam(), "replays", /*deadline_seconds=*/5});
+  EXPECT_THAT(verdicts.of_rank, Each("ok"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, Replays,
+                         testing::Values(GroupKind{"threads", "cuda", 2, "peer"},
+                                         GroupKind{"threads", "cuda", 4, "heap"},
+                                         GroupKind{"threads", "cuda", 8, "heap"}),
+                         testing::PrintToStringParamName());
+
+class LongBlocks : public Conformance {};
+
+TEST_P(LongBlocks, PassThroughTheInboxInRounds) {
+  EXPECT_THAT(Conduct({GetParam(), "long"}).of_rank, Each("ok"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, LongBlocks, testing::Values(GroupKind{"threads", "cuda", 16, "peer"}),
+                         testing::PrintToStringParamName());
+
+class TeamProducts : public Conformance {};
+
+TEST_P(TeamProducts, AreExact) {
+  const Verdicts verdicts = Conduct({GetParam(), "products"});
+  EXPECT_THAT(verdicts.of_rank, Each("ok")) << verdicts.log;
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, TeamProducts,
+                         testing::ValuesIn(std::vector<GroupKind>{{"threads", "cpu", 1},
+                                                                  {"threads", "cpu", 3},
+                                                                  {"threads", "cpu", 8},
+                                                                  {"tcp", "cpu", 2},
+                                                                  {"tcp", "cuda", 2},
+                                                                  {"tcp", "cuda", 2, "peer"},
+                                                                  {"threads", "cuda", 4, "peer"}}),
                          testing::PrintToStringParamName());
 
 class HugeBlock : public Conformance {};
@@ -90,7 +133,16 @@ TEST_P(Failure, ReachesEverySurvivor) {
 
 std::vector<Mishap> EveryMishap() {
   const GroupKind nccl = {"tcp", "cuda", 2};
+  const GroupKind peers = {"threads", "cuda", 3, "heap"};
+  const GroupKind ipc = {"tcp", "cuda", 2, "heap"};
   std::vector<Mishap> mishaps = {
+      {peers, "stall", "s for rank 2", true},
+      {peers, "abort", "rank 2 gave up: a planted fault"},
+      {peers, "other_op", "rank 2 called step 7 (ep_combine)"},
+      {peers, "other_size", "rank 2 gave blocks of 9 x 64 bytes"},
+      {peers, "other_count", "rows where rank 2 expects"},
+      {ipc, "stall", "s for rank 1", true},
+      {ipc, "die", "rank 1 has died"},
       {{"tcp", "cpu", 3}, "die", "rank 2 has died"},
       {{"mpi", "cpu", 3}, "die", "rank 2 did not answer", true},
       {{"threads", "cuda", 3}, "abort", "a planted fault"},

@@ -16,6 +16,10 @@
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 
+#ifdef MOE_PEER_MEMORY
+#include "ops/cuda/peer/peer_rank.h"
+#endif
+
 namespace moe::test {
 namespace {
 
@@ -121,6 +125,9 @@ void ConductThreads(const Trial& trial, const fs::path& folder) {
   std::vector<std::jthread> threads;
   const std::chrono::seconds deadline(trial.deadline_seconds);
   for (auto& ranks : Must(CreateThreadRanks(trial.kind.ranks, deadline))) {
+#ifdef MOE_PEER_MEMORY
+    if (trial.kind.over_peer_memory()) ranks = cuda::WithPeerMemory(ranks, {true, deadline});
+#endif
     threads.emplace_back([&, own = std::move(ranks)]() mutable {
       PlayRank(trial, *own, folder);
       own.reset();
@@ -148,7 +155,7 @@ std::string ConductProcesses(const Trial& trial, const fs::path& folder) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const GroupKind& kind) {
-  const bool nccl = kind.device == "cuda" && kind.link != "threads";
+  const bool nccl = kind.device == "cuda" && kind.link != "threads" && !kind.over_peer_memory();
   out << kind.link << (nccl ? "_nccl_" : "_") << kind.device << "_" << kind.ranks;
   return kind.mode == "plain" ? out : out << "_" << kind.mode;
 }
@@ -180,12 +187,16 @@ std::string FindMpirun() {
 void PlayRank(const Trial& trial, Communicator& ranks, const fs::path& folder) {
   const GroupKind& kind = trial.kind;
   const bool nccl = kind.device == "cuda" && kind.link != "threads";
+  const bool peer = kind.over_peer_memory();
   std::string verdict = "ok";
   try {
     Rank rank(ranks, Must(OpenDevice(kind.device)),
-              /*exact=*/kind.device == "cpu" || kind.mode == "exact");
-    if (ranks.transport() != (nccl ? "nccl" : kind.link) ||
-        ranks.can_capture() != (nccl && kind.mode != "exact") ||
+              /*exact=*/kind.device == "cpu" || kind.mode == "exact" || peer);
+    if (kind.mode == "heap") rank.receive = Must(ranks.AllocateShared(rank.bytes()));
+    if (ranks.transport() != (peer   ? "peer"
+                              : nccl ? "nccl"
+                                     : kind.link) ||
+        ranks.can_capture() != (peer ? kind.ranks <= 8 : nccl && kind.mode != "exact") ||
         (ranks.lent_stream() != nullptr) != (kind.mode == "lent")) {
       Must(Internal("the transport, ", ranks.transport(), ", is not the one that was asked for"));
     }

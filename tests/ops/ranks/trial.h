@@ -18,6 +18,9 @@ struct GroupKind {
   std::string device = "cpu";
   int ranks = 2;
   std::string mode = "plain";  // Or, between processes on GPUs, exact or lent.
+
+  // On a GPU the mode may be peer, or heap, where the buffers lie in peer memory too.
+  bool over_peer_memory() const { return mode == "peer" || mode == "heap"; }
 };
 
 // As a part of a test's name.

@@ -9,7 +9,7 @@ namespace moe::cuda::hopper {
 
 // A whole warp calls it. Returns the gate's word once that exceeds `expert`, whose rows the warp
 // may then load.
-__device__ __forceinline__ int AwaitExpert(const Gate& gate, int expert) {
+__device__ __forceinline__ int AwaitExpert(const moe::Gate& gate, int expert) {
   const auto now = [] {
     int64_t time;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
@@ -21,7 +21,7 @@ __device__ __forceinline__ int AwaitExpert(const Gate& gate, int expert) {
     asm volatile("ld.acquire.gpu.s32 %0, [%1];" : "=r"(arrived) : "l"(gate.word) : "memory");
     arrived = __reduce_min_sync(kAllLanes, arrived);
     if (arrived > expert) return arrived;
-    if (now() > end) atomicMax(gate.word, Gate::kForced);
+    if (now() > end) atomicMax(gate.word, moe::Gate::kForced);
     __nanosleep(500);
   }
 }

@@ -23,6 +23,11 @@ void OfOwnExperts(Samples& samples) {
   samples.Add({"two_ranks", {ExchangedIds(), ExpertHomes()}, {{"rank", 1}, {"per_rank", 3}}});
 }
 
+void OfPickReplicas(Samples& samples) {
+  samples.Add({"two_ranks",
+               {ExchangedIds(), Ints({5, 3}, {2, 0, 5, 2, 6, 1, 1, 2, 0, 0, 0, 0, 2, 4, 3})}});
+}
+
 void OfCountLoad(Samples& samples) {
   samples.Add({"five_experts", {ExchangedIds(), samples.random().Indices({5}, 100)}});
 }
@@ -52,6 +57,10 @@ void OfClipSequences(Samples& samples) {
        {{"chunk", 1}}});
 }
 
+void OfSpreadOffsets(Samples& samples) {
+  samples.Add({"middle_slice", {Ints({4}, {0, 5, 5, 9})}, {{"slices", 3}, {"slice", 1}}});
+}
+
 void OfLiveCounts(Samples& samples) {
   samples.Add({"by_size",
                {Sized(Symbol::kTokens, 19), Sized(Symbol::kCapacity, 8), Sized(Symbol::kOutputs, 2),
@@ -73,7 +82,9 @@ SampleList RankSamples() {
           {"locate_rows", OfLocateRows},
           {"own_experts", OfOwnExperts},
           {"pick_ranks", OfPickRanks},
+          {"pick_replicas", OfPickReplicas},
           {"scatter_rows", OfScatterRows},
+          {"spread_offsets", OfSpreadOffsets},
           {"sum_blocks", OfSumBlocks},
           {"sum_rows", OfSumRows}};
 }

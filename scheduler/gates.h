@@ -1,0 +1,15 @@
+#pragma once
+
+#include "scheduler/strategy.h"
+
+namespace moe {
+
+// Fuses the schedule's graph. With `follow`, each dispatch gets a gate where the device has a
+// product that can wait at it, and those products gather their rows whatever it costs.
+void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow);
+
+// For a schedule in its final order. Shuts each gate right before its transfer, so that no other
+// transfer can stand between a follower and the one that it waits for.
+void ShutGates(Schedule& schedule);
+
+}  // namespace moe

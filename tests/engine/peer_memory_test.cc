@@ -1,0 +1,108 @@
+// Models over the peer-memory transport, against transformers and against the thread transport.
+
+#include "engine/shared_arena.h"
+#include "graph/layers/feed_forward.h"
+#include "ops/cuda/peer/peer_rank.h"
+#include "serialization/hub/random_checkpoint.h"
+#include "tests/engine/on_ranks.h"
+#include "tests/engine/train/training.h"
+
+namespace moe {
+namespace {
+
+using test::Must;
+
+TargetOptions OverPeerMemory(TargetOptions options) {
+  options.ranks = cuda::WithPeerMemory(options.ranks, {true, std::chrono::seconds(10)});
+  return options;
+}
+
+class GateCounter final : public Observer {
+ public:
+  Status Before(const Step& step, int /*index*/, Stream& /*stream*/) override {
+    if (step.kind == Step::Kind::kLaunch && step.gate.value != kAbsent) ++followers;
+    return OkStatus();
+  }
+  Status After(const Step& /*step*/, int /*index*/, Stream& /*stream*/) override {
+    return OkStatus();
+  }
+
+  int followers = 0;
+};
+
+class PeerMemory : public test::OnThreadRanks {};
+
+TEST_P(PeerMemory, GivesTransformersLogits) {
+  test::FixtureModel fixture(test::Fixture("models/qwen2_moe"));
+  const NamedViews inputs = {{"input_ids", {fixture.ids.data(), DType::kI32, fixture.dims}}};
+  const std::vector<std::pair<int, TargetOptions>> settings = {
+      {2, {}},
+      {3, {.overlap = {.chunks = 1, .keep_own = true}}},
+      {4, {.overlap = {.chunks = 2, .slices = 2}}},
+      {4, {.tensor_ranks = 2}},
+      {8, {.overlap = {.enabled = false}}}};
+  for (auto [ranks, setting] : settings) {
+    setting.dtype = DType::kF32;
+    OnRanks(ranks, setting, [&](int rank, const TargetOptions& options) {
+      const auto model = fixture.Load(OverPeerMemory(options));
+      EXPECT_TRUE(SharesArenas(model->target()));
+      const NamedResults results = Must(RunModel(model, inputs));
+      EXPECT_LT(
+          test::RelativeError(test::ElementsOf<float>(results.at("logits").bytes), fixture.logits),
+          1e-4)
+          << "rank " << rank << " of " << options.ranks->size();
+    });
+  }
+}
+
+// The rows take long enough to travel that a product which passed its gate early would read zeros.
+TEST_P(PeerMemory, AProductThatFollowsItsDispatchChangesNoBit) {
+  constexpr int64_t kHidden = 1024, kTokens = 4099;
+  const auto checkpoint = std::make_shared<Checkpoint>(Must(
+      RandomWeights(Must(BuildMoeLayer(kHidden, {.experts = 72, .top_k = 4, .width = 64})), 1)));
+  std::vector<float> x(kTokens * kHidden);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<float>(i * i % 1009) / 500 - 1;
+  const NamedViews inputs = {{"x", {x.data(), DType::kF32, {kTokens, kHidden}}}};
+  for (const auto& [ranks, chunks] : {std::pair{2, 1}, {4, 2}, {8, 1}}) {
+    const Overlap overlap{.chunks = chunks, .slices = 4 / chunks};
+    OnRanks(ranks, {.kernels = "invariant", .overlap = overlap}, [&](int, TargetOptions options) {
+      GateCounter gates;
+      const auto run = [&](const TargetOptions& where) {
+        const auto model = Must(Model::Load(checkpoint, Must(Target::Open(where))));
+        return Must(RunModel(model, inputs, {.observer = &gates})).at("y").bytes;
+      };
+      const auto got = run(OverPeerMemory(options));
+      const bool hopper = Must(Target::Open({GetParam()})).device->info().platform.capability == 90;
+      EXPECT_EQ(gates.followers, hopper ? options.overlap.chunks : 0);
+      options.overlap = {.enabled = false};
+      EXPECT_TRUE(got == run(options)) << options.ranks->size() << " ranks";
+    });
+  }
+}
+
+class TrainingOverPeerMemory : public test::Training {};
+
+TEST_P(TrainingOverPeerMemory, LearnsWhatThreadsDo) {
+  const Checkpoint model = test::Family("qwen3_moe");
+  for (const auto& [ranks, dtype] : {std::pair{2, DType::kBF16}, {4, DType::kF32}}) {
+    target_.dtype = dtype;
+    target_.overlap = {.chunks = 2};
+    keeping_ = ranks == 2 ? Keeping::kTokens : Keeping::kProducts;
+    OnRanks(ranks, model, options_, [&](Trainer& by_threads) {
+      Target target = Open(OverPeerMemory({.ranks = by_threads.machine().target().ranks}).ranks);
+      target.planning.keeping = keeping_;
+      const auto by_peers = Must(Trainer::Create(model, target, options_));
+      const std::vector<double> losses = TrainUntil(*by_peers, 4);
+      EXPECT_EQ(losses, TrainUntil(by_threads, 4));
+      const std::vector<float> weights = ReadAll(*by_peers);
+      EXPECT_TRUE(weights == ReadAll(by_threads));
+    });
+  }
+}
+
+const auto kNamed = [](const auto& info) { return std::string(info.param); };
+INSTANTIATE_TEST_SUITE_P(Devices, PeerMemory, testing::Values("cuda"), kNamed);
+INSTANTIATE_TEST_SUITE_P(Devices, TrainingOverPeerMemory, testing::Values("cuda"), kNamed);
+
+}  // namespace
+}  // namespace moe

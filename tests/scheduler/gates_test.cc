@@ -1,0 +1,95 @@
+// What the planner makes of a link over peer memory, with a product that claims it can follow.
+
+#include "graph/layers/feed_forward.h"
+#include "graph/passes/precision.h"
+#include "ops/cpu/cpu_device.h"
+#include "scheduler/checker.h"
+#include "scheduler/planner.h"
+#include "tests/support/status.h"
+
+namespace moe {
+namespace {
+
+using test::Must;
+
+class Gates : public ::testing::Test {
+ protected:
+  Gates() {
+    table_.Add({.op = "grouped_swiglu",
+                .name = "follower",
+                .needs = {.types = {DType::kBF16}},
+                .prepare = [](const Problem&) { return Kernel{}; },
+                .can_follow = true});
+    table_.Inherit(device_->kernels());
+  }
+
+  // Of DeepSeek-V3's layer.
+  Plan PlanOf(int64_t tokens, const KernelTable& table) const {
+    Graph graph = Must(BuildMoeLayer(7168, {.experts = 256, .top_k = 8, .width = 2048}));
+    Must(SetPrecision(graph, DType::kBF16, [](const Value&) { return DType::kBF16; }));
+    Sizes bucket;
+    bucket[Symbol::kTokens] = tokens;
+    return Must(MakePlan(graph, bucket, Selector(table), options_));
+  }
+  Plan PlanOf(int64_t tokens) const { return PlanOf(tokens, table_); }
+
+  static Step& Find(Plan& plan, std::string_view name) {
+    return *std::ranges::find(plan.steps, name, &Step::name);
+  }
+
+  std::unique_ptr<Device> device_ = Must(cpu::OpenDevice(1));
+  KernelTable table_;
+  PlanOptions options_{.ranks = 8, .speeds = kGpuSpeeds, .link = {150e9, 1e-5, 8, true}};
+};
+
+TEST_F(Gates, OnlyTheRowsInUseAreExpectedToTravel) {
+  Plan plan = PlanOf(64);
+  // 1 - C(224, 8) / C(256, 8) of the tokens go to each of seven ranks.
+  for (const char* name : {"ep_dispatch", "ep_combine"})
+    EXPECT_NEAR(Find(plan, name).cost.sent_bytes / (7.0 * 64 * 7168 * 2), 0.66183, 1e-4) << name;
+}
+
+TEST_F(Gates, FewRowsAnExpertFollowAndReturnInSlices) {
+  Plan plan = PlanOf(4096);
+  ASSERT_TRUE(plan.follows);
+  EXPECT_EQ(plan.chunks, 1);
+  EXPECT_GT(plan.slices, 1);
+  EXPECT_EQ(std::ranges::count(plan.steps, "ep_combine", &Step::name), plan.slices);
+  const Step& dispatch = Find(plan, "ep_dispatch");
+  const Step& product = Find(plan, "grouped_swiglu");
+  EXPECT_EQ(product.gate.value, dispatch.gate.value);
+  EXPECT_EQ(product.spare_multiprocessors, 8);
+  EXPECT_LT(product.predicted_start, dispatch.predicted_start + dispatch.predicted_seconds / 2);
+  EXPECT_FALSE(PlanOf(16).follows);
+}
+
+TEST_F(Gates, NothingFollowsWithoutTheLinkTheKernelOrLeave) {
+  options_.overlap.chunks = 2;
+  EXPECT_TRUE(PlanOf(4096).follows);
+  EXPECT_FALSE(PlanOf(4096, device_->kernels()).follows);
+  options_.overlap.follow = false;
+  EXPECT_FALSE(PlanOf(4096).follows);
+  options_.overlap.follow = true;
+  options_.link.peer_memory = false;
+  EXPECT_FALSE(PlanOf(4096).follows);
+}
+
+TEST_F(Gates, TheCheckerRefusesAReaderThatNoGateHolds) {
+  const Plan sound = PlanOf(4096);
+  const auto without_gate = [&](std::string_view name) {
+    Plan plan = sound;
+    Find(plan, name).gate = {};
+    return CheckPlan(plan);
+  };
+  EXPECT_ERROR(without_gate("grouped_swiglu"), "races with");
+  EXPECT_ERROR(without_gate("ep_dispatch"), "a gate that nothing raises");
+
+  Plan early = sound;
+  Step* wait = &Find(early, "grouped_swiglu");
+  while (wait->kind != Step::Kind::kWait || wait->stream != StreamKind::kCompute) --wait;
+  early.steps.erase(early.steps.begin() + (wait - early.steps.data()));
+  EXPECT_ERROR(CheckPlan(early), "(shut_gate)");
+}
+
+}  // namespace
+}  // namespace moe
