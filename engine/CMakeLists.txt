@@ -3,10 +3,12 @@ add_subdirectory(text)
 moe_library(runtime
   SOURCES
     agreement.cc
+    balancer.cc
     context.cc
     direct_call.cc
     direct_einsum.cc
     direct_gemm.cc
+    direct_team_gemm.cc
     einsum_graph.cc
     gemm_graph.cc
     graph_inputs.cc
@@ -31,6 +33,7 @@ moe_library(runtime
     step_runner.cc
     stepper.cc
     target.cc
+    tensor_team.cc
     weight_quantiser.cc
   DEPS moe_cpu moe_probe moe_scheduler moe_serialization absl::inlined_vector
     ${CMAKE_DL_LIBS})

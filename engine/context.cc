@@ -1,10 +1,13 @@
 #include "engine/context.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <numeric>
 
 #include "engine/agreement.h"
 #include "engine/step_checks.h"
+#include "engine/tensor_team.h"
 #include "ops/defs/paging.h"
 #include "ops/defs/sampling.h"
 
@@ -50,11 +53,16 @@ Status Context::Step(std::span<const Extension> extensions, const StepBuffers& b
   const Status checked = CheckStep(program_, *book_, extensions, buffers);
   Cursor cursor;
   int64_t all_rows = 0;
+  const int team = model_->target().planning.tensor_ranks;
+  const uint64_t digest = team > 1 && checked.ok() ? DigestOf(extensions, buffers) : 0;
   for (bool more = true; more;) {
-    const StatusOr<Round> round =
-        Vote(checked.ok() ? TakeParts(extensions, cursor) : Round{.refused = 1});
+    Round mine = checked.ok() ? TakeParts(extensions, cursor) : Round{.refused = 1};
+    mine.digest = digest;
+    const StatusOr<Round> round = Vote(mine);
     if (!round.ok()) return failure_ = round.status();
     if (round->refused != 0) return Agree(ranks, "refusing a step", checked);
+    MOE_RETURN_IF_ERROR(RequireAlikeInTeams(std::span<const Round>(votes_), team,
+                                            "extensions of the same sequences"));
     if (round->rows > 0) failure_ = RunParts(extensions, buffers, *round, cursor);
     if (!failure_.ok()) {
       if (ranks != nullptr) ranks->Abort(failure_);
@@ -62,7 +70,7 @@ Status Context::Step(std::span<const Extension> extensions, const StepBuffers& b
       runner_->Synchronize().IgnoreError();
       return failure_;
     }
-    all_rows += round->all_rows;
+    all_rows += round->all_rows / team;
     more = round->more != 0;
   }
   if (buffers.tokens_of_all_ranks != nullptr) *buffers.tokens_of_all_ranks = all_rows;
@@ -102,7 +110,27 @@ Context::Round Context::TakeParts(std::span<const Extension> extensions, Cursor&
     cursor.first = part.rows == left ? 0 : cursor.first + part.rows;
     cursor.extension += part.rows == left ? 1 : 0;
   }
-  return {rows, rows, rows != std::ssize(parts_), cursor.extension < extensions.size()};
+  return {.rows = rows,
+          .all_rows = rows,
+          .outputs = program_.options.chunk_logits - outputs_left,
+          .prompts = rows != std::ssize(parts_),
+          .more = cursor.extension < extensions.size()};
+}
+
+uint64_t Context::DigestOf(std::span<const Extension> extensions,
+                           const StepBuffers& buffers) const {
+  uint64_t digest = 0;
+  const auto add = [&](const auto&... spans) {
+    ((digest = XXH3_64bits_withSeed(spans.data(), spans.size_bytes(), digest)), ...);
+  };
+  const auto one = [](const auto& value) { return std::span(&value, 1); };
+  for (const auto& [sequence, tokens, logits, sampling] : extensions) {
+    const int64_t length = book_->length(sequence);
+    add(one(sequence), one(length), tokens, one(logits), one(sampling.temperature),
+        one(sampling.top_p), one(sampling.top_k), one(sampling.seed));
+  }
+  add(buffers.replayed_routing);
+  return digest;
 }
 
 StatusOr<Context::Round> Context::Vote(const Round& mine) {
@@ -112,6 +140,7 @@ StatusOr<Context::Round> Context::Vote(const Round& mine) {
   for (const Round& vote : votes_) {
     all.rows = std::max(all.rows, vote.rows);
     all.all_rows += vote.all_rows;
+    all.outputs = std::max(all.outputs, vote.outputs);
     all.prompts |= vote.prompts;
     all.more |= vote.more;
     all.refused |= vote.refused;
@@ -177,7 +206,11 @@ Status Context::RunParts(std::span<const Extension> extensions, const StepBuffer
     CopyRows(&buffers.replayed_routing[done.tokens * ids_a_token + layer * top_k], ids_a_token,
              static_cast<int32_t*>(bucket.staged[program_.replayed[layer]]), top_k, rows, top_k);
   }
-  MOE_RETURN_IF_ERROR(runner_->Run(bucket, sizes, round.rows));
+  Sizes most = sizes;
+  most[Symbol::kTokens] = round.rows;
+  // All teams gather their logits in one call.
+  if (model_->target().planning.tensor_ranks > 1) most[Symbol::kOutputs] = round.outputs;
+  MOE_RETURN_IF_ERROR(runner_->Run(bucket, sizes, most));
 
   auto* next_tokens = reinterpret_cast<int32_t*>(fetched_.get());
   int32_t* routing = next_tokens + program_.options.chunk_logits;
@@ -248,6 +281,7 @@ StatusOr<std::vector<int64_t>> Context::ExpertLoad() {
   MOE_REQUIRE(program_.options.count_load, "the context was not made to count the experts' load");
   const int64_t experts = program_.info.experts;
   std::vector<int64_t> load(program_.loads.size() * experts);
+  if (model_->target().planning.index_in_team() > 0) return load;
   Status status;
   for (size_t layer = 0; layer < program_.loads.size(); ++layer) {
     status.Update(

@@ -55,7 +55,8 @@ class Context {
   // context gives that error for good.
   //
   // On several ranks it is collective: each extends its own sequences, and one with nothing to do
-  // gives no extensions. A step that one rank refuses is refused by all.
+  // gives no extensions. The ranks of a tensor team give the same. A step that one rank refuses is
+  // refused by all.
   Status Step(std::span<const Extension> extensions, const StepBuffers& buffers);
   // In place of a Step that the caller has found wrong: all ranks refuse it, with `cause`.
   Status Refuse(const Status& cause);
@@ -97,6 +98,8 @@ class Context {
   struct Round {
     int64_t rows = 0;  // Together: the most.
     int64_t all_rows = 0;
+    int64_t outputs = 0;  // Together: the most.
+    uint64_t digest = 0;  // Of the step, in a tensor team.
     int32_t prompts = 0;  // Not every sequence has one row.
     int16_t more = 0;     // Another run must follow.
     int16_t refused = 0;
@@ -105,6 +108,7 @@ class Context {
   Context(std::shared_ptr<const Model> model, ServingProgram program);
 
   Round TakeParts(std::span<const Extension> extensions, Cursor& cursor);
+  uint64_t DigestOf(std::span<const Extension> extensions, const StepBuffers& buffers) const;
   StatusOr<Round> Vote(const Round& mine);
   Status RunParts(std::span<const Extension> extensions, const StepBuffers& buffers,
                   const Round& round, Cursor& done);

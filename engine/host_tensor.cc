@@ -26,10 +26,14 @@ Status CheckIndices(std::string_view name, const Tensor& tensor, int64_t limit,
   return OkStatus();
 }
 
-StatusOr<HostTensor> JoinShares(Communicator* ranks, HostTensor share, const Dims& dims) {
-  if (ranks != nullptr) {
+StatusOr<HostTensor> JoinShares(Communicator* ranks, int team_size, HostTensor share,
+                                const Dims& dims) {
+  if (ranks != nullptr && ranks->size() > team_size) {
     std::vector<std::byte> all(share.bytes.size() * ranks->size());
     MOE_RETURN_IF_ERROR(ranks->AllGather("gathering results", share.bytes, all));
+    const int64_t size = std::ssize(share.bytes);
+    for (int team = 1; team_size > 1 && team < ranks->size() / team_size; ++team)
+      std::copy_n(all.begin() + team * team_size * size, size, all.begin() + team * size);
     share.bytes = std::move(all);
   }
   share.dims = dims;

@@ -32,7 +32,9 @@ struct HostTensor {
 Status CheckIndices(std::string_view name, const Tensor& tensor, int64_t limit,
                     std::string_view what);
 
-// Collective. The ranks' equal `share`s end to end, cut to `dims`. `ranks` may be null.
-StatusOr<HostTensor> JoinShares(Communicator* ranks, HostTensor share, const Dims& dims);
+// Collective. The ranks' equal `share`s end to end, cut to `dims`. `ranks` may be null. A
+// tensor team has one share between its `team_size` ranks.
+StatusOr<HostTensor> JoinShares(Communicator* ranks, int team_size, HostTensor share,
+                                const Dims& dims);
 
 }  // namespace moe

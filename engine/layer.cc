@@ -1,6 +1,7 @@
 #include "engine/layer.h"
 
 #include "engine/agreement.h"
+#include "engine/tensor_team.h"
 #include "graph/passes/differentiate.h"
 #include "graph/passes/fp8.h"
 #include "graph/passes/halves.h"
@@ -74,6 +75,7 @@ StatusOr<std::unique_ptr<Layer>> Layer::Create(Target target, int64_t hidden,
 }
 
 Status Layer::MakeCalls(int64_t hidden, const MoeConfig& config, const LayerOptions& options) {
+  MOE_RETURN_IF_ERROR(RefuseTensorTeam(target_, "a layer"));
   MOE_REQUIRE(config.width >= 1 && config.width <= kMaxExtent, "the experts' width is ",
               config.width, ", expected 1 to ", kMaxExtent);
   if (options.trains && target_.ranks)

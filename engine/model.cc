@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <limits>
 
 #include "engine/agreement.h"
+#include "engine/tensor_team.h"
 #include "engine/value_block.h"
 #include "graph/passes/fp8.h"
 #include "graph/passes/packed.h"
@@ -47,6 +49,25 @@ StoredTensor ShareOf(const StoredTensor& stored, int64_t each, std::span<const i
     std::ranges::move(run.pieces, std::back_inserter(share.pieces));
   }
   return share;
+}
+
+StoredTensor Owning(const std::vector<int32_t>& table) {
+  const auto make = [table](int64_t first, std::span<std::byte> elements) {
+    std::memcpy(elements.data(), &table[first], elements.size());
+    return OkStatus();
+  };
+  return {{{.dtype = DType::kI32, .make = make, .count = std::ssize(table)}}};
+}
+
+// Fills a shard in device memory from the whole tensor there. Its padding stays as it is.
+Status CopyShard(const Tensor& whole, const TensorShard& shard, int index, std::byte* own,
+                 Stream& stream) {
+  const int64_t size = SizeOf(whole.dtype);
+  for (const auto& [first, count, at] : shard.RunsOf(index, 0, whole.dims[0])) {
+    MOE_RETURN_IF_ERROR(
+        stream.Copy(own + at * size, whole.as<std::byte>() + first * size, count * size));
+  }
+  return OkStatus();
 }
 
 // The graph with its attributes.
@@ -105,9 +126,11 @@ Status CheckExpertRanks(const Graph& graph, const PlanOptions& planning) {
 
 }  // namespace
 
-StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target, TensorShards* /*shards*/) {
+StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target, TensorShards* shards) {
   MOE_RETURN_IF_ERROR(CheckExpertRanks(checkpoint.graph, target.planning));
   Graph graph = checkpoint.graph;
+  MOE_ASSIGN_OR_RETURN(TensorShards cut, ShardTensors(graph, TensorTeamOf(target)));
+  if (shards != nullptr) *shards = std::move(cut);
   const bool widens = target.device->info().widens_weights && !target.writable_weights;
   MOE_RETURN_IF_ERROR(SetPrecision(graph, target.dtype, [&](const Value& weight) {
     const bool stored_as_bf16 = checkpoint.tensors.at(weight.name).dtype() == DType::kBF16;
@@ -134,7 +157,8 @@ StatusOr<std::shared_ptr<const Model>> Model::Load(std::shared_ptr<const Checkpo
   model->checkpoint_ = std::move(checkpoint);
   model->target_ = std::move(target);
   const auto load = [&]() -> Status {
-    MOE_ASSIGN_OR_RETURN(model->graph_, GraphFor(*model->checkpoint_, model->target_));
+    MOE_ASSIGN_OR_RETURN(model->graph_,
+                         GraphFor(*model->checkpoint_, model->target_, &model->shards_));
     MOE_RETURN_IF_ERROR(PrepareForBalancing(model->graph_, model->target_));
     MOE_ASSIGN_OR_RETURN(Weights weights, model->ChooseWeights());
     std::erase_if(weights, [&](const auto& entry) {
@@ -164,16 +188,19 @@ StatusOr<Model::Weights> Model::ChooseWeights() {
   const PlanOptions& planning = target_.planning;
   if (planning.ranks == 1) return weights;
 
+  for (const auto& [id, shard] : shards_)
+    weights[id] = ShardOf(weights[id], shard, planning.index_in_team());
   for (const Node& node : graph_.nodes) {
     if (!node.Is("ep_prepare")) continue;
     const int64_t experts = node.attributes.Int("experts");
     if (placements_.contains(experts)) continue;
     MOE_ASSIGN_OR_RETURN(placements_[experts],
                          Placement::Make(experts, planning.ranks, planning.expert_ranks));
-    weights[HomesParameter(graph_, experts)] = {
-        {{DType::kI32, std::as_bytes(std::span(placements_[experts].homes))}}};
+    weights[HomesParameter(graph_, experts)] =
+        Owning(placements_[experts].HomesFor(planning.rank, planning.tensor_ranks));
   }
-  for (const ValueId id : ExpertWeights(graph_)) {
+  expert_weights_ = ExpertWeights(graph_);
+  for (const ValueId id : expert_weights_) {
     if (!weights.contains(id))
       return Unsupported("experts' weights must be parameters to run on several ranks");
     weights[id] = OwnShareOf(id, std::move(weights[id]));
@@ -182,8 +209,10 @@ StatusOr<Model::Weights> Model::ChooseWeights() {
 }
 
 StoredTensor Model::OwnShareOf(ValueId id, StoredTensor whole) const {
+  if (const auto shard = shards_.find(id); shard != shards_.end())
+    return ShardOf(whole, shard->second, target_.planning.index_in_team());
   const Dims& dims = graph_.values[id].type.dims;
-  if (placements_.empty() || dims.rank() != 3) return whole;
+  if (!std::ranges::binary_search(expert_weights_, id)) return whole;
   return ShareOf(whole, dims.Count(1), placements_.at(dims[0]).ExpertsOf(target_.planning.rank));
 }
 
@@ -195,13 +224,17 @@ Status Model::UpdateWeight(std::string_view name, const Tensor& whole, bool on_d
   MOE_REQUIRE(!IsFp8(whole.dtype), name, " is ", whole.dtype,
               ", which means nothing without scales");
   const ValueId id = graph_.Find(name);
-  const TensorType& type = graph_.values[id].type;
+  const auto shard = shards_.find(id);
+  TensorType type = graph_.values[id].type;
+  if (shard != shards_.end()) type.dims = shard->second.whole;
   MOE_REQUIRE(whole.dims == type.dims && (on_device ? whole.dtype == type.dtype
                                                     : IsFloat(whole.dtype) == IsFloat(type.dtype)),
               name, " is ", whole.dtype, whole.dims, ", expected ", type);
+  auto* next = static_cast<std::byte*>(addresses_[id]);
+  if (on_device && shard != shards_.end())
+    return CopyShard(whole, shard->second, target_.planning.index_in_team(), next, stream);
   const StoredTensor share = OwnShareOf(
       id, {{{whole.dtype, {whole.as<std::byte>(), static_cast<size_t>(whole.bytes())}}}});
-  auto* next = static_cast<std::byte*>(addresses_[id]);
   // Bytes of the right type are handed on unread, so they may be the device's.
   return share.Read(type.dtype, [&](std::span<const std::byte> chunk) {
     MOE_RETURN_IF_ERROR(

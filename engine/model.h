@@ -6,17 +6,20 @@
 #include <string>
 #include <vector>
 
+#include "engine/balancer.h"
 #include "engine/target.h"
 #include "graph/passes/placement.h"
+#include "graph/passes/tensor_shard.h"
 #include "serialization/checkpoint.h"
 
 namespace moe {
 
-// The graph of `checkpoint` with the types that it takes on `target`.
-StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target);
+// The graph of `checkpoint` with the types that it takes on `target`, and in a tensor team with
+// this rank's shards, which it lists in `shards` if that is not null.
+StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target, TensorShards* shards = nullptr);
 
 // A checkpoint's weights on a device. Steps never change it, so any number of threads may share it.
-// On several ranks, loading is collective and each rank takes only its own experts.
+// On several ranks, loading is collective and each rank takes only its own experts and shards.
 class Model {
  public:
   // The parameters that are `left_out` get no address: the caller has them.
@@ -35,6 +38,9 @@ class Model {
   Status UpdateWeight(std::string_view name, const Tensor& whole, bool on_device,
                       Stream& stream) const;
 
+  // Collective, between steps. See Balancer::Rearrange.
+  StatusOr<Balance> Rebalance(std::span<const int64_t> load) const;
+
   // A table for Bindings::values of `derived`, a graph made from graph(), with the parameters set.
   std::vector<void*> Addresses(const Graph& derived) const;
 
@@ -49,6 +55,9 @@ class Model {
   Target target_;
   Graph graph_;
   std::map<int64_t, Placement> placements_;  // By the number of experts.
+  std::vector<ValueId> expert_weights_;      // That are dealt out among the ranks.
+  TensorShards shards_;
+  std::unique_ptr<Balancer> balancer_;  // If the target has expert_replicas.
   Buffer copies_;
   int64_t copied_bytes_ = 0;
   std::vector<void*> addresses_;

@@ -44,7 +44,8 @@ class PlainRun {
       host = HostTensor::Of({host.bytes.data(), host.dtype, host.dims},
                             IsFloat(type.dtype) ? DType::kF32 : type.dtype);
       MOE_ASSIGN_OR_RETURN(results[graph_.values[id].name],
-                           JoinShares(target_.ranks.get(), target_.planning.tensor_ranks, std::move(host), type.Resolve(whole_)));
+                           JoinShares(target_.ranks.get(), target_.planning.tensor_ranks,
+                                      std::move(host), type.Resolve(whole_)));
     }
     return results;
   }

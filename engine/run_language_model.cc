@@ -39,10 +39,11 @@ Status CheckInputs(const LanguageInfo& info, const NamedViews& inputs) {
 }
 
 // Every rank ends with all the logits, and one of several also holds its own share meanwhile.
-Status CheckRoomForLogits(const LanguageInfo& info, const Dims& ids, int ranks) {
+Status CheckRoomForLogits(const LanguageInfo& info, const Dims& ids, const PlanOptions& planning) {
+  const int ranks = planning.ranks, teams = planning.teams();
   const int64_t bytes = ids.Count() * info.vocabulary * SizeOf(DType::kF32);
   const int64_t free = cpu::Machine().FreeBytes();
-  if (bytes + (ranks > 1 ? bytes / ranks : 0) <= free) return OkStatus();
+  if ((teams > 1 ? (ranks + 1) * (bytes / teams) : bytes) <= free) return OkStatus();
   return OutOfMemory("not enough host memory: the logits, f32", Extended(ids, {info.vocabulary}),
                      ", take ", ByteCount(bytes), ranks > 1 ? " on each rank" : "", ", and ",
                      ByteCount(free), " is free; run fewer tokens at a time");
@@ -56,17 +57,17 @@ StatusOr<NamedResults> RunLanguageModel(const std::shared_ptr<const Model>& mode
   const Target& target = model->target();
   Status checked = CheckInputs(info, inputs);
   if (checked.ok())
-    checked = CheckRoomForLogits(info, inputs.at("input_ids").dims, target.planning.ranks);
+    checked = CheckRoomForLogits(info, inputs.at("input_ids").dims, target.planning);
   MOE_RETURN_IF_ERROR(AgreeOnRun(target.ranks.get(), checked, inputs, options.record_routing));
   HostTensor ids = HostTensor::Of(inputs.at("input_ids"), DType::kI32);
   const bool replay = inputs.contains("routing");
   HostTensor replayed = replay ? HostTensor::Of(inputs.at("routing"), DType::kI32) : HostTensor{};
 
-  // Each rank takes a run of `share` sequences; the last ranks' runs may be short or empty.
+  // Each team takes a run of `share` sequences; the last teams' runs may be short or empty.
   const int64_t length = ids.dims[ids.dims.rank() - 1];
   const int64_t batch = ids.dims.Count() / length;
-  const int64_t share = CeilDiv(batch, target.planning.ranks);
-  const int64_t start = std::min(batch, share * target.planning.rank);
+  const int64_t share = CeilDiv(batch, target.planning.teams());
+  const int64_t start = std::min(batch, share * target.planning.team());
   const int64_t mine = std::min(share, batch - start);
   const int64_t at_once =
       std::clamp<int64_t>(kLogitsAtOnce / length, 1, std::min(share, kSequencesAtOnce));
@@ -103,11 +104,13 @@ StatusOr<NamedResults> RunLanguageModel(const std::shared_ptr<const Model>& mode
                                    .replayed_routing = of_batch(replayed.elements<int32_t>())}));
   }
   NamedResults results;
-  MOE_ASSIGN_OR_RETURN(results["logits"], JoinShares(target.ranks.get(), std::move(logits),
-                                                     Extended(ids.dims, {info.vocabulary})));
+  const int team_size = target.planning.tensor_ranks;
+  MOE_ASSIGN_OR_RETURN(results["logits"],
+                       JoinShares(target.ranks.get(), team_size, std::move(logits),
+                                  Extended(ids.dims, {info.vocabulary})));
   if (options.record_routing) {
     MOE_ASSIGN_OR_RETURN(results["routing"],
-                         JoinShares(target.ranks.get(), std::move(recorded),
+                         JoinShares(target.ranks.get(), team_size, std::move(recorded),
                                     Extended(ids.dims, {info.moe_layers, info.top_k})));
   }
   return results;

@@ -32,7 +32,8 @@ StatusOr<ContextOptions> Settled(ContextOptions o, const LanguageInfo& info, con
   // A rank must have room for every rank's tokens, so with many ranks each takes fewer at a time.
   const int ranks = target.planning.ranks;
   const int64_t usual = target.device->info().shares_host_memory ? 512 : 8192;
-  const int64_t chunk = std::clamp<int64_t>(std::bit_floor<uint64_t>(4 * usual / ranks), 64, usual);
+  const int64_t chunk =
+      std::clamp<int64_t>(std::bit_floor<uint64_t>(4 * usual / target.planning.teams()), 64, usual);
   MOE_RETURN_IF_ERROR(Settle("chunk_tokens", o.chunk_tokens, chunk, kMaxTokens));
   MOE_RETURN_IF_ERROR(Settle("chunk_logits", o.chunk_logits, 1, kMaxTokens));
   o.cache_tokens = RoundUp(std::min(o.cache_tokens, all), kPageTokens);

@@ -31,9 +31,9 @@ class StepRunner {
 
   const Bucket& BucketFor(int64_t tokens, bool decode) const;
 
-  // Queues the inputs that the host has staged for `bucket`, and its plan at the `live` sizes. No
-  // rank has more than `most_tokens`. Nothing may be staged again before Synchronize.
-  Status Run(const Bucket& bucket, const Sizes& live, int64_t most_tokens);
+  // Queues the inputs that the host has staged for `bucket`, and its plan at the `live` sizes. Of
+  // what travels, no rank has more than `most`. Nothing may be staged again before Synchronize.
+  Status Run(const Bucket& bucket, const Sizes& live, const Sizes& most);
   // Queues a copy of the start of an output or of state.
   Status Fetch(void* host, ValueId value, int64_t bytes);
   // Queues a copy of a page in every layer's cache.

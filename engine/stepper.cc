@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "engine/agreement.h"
-#include "engine/tensor_team.h"
 #include "engine/lent_memory.h"
 #include "engine/shared_arena.h"
+#include "engine/tensor_team.h"
 #include "engine/value_block.h"
 #include "scheduler/planner.h"
 

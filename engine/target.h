@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "engine/kernels/kernel_options.h"
@@ -29,6 +30,9 @@ struct TargetOptions {
   Allocator allocator;  // Empty takes the device's own.
   bool writable_weights = false;
   ProbeOptions probes;
+  int tensor_ranks = 1;  // See PlanOptions.
+  // With a value, models can be balanced, with so many more copies of experts in each layer.
+  std::optional<int> expert_replicas;
 };
 
 // Where and how graphs are to run. Copies share the device.
@@ -36,7 +40,7 @@ struct Target {
   static StatusOr<Target> Open(const TargetOptions& options);
 
   // A view for planning alone, as rank 0 of `size` ranks joined by `link`.
-  Target Imagine(int size, const Link& link) const;
+  Target Imagine(int size, const Link& link, int tensor_ranks = 1) const;
 
   StatusOr<Plan> MakePlan(const Graph& graph, const Sizes& bucket) const;
   // Device memory, refused at once if the device lacks that much. `purpose` names it in the error.
@@ -49,6 +53,11 @@ struct Target {
   std::shared_ptr<Communicator> ranks;
   Allocator allocator;
   bool writable_weights = false;
+  bool trains = false;  // Models are loaded for a trainer: see TensorTeam::disjoint.
+  std::optional<int> expert_replicas;
 };
+
+// Refuses teams that do not divide the ranks.
+Status CheckTensorRanks(int tensor_ranks, int ranks);
 
 }  // namespace moe

@@ -66,7 +66,8 @@ BenchModelOptions WithDefaults(BenchModelOptions options, bool cpu, int64_t cont
 }
 
 // Rank 0 measures them while the others, which may share its device, keep still.
-Json CeilingsOf(const Rank& rank, const Target& target) {
+Json CeilingsOf(const Rank& rank, Target target) {
+  target.tensor_parallel = 1;
   Json ceilings;
   rank.Decide([&] {
     ceilings = Json::parse(experimental::MeasureCeilings(target).value());
@@ -80,7 +81,7 @@ Json MemoryOf(const Checkpoint& checkpoint, const Target& target) {
   return Json::parse(experimental::Describe(checkpoint, whole).value())["memory"];
 }
 
-// Each rank has a batch of its own, and every call is collective. Rates count all ranks' tokens.
+// Each team has a batch of its own, and every call is collective. Rates count all teams' tokens.
 class ModelBench {
  public:
   ModelBench(const BenchModelOptions& options, const Rank& rank, const Checkpoint& checkpoint)
@@ -109,7 +110,7 @@ class ModelBench {
     return {{"batch", prompts.count},
             {"length", prompts.length},
             {"ms", 1e3 * seconds},
-            {"tokens_per_second", rank_.size() * prompts.count * prompts.length / seconds}};
+            {"tokens_per_second", rank_.teams() * prompts.count * prompts.length / seconds}};
   }
 
   Json Decode(int64_t sequences) const {
@@ -119,15 +120,16 @@ class ModelBench {
     const double mean_length = options_.context + (options_.decode_steps + 1) / 2.0;
     const double all_experts = std::max<int64_t>(info_.moe_layers * info_.experts, 1);
     const double bytes =
-        memory_["dense_weight_bytes"].get<double>() +
+        memory_["dense_weight_bytes"].get<double>() / rank_.team_size() +
         memory_["expert_weight_bytes"].get<double>() * experts / all_experts / rank_.size() +
-        memory_["cache_bytes_per_token"].get<double>() * sequences * mean_length;
+        memory_["cache_bytes_per_token"].get<double>() * sequences * mean_length /
+            rank_.team_size();
     const double least_seconds = bytes / ceilings_["bytes_per_second"].get<double>();
     return {{"batch", sequences},
             {"context", options_.context},
             {"ms", 1e3 * seconds},
-            {"tokens_per_second", rank_.size() * sequences / seconds},
-            {"bound_tokens_per_second", rank_.size() * sequences / least_seconds},
+            {"tokens_per_second", rank_.teams() * sequences / seconds},
+            {"bound_tokens_per_second", rank_.teams() * sequences / least_seconds},
             {"bytes_per_step", bytes},
             {"touched_experts", experts / std::max<int64_t>(info_.moe_layers, 1)}};
   }
@@ -140,7 +142,7 @@ class ModelBench {
              .chunk_tokens = options_.chunk_tokens,
              .routing = {.record = record}},
             info_.vocabulary,
-            rank_.index()};
+            rank_.team()};
   }
 
   // The mean of a step.
@@ -198,6 +200,7 @@ void BenchOnRank(const BenchModelOptions& options, const Rank& rank, const Check
   }
   Json report = bench.ceilings();
   report["ranks"] = rank.size();
+  report["tensor_parallel"] = rank.team_size();
   report["transport"] = rank.transport();
   const auto show = [&](const auto&... parts) {
     if (!options.json) Print(parts..., "\n");
@@ -205,8 +208,9 @@ void BenchOnRank(const BenchModelOptions& options, const Rank& rank, const Check
   show(Text(report["device_name"]), ", ", Text(report["dtype"]), ": copy ",
        Metric(report["bytes_per_second"]), "B/s");
   if (rank.size() > 1) {
-    show(rank.size(), " ranks (", rank.transport(),
-         "), each with such a batch; the bound is for a device each");
+    show(rank.size(), " ranks (", rank.transport(), "), each ",
+         rank.team_size() > 1 ? Cat("team of ", rank.team_size(), " ") : "",
+         "with such a batch; the bound is for a device each");
   }
   show(Left("", 8), Right("batch", 6), Right("length", 8), Right("ms a step", 11),
        Right("tokens/s", 12), Right("bound", 12), Right("of bound", 10));

@@ -83,12 +83,40 @@ void Generator::Serve() {
   do {
     for (int64_t tokens = 1; tokens > 0;) {
       if (interruptible && Interrupted()) throw Failure("interrupted");
-      context_.Step({}, {.tokens_of_all_ranks = &tokens}).value();
+      const Extension extension = Announce({});
+      context_
+          .Step({&extension, extension.tokens.empty() ? 0U : 1U}, {.tokens_of_all_ranks = &tokens})
+          .value();
     }
   } while (rank_.Decide({}) != 0);
 }
 
+Extension Generator::Announce(const Extension& extension) {
+  if (rank_.team_size() == 1) return extension;
+  struct Order {
+    int64_t past;
+    size_t count;
+    int32_t first_token;  // So that decoding takes one collective.
+    Logits logits;
+    Sampling sampling;
+  };
+  const Group& group = *rank_.target().group;
+  const std::span<const int32_t> tokens = extension.tokens;
+  const Order mine = {std::ssize(cached_), tokens.size(), tokens.empty() ? 0 : tokens[0],
+                      extension.logits, extension.sampling};
+  const Order order = group.AllGather<Order>("waiting for tokens", {&mine, 1}).value().front();
+  announced_.assign(order.count, order.first_token);
+  if (order.count > 1) {
+    std::ranges::copy(tokens, announced_.begin());
+    announced_ = group.AllGather<int32_t>("sharing a prompt", announced_).value();
+  }
+  if (order.count == 0 || rank_.team() > 0) return {};
+  context_.Truncate(0, order.past).value();
+  return {0, std::span(announced_).first(order.count), order.logits, order.sampling};
+}
+
 void Generator::Pause(const std::function<void()>& work, bool more) {
+  Announce({});
   context_.Step({}).value();  // A step in which all are idle ends the inner loop of Serve.
   rank_.Decide([&] {
     work();
@@ -160,7 +188,7 @@ int32_t Generator::Prefill(const Request& request, Answer& answer) {
 
 int32_t Generator::Extend(std::span<const int32_t> tokens, Logits logits,
                           const Sampling& sampling) {
-  const int32_t next = context_.Next({0, tokens, logits, sampling}).value();
+  const int32_t next = context_.Next(Announce({0, tokens, logits, sampling})).value();
   if (next == MOE_TOKEN_NOT_FINITE) throw Failure("the logits are not finite; ", kVerifyAdvice);
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
   return next;

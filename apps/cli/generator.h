@@ -53,7 +53,7 @@ Tokens EncodeNamed(const Tokenizer& tokenizer, std::string_view source, std::str
 void NoteIdleSettings(const TextOptions& options, const Checkpoint& checkpoint);
 
 // Answers prompts in one sequence. What a prompt shares with the last is not computed again.
-// The sequence lives on rank 0: while that is in Generate, the other ranks are in Serve.
+// The sequence lives on the team of rank 0: while that is in Generate, the other ranks are in Serve.
 class Generator {
  public:
   // Collective.
@@ -65,10 +65,13 @@ class Generator {
   // The other ranks do not time out while `stream` waits for the reader of standard output.
   Answer Generate(const Tokenizer& tokenizer, const Request& request,
                   const std::function<void(std::string_view)>& stream);
-  // Lends this rank's experts to rank 0 for one answer.
+  // Lends this rank's experts and shards to rank 0 for one answer.
   void Serve();
 
  private:
+  // Collective, before each step. Rank 0 tells its team how it will extend the sequence, and all get
+  // what they are to do, which is valid until the next call. One without tokens is idle.
+  Extension Announce(const Extension& extension);
   // Sends the other ranks from their steps to wait for `work`, and then back if there is `more`.
   void Pause(const std::function<void()>& work, bool more);
   void Decode(const Tokenizer& tokenizer, const Request& request, int32_t next,
@@ -82,6 +85,7 @@ class Generator {
   int64_t chunk_tokens_;
   Context context_;
   Tokens cached_;
+  Tokens announced_;
 };
 
 }  // namespace moe::cli

@@ -33,7 +33,7 @@ double NatsOf(std::span<const float> logits, int32_t target) {
   return std::log(sum) + largest - logits[target];
 }
 
-// One rank's windows: those whose number is the rank's, modulo the ranks.
+// One team's windows: those whose number is the team's, modulo the teams.
 class Scorer {
  public:
   Scorer(const Model& model, int64_t vocabulary, int64_t length)
@@ -47,16 +47,17 @@ class Scorer {
   double Nats(std::span<const int32_t> ids, const Rank& rank) {
     const int64_t scored = std::ssize(ids) - 1;
     ProgressBar bar("scoring", ProgressBar::Unit::kTokens);
-    int64_t first = rank.index() * length_;
+    int64_t first = rank.team() * length_;
     for (int64_t done = 0; done < scored;) {
       const int64_t count =
           std::clamp<int64_t>(std::min(scored - first, length_ - first % length_), 0, rows_);
       done += Step(count > 0 ? ids.subspan(first, count + 1) : ids.first(0), first);
       first += count;
-      if (count > 0 && first % length_ == 0) first += (rank.size() - 1) * length_;
+      if (count > 0 && first % length_ == 0) first += (rank.teams() - 1) * length_;
       if (rank.leads()) bar.Update(done, scored);
     }
-    return static_cast<double>(rank.Sum("the loss", std::array{units_})[0]) / kUnitsPerNat;
+    const int64_t units = rank.Sum("the loss", std::array{units_})[0] / rank.team_size();
+    return static_cast<double>(units) / kUnitsPerNat;
   }
 
  private:

@@ -58,7 +58,9 @@ void PrintScope(const Json& plan) {
 void PrintSchedule(const Json& plan) {
   const int ranks = plan["ranks"];
   PrintScope(plan);
-  Print(TokensOf(plan), ranks > 1 ? Cat(" on each of ", ranks, " ranks,") : "", " on ",
+  const int team = plan["tensor_parallel"];
+  const std::string teams = team > 1 ? Cat(" in teams of ", team) : "";
+  Print(TokensOf(plan), ranks > 1 ? Cat(" on each of ", ranks, " ranks", teams, ",") : "", " on ",
         Text(plan["device"]), " in ", Text(plan["dtype"]), ": ",
         Count(std::ssize(plan["steps"]), "step"), ", an arena of ", Bytes(plan["arena_bytes"]),
         "\n");
@@ -111,11 +113,14 @@ void Predict(const PlanOptions& options, const Checkpoint& checkpoint) {
   wanted.as_h100 = options.target.device != "cpu";
   Json plans;
   for (const int ranks : kPredictedRanks) {
+    const int team = options.target.tensor_parallel;
+    if (ranks % team != 0) continue;
     wanted.ranks = ranks;
     Json& plan = plans.emplace_back(MakePlan(checkpoint, options.target, wanted));
     plan["predicted_tokens_per_second"] =
-        1e6 * ranks * wanted.tokens / plan["predicted_us"].get<double>();
+        1e6 * (ranks / team) * wanted.tokens / plan["predicted_us"].get<double>();
   }
+  if (plans.empty()) throw Failure("--predict needs a --tensor-parallel that divides 256");
   options.json ? PrintJson({{"predictions", plans}}) : PrintPredictions(plans);
 }
 
@@ -124,7 +129,9 @@ void Predict(const PlanOptions& options, const Checkpoint& checkpoint) {
 void Plan(const PlanOptions& options) {
   const Checkpoint checkpoint = OpenModelOrConfig(options.model);
   if (options.predict) return Predict(options, checkpoint);
-  const Json plan = MakePlan(checkpoint, options.target, options.plan);
+  experimental::PlanOptions wanted = options.plan;
+  if (wanted.ranks <= 1) wanted.ranks = options.target.tensor_parallel;
+  const Json plan = MakePlan(checkpoint, options.target, wanted);
   options.json ? PrintJson(plan) : PrintSchedule(plan);
 }
 

@@ -61,9 +61,10 @@ void AnnounceServer(const serve::ServerOptions& options, const std::string& plac
 }
 
 void ServeOnRank(const ServeOptions& options, const Rank& rank, const Checkpoint& checkpoint) {
-  LanguageInfoOf(checkpoint);
+  if (LanguageInfoOf(checkpoint).experts == 0 && options.server.balance_steps > 0)
+    throw Failure("--balance-every needs a model with equally many experts in each MoE layer");
   serve::Server server(options.server, checkpoint, rank.target().group);
-  const Model model = rank.Load(checkpoint);
+  Model model = rank.Load(checkpoint);
   if (rank.owns_process()) DrainOnSignals();
   server.Run(
       model, std::min(options.group.deadline_seconds / 4, kServerHeartbeatSeconds),
@@ -82,9 +83,11 @@ void Serve(const ServeOptions& options) {
                   ", which cannot hold one sequence of --context ", server.capacity.context);
   }
   server.api_key = ApiKeyOf(options);
+  server.team_size = options.target.tensor_parallel;
   server.alias = server.name.empty() ? options.model : server.name;
   if (server.name.empty()) server.name = ServedNameOf(options.model);
   if (options.batch_invariant) settled.target.kernels = "invariant";
+  if (server.balance_steps > 0) settled.target.expert_replicas = options.expert_replicas;
   OnEachRank(settled, OpenModel, std::bind_front(ServeOnRank, std::cref(settled)));
 }
 

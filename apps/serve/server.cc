@@ -7,6 +7,7 @@
 
 #include "serve/dispatcher.h"
 #include "serve/exchange.h"
+#include "serve/rebalancer.h"
 #include "serve/routes.h"
 
 namespace moe::serve {
@@ -34,6 +35,17 @@ Capacity WithDefaultSizes(Capacity sizes, bool cpu, int64_t context_length) {
     sizes.cache_tokens = std::max(sizes.context, sizes.batch * each);
   }
   return sizes;
+}
+
+// The front takes a team for one rank: its first, which hears of a signal to any.
+std::vector<Report> OneForEachTeam(std::vector<Report> reports, int team_size) {
+  std::vector<Report> teams;
+  for (size_t rank = 0; rank < reports.size(); ++rank) {
+    const bool signalled = reports[rank].signalled;
+    if (rank % team_size == 0) teams.push_back(std::move(reports[rank]));
+    teams.back().signalled |= signalled;
+  }
+  return teams;
 }
 
 }  // namespace
@@ -119,14 +131,15 @@ Context Server::MakeContext(const Model& model) {
   }
 }
 
-void Server::Run(const Model& model, double heartbeat_seconds, const Hooks& hooks) {
+void Server::Run(Model& model, double heartbeat_seconds, const Hooks& hooks) {
   Context context = MakeContext(model);
   Scheduler scheduler(context, options_.capacity, info_.vocabulary);
-  const int rank = group_ != nullptr ? group_->rank() : 0;
+  const int team = group_ != nullptr ? group_->rank() / options_.team_size : 0;
+  Rebalancer rebalancer(model, context, info_.moe_layers * info_.experts, options_.balance_steps);
   Clock::time_point load_due;
   int64_t load_steps = -1;  // That the last reading covers.
   const auto gather = [&](std::vector<Event> events) {
-    Report report{std::move(events), scheduler.stats(), {}, hooks.signalled()};
+    Report report{std::move(events), scheduler.stats(), {}, hooks.signalled(), rebalancer.stats()};
     const bool went_idle = scheduler.idle() && !report.events.empty();
     if (info_.experts > 0 && report.stats.steps > load_steps &&
         (went_idle || Clock::now() >= load_due)) {
@@ -135,7 +148,7 @@ void Server::Run(const Model& model, double heartbeat_seconds, const Hooks& hook
       load_due = Clock::now() + kLoadInterval;
       load_steps = report.stats.steps;
     }
-    return GatherReports(group_, std::move(report));
+    return OneForEachTeam(GatherReports(group_, std::move(report)), options_.team_size);
   };
 
   if (std::vector<Report> first = gather({}); front_) {
@@ -149,10 +162,13 @@ void Server::Run(const Model& model, double heartbeat_seconds, const Hooks& hook
     if (turn == Turn::kStop) return;
     std::vector<Event> events;
     for (Job& job : orders.jobs) {
-      if (job.rank == rank) scheduler.Add(std::move(job));
+      if (job.rank == team) scheduler.Add(std::move(job));
     }
     for (const Cancellation& one : orders.cancellations) scheduler.Cancel(one, events);
-    if (turn == Turn::kStep) scheduler.Step(events);
+    if (turn == Turn::kStep) {
+      scheduler.Step(events);
+      rebalancer.AfterStep();
+    }
     if (std::vector<Report> reports = gather(std::move(events)); front_) {
       front_->Hear(std::move(reports), hooks);
     }

@@ -19,6 +19,8 @@ struct ServerOptions {
   Capacity capacity;    // A 0 takes a default that suits the device.
   int64_t queue = 256;  // Sequences that may wait, beyond full batches.
   double drain_seconds = 30;
+  int team_size = 1;  // The model's tensor_parallel. The ranks of a team take the same sequences.
+  int64_t balance_steps = 0;  // Between balancings of the experts; 0 is never.
 };
 
 // One rank's part of a server. Rank 0 talks to the clients, and all take sequences.
@@ -37,7 +39,7 @@ class Server {
     std::function<bool()> signalled;
   };
   // Collective. Idle ranks meet every `heartbeat_seconds`. Throws if a device or a rank fails.
-  void Run(const Model& model, double heartbeat_seconds, const Hooks& hooks);
+  void Run(Model& model, double heartbeat_seconds, const Hooks& hooks);
 
  private:
   class Front;

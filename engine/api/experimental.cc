@@ -203,7 +203,8 @@ MOE_API moe_error* moe_experimental_overlap_bench_run(moe_experimental_overlap_b
                                                       uint32_t flags, moe_buffer** json) {
   return Produce(json, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(bench);
-    MOE_RETURN_IF_ERROR(CheckFlags(flags, MOE_EXPERIMENTAL_TRACE | MOE_EXPERIMENTAL_TRAIN | MOE_EXPERIMENTAL_PADDED));
+    MOE_RETURN_IF_ERROR(CheckFlags(
+        flags, MOE_EXPERIMENTAL_TRACE | MOE_EXPERIMENTAL_TRAIN | MOE_EXPERIMENTAL_PADDED));
     const bool train = (flags & MOE_EXPERIMENTAL_TRAIN) != 0;
     const bool padded = (flags & MOE_EXPERIMENTAL_PADDED) != 0;
     Tracer tracer(bench->target.device);

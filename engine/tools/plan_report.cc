@@ -33,6 +33,7 @@ struct Planned {
 StatusOr<Target> Imagine(Target target, const PlanRequest& request) {
   MOE_REQUIRE(request.ranks >= 1 && request.ranks <= kMaxRanks, "ranks is ", request.ranks,
               ", expected 1 to ", kMaxRanks);
+  MOE_RETURN_IF_ERROR(CheckTensorRanks(request.tensor_ranks, request.ranks));
   const Link& given = request.link;
   for (const double figure : {given.bytes_per_second, given.latency_seconds}) {
     MOE_REQUIRE(std::isfinite(figure) && figure >= 0, "a figure of the link is ", figure,
@@ -42,7 +43,7 @@ StatusOr<Target> Imagine(Target target, const PlanRequest& request) {
   Link link = target.planning.speeds.multiprocessors > 0 ? kBetweenGpus : kBetweenCpus;
   if (given.bytes_per_second > 0) link.bytes_per_second = given.bytes_per_second;
   if (given.latency_seconds > 0) link.latency_seconds = given.latency_seconds;
-  return target.Imagine(request.ranks, link);
+  return target.Imagine(request.ranks, link, request.tensor_ranks);
 }
 
 StatusOr<Planned> PlanGraph(Graph graph, const Target& target, int64_t tokens) {
@@ -186,6 +187,7 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
   json["recompute"] = request.recompute;
   json["fp8"] = NameOf(request.fp8);
   json["ranks"] = request.ranks;
+  json["tensor_parallel"] = request.tensor_ranks;
   json["link_bytes_per_second"] = imagined.planning.link.bytes_per_second;
   json["link_latency_seconds"] = imagined.planning.link.latency_seconds;
   json["predicted_for"] = imagined.planning.speeds.multiprocessors > 0 ? "H100" : "CPU";

@@ -16,6 +16,7 @@ struct PlanRequest {
   bool recompute = false;            // Of training.
   Fp8Recipe fp8 = Fp8Recipe::kNone;  // Likewise.
   int ranks = 1;
+  int tensor_ranks = 1;
   Link link;             // A figure of 0 takes the usual one.
   bool as_h100 = false;  // Predict for an H100, whatever the target's device.
   bool summary = false;  // Leave out the steps.

@@ -20,27 +20,34 @@ constexpr int64_t kGroupRows = int64_t{1} << 22;
 
 StatusOr<ParameterLayout> ParameterLayout::Make(const Graph& graph,
                                                 std::span<const ValueId> trained,
+                                                const TensorShards& shards,
                                                 const PlanOptions& planning) {
   ParameterLayout layout;
-  layout.ranks_ = planning.ranks;
+  layout.tensor_ranks_ = planning.tensor_ranks;
   const std::vector<ValueId> experts = ExpertWeights(graph);
-  std::map<std::tuple<DType, bool, bool>, int> open;  // The latest group of each kind.
+  std::map<std::tuple<DType, bool, int>, int> open;  // The latest group of each kind.
   for (const ValueId id : trained) {
     const Value& value = graph.values[id];
     Entry entry{
         .value = id, .name = value.name, .dims = value.type.dims, .own_dims = value.type.dims};
     const bool of_experts = std::ranges::binary_search(experts, id);
-    if (planning.ranks > 1 && of_experts) {
+    Team holders{planning.ranks, 1};
+    if (const auto shard = shards.find(id); shard != shards.end()) {
+      entry.shard = shard->second;
+      entry.dims = shard->second.whole;
+      holders = {planning.teams(), planning.tensor_ranks};
+    } else if (planning.ranks > 1 && of_experts) {
+      holders = {};
       MOE_ASSIGN_OR_RETURN(Placement placement,
                            Placement::Make(entry.dims[0], planning.ranks, planning.expert_ranks));
       entry.homes = std::move(placement.homes);
       entry.own_dims[0] = placement.per_rank;
     }
     // The experts' biases are a vector for each.
-    const Group kind{value.type.dtype, entry.dims.rank() > (of_experts ? 2 : 1),
-                     planning.ranks > 1 && entry.homes.empty()};
-    const auto [latest, is_new] = open.try_emplace({kind.dtype, kind.matrices, kind.bucket});
-    if (is_new || layout.groups_[latest->second].rows >= (kind.bucket ? kBucketRows : kGroupRows)) {
+    const Group kind{value.type.dtype, entry.dims.rank() > (of_experts ? 2 : 1), holders};
+    const auto [latest, is_new] = open.try_emplace({kind.dtype, kind.matrices, holders.size});
+    if (is_new ||
+        layout.groups_[latest->second].rows >= (kind.bucket() ? kBucketRows : kGroupRows)) {
       latest->second = static_cast<int>(layout.groups_.size());
       layout.groups_.push_back(kind);
     }
@@ -51,9 +58,7 @@ StatusOr<ParameterLayout> ParameterLayout::Make(const Graph& graph,
     layout.indices_[entry.name] = layout.entries_.size();
     layout.entries_.push_back(std::move(entry));
   }
-  for (Group& group : layout.groups_) {
-    if (group.bucket) group.rows = RoundUp(group.rows, planning.ranks);
-  }
+  for (Group& group : layout.groups_) group.rows = RoundUp(group.rows, group.holders.size);
   return layout;
 }
 
@@ -67,7 +72,15 @@ TensorType ParameterLayout::WeightsType(int group) const {
 }
 
 TensorType ParameterLayout::ShareType(int group) const {
-  return {DType::kF32, {groups_[group].rows / (groups_[group].bucket ? ranks_ : 1), kColumns}};
+  return {DType::kF32, {groups_[group].rows / groups_[group].holders.size, kColumns}};
+}
+
+ParameterLayout::Run ParameterLayout::ShareOf(const Entry& entry, int rank) const {
+  const int64_t size = ShareType(entry.group).dims.Count();
+  const int64_t start = groups_[entry.group].holders.IndexOf(rank) * size - entry.offset;
+  const int64_t first = std::max<int64_t>(start, 0);
+  const int64_t end = std::min(start + size, entry.own_dims.Count());
+  return {first, std::max<int64_t>(end - first, 0), first - start};
 }
 
 std::vector<ParameterLayout::Run> ParameterLayout::RunsOf(const Entry& entry, int rank,
@@ -78,11 +91,18 @@ std::vector<ParameterLayout::Run> ParameterLayout::RunsOf(const Entry& entry, in
     const int64_t end = std::min(held.first + held.count, first + count);
     if (begin < end) runs.push_back({begin, end - begin, held.at + begin - held.first});
   };
-  if (entry.homes.empty()) {
-    const int64_t share = ShareType(entry.group).dims.Count();
-    add({rank * share - entry.offset, share, 0});
-  }
   const int64_t each = entry.dims.Count(1);
+  if (entry.shard) {
+    const Run share = ShareOf(entry, rank);
+    for (const TensorShard::Run& run :
+         entry.shard->RunsOf(rank % tensor_ranks_, first / each, CeilDiv(first + count, each))) {
+      const int64_t begin = std::max(run.at, share.first);
+      const int64_t end = std::min(run.at + run.count, share.first + share.count);
+      add({run.first + begin - run.at, end - begin, share.at + begin - share.first});
+    }
+  } else if (entry.homes.empty()) {
+    add(ShareOf(entry, rank));
+  }
   const int64_t per_rank = entry.own_dims[0];
   for (int64_t expert = 0; expert < std::ssize(entry.homes); ++expert) {
     const int64_t home = entry.homes[expert];

@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/passes/tensor_shard.h"
 #include "scheduler/planner.h"
 
 namespace moe {
@@ -17,7 +18,8 @@ namespace moe {
 //
 // Of each group a rank has all the weights, and a share of the rest: gradients, f32 master weights
 // and moments. Every element is in exactly one rank's share. A group of experts holds only the
-// rank's own, and is all its share. A replicated group, a bucket, is cut evenly among the ranks.
+// rank's own, and is all its share. A replicated group, a bucket, is cut evenly among the ranks that
+// have it: all of them, or for tensor shards those with the same index in their teams.
 class ParameterLayout {
  public:
   // A group is a matrix with this many columns, and each parameter begins a row.
@@ -26,8 +28,10 @@ class ParameterLayout {
   struct Group {
     DType dtype;  // Of its weights.
     bool matrices;
-    bool bucket;
+    Team holders;
     int64_t rows = 0;
+
+    bool bucket() const { return holders.size > 1; }
   };
 
   struct Entry {
@@ -38,6 +42,7 @@ class ParameterLayout {
     int64_t offset = 0;          // In elements.
     std::vector<int32_t> homes;  // Placement::homes, for experts on several ranks.
     Dims own_dims;               // Of what a rank's graph has of it.
+    std::optional<TensorShard> shard;
   };
 
   // Consecutive elements of a parameter in one rank's share.
@@ -49,7 +54,7 @@ class ParameterLayout {
 
   // `trained` lists parameters of `graph` in the order in which their gradients are ready.
   static StatusOr<ParameterLayout> Make(const Graph& graph, std::span<const ValueId> trained,
-                                        const PlanOptions& planning);
+                                        const TensorShards& shards, const PlanOptions& planning);
 
   const std::vector<Group>& groups() const { return groups_; }
   const std::vector<Entry>& entries() const { return entries_; }
@@ -58,11 +63,13 @@ class ParameterLayout {
 
   TensorType WeightsType(int group) const;
   TensorType ShareType(int group) const;
+  // Where the share of `rank` lies in what its graph has of `entry`, which is not of experts.
+  Run ShareOf(const Entry& entry, int rank) const;
   // What `rank` has of the `count` elements from `first` on, in order.
   std::vector<Run> RunsOf(const Entry& entry, int rank, int64_t first, int64_t count) const;
 
  private:
-  int ranks_ = 1;
+  int tensor_ranks_ = 1;
   std::vector<Group> groups_;
   std::vector<Entry> entries_;
   std::map<std::string, size_t, std::less<>> indices_;  // Of the entries, by name.

@@ -14,6 +14,7 @@
 #include "graph/passes/routing.h"
 #include "graph/passes/split.h"
 #include "graph/passes/stages.h"
+#include "graph/passes/tensor_parallel.h"
 #include "graph/validate.h"
 
 namespace moe {
@@ -75,8 +76,18 @@ Graph WithRouting(Graph graph, const TrainingOptions& options) {
 void SparePaddingToken(Graph& graph) {
   const ValueId ids = graph.Find("input_ids");
   const ValueId learning = graph.Add({kLearningIds, Role::kInput, graph.values[ids].type});
-  for (Node& node : graph.nodes) {
-    if (node.Is("embedding_grad")) std::ranges::replace(node.inputs, ids, learning);
+  // A shard of the table has its own numbers for the ids.
+  std::map<ValueId, ValueId> spared = {{ids, learning}};
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    if (node.Is("own_ids")) {
+      Node twin = node;
+      twin.inputs = {learning};
+      twin.outputs = {spared[node.outputs[0]] = graph.Add(graph.values[node.outputs[0]])};
+      graph.nodes.push_back(std::move(twin));
+    } else if (node.Is("embedding_grad") && spared.contains(node.inputs[1])) {
+      node.inputs[1] = spared.at(node.inputs[1]);
+    }
+    graph.nodes.push_back(std::move(node));
   }
 }
 
@@ -122,7 +133,10 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
   program.has_loss = program.language && !options.own_loss;
 
   Graph graph = program.interface;
-  if (program.has_loss) MOE_RETURN_IF_ERROR(AppendLoss(graph));
+  const TensorTeam team = {target.planning.tensor_ranks, target.planning.index_in_team(),
+                           /*disjoint=*/true};
+  MOE_ASSIGN_OR_RETURN(const TensorShards shards, ShardTensors(graph, team));
+  if (program.has_loss) MOE_RETURN_IF_ERROR(AppendLoss(graph, team.index));
   MarkStages(graph);
   MOE_ASSIGN_OR_RETURN(program.routers, AppendRouterLosses(graph));
   program.evaluation = graph;
@@ -131,6 +145,7 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
   MOE_RETURN_IF_ERROR(Differentiate(graph, [&](const Value& value) {
     return value.role == Role::kInput ? !options.input_gradients : frozen.contains(value.name);
   }));
+  SumInputGradients(graph, team.size, program.ranks);
   const std::vector<ValueId> trained = TrainedParameters(graph);
   MOE_REQUIRE(!trained.empty(), "there is nothing to train: every parameter is frozen");
   if (program.language && checkpoint.metadata.contains("padding_token")) {
@@ -142,8 +157,8 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
 
   MOE_ASSIGN_OR_RETURN(const Graph served, GraphFor(checkpoint, target));
   MOE_RETURN_IF_ERROR(SetTrainingPrecision(program, served, trained));
-  MOE_ASSIGN_OR_RETURN(program.layout,
-                       ParameterLayout::Make(program.differentiated, trained, target.planning));
+  MOE_ASSIGN_OR_RETURN(program.layout, ParameterLayout::Make(program.differentiated, trained,
+                                                             shards, target.planning));
   MOE_RETURN_IF_ERROR(MarkFp8Training(program.evaluation, options.fp8));
   MOE_RETURN_IF_ERROR(MarkFp8Training(program.differentiated, options.fp8));
   return program;
@@ -151,7 +166,7 @@ StatusOr<TrainingProgram> TrainingProgram::Make(const Checkpoint& checkpoint, co
 
 StatusOr<Graph> TrainingProgram::StepGraph(bool add) const {
   Graph graph = differentiated;
-  MOE_RETURN_IF_ERROR(DeliverGradients(graph, layout, ranks, add));
+  MOE_RETURN_IF_ERROR(DeliverGradients(graph, layout, add));
   return graph;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/tensor_team.h"
+
 namespace moe {
 namespace {
 
@@ -26,15 +28,33 @@ Status ForEachPart(const Runs& runs, int64_t begin, int64_t count, Visit visit) 
   return OkStatus();
 }
 
+// The same elements of a share in the fewest runs, whose `first` then means nothing. A shard of
+// columns has a run for each row.
+Runs Joined(const Runs& runs) {
+  Runs joined;
+  for (const ParameterLayout::Run& run : runs) {
+    if (!joined.empty() && joined.back().at + joined.back().count == run.at) {
+      joined.back().count += run.count;
+    } else {
+      joined.push_back(run);
+    }
+  }
+  return joined;
+}
+
 }  // namespace
 
 Status Shares::Scatter(const Entry& entry, Array array, const StoredTensor& whole) const {
   const std::string name = NameOf(array, entry.group);
-  const int rank = machine_.target().planning.rank;
-  for (const auto& run : layout_.RunsOf(entry, rank, 0, entry.dims.Count())) {
+  const PlanOptions& planning = machine_.target().planning;
+  const StoredTensor source =
+      entry.shard ? ShardOf(whole, *entry.shard, planning.index_in_team()) : whole;
+  const Runs runs = entry.shard ? Runs{layout_.ShareOf(entry, planning.rank)}
+                                : layout_.RunsOf(entry, planning.rank, 0, entry.dims.Count());
+  for (const auto& run : runs) {
     int64_t offset = run.at * kFloatBytes;
     MOE_RETURN_IF_ERROR(
-        whole.Part(run.first, run.count).Read(DType::kF32, [&](std::span<const std::byte> chunk) {
+        source.Part(run.first, run.count).Read(DType::kF32, [&](std::span<const std::byte> chunk) {
           return machine_.Upload(name, chunk, std::exchange(offset, offset + std::ssize(chunk)));
         }));
   }
@@ -60,14 +80,15 @@ Status Shares::Gather(const Entry& entry, Array array, int64_t first, int64_t co
       total += run.count;
     most = std::max(most, total);
   }
+  const Runs own = Joined(held[target.planning.rank]);
   const int64_t round = std::min(most, kRoundElements / ranks);
   std::vector<float> mine(round);
   std::vector<float> all(round * ranks);
   for (int64_t done = 0; done < most; done += round) {
-    MOE_RETURN_IF_ERROR(ForEachPart(held[target.planning.rank], done, round,
-                                    [&](const ParameterLayout::Run& run, int64_t place) {
-                                      return download(run, &mine[place]);
-                                    }));
+    MOE_RETURN_IF_ERROR(
+        ForEachPart(own, done, round, [&](const ParameterLayout::Run& run, int64_t place) {
+          return download(run, &mine[place]);
+        }));
     MOE_RETURN_IF_ERROR(target.ranks->AllGather("gathering a parameter",
                                                 std::as_bytes(std::span(mine)),
                                                 std::as_writable_bytes(std::span(all))));

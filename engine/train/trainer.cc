@@ -2,6 +2,8 @@
 
 #include "engine/train/trainer.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,6 +11,7 @@
 #include <limits>
 
 #include "engine/agreement.h"
+#include "engine/tensor_team.h"
 #include "engine/train/batch.h"
 #include "engine/train/router_biases.h"
 #include "engine/train/update_graphs.h"
@@ -21,7 +24,15 @@ struct BatchCounts {
   int64_t rows;
   int64_t tokens;
   int64_t targets;
+  uint64_t digest;  // In a tensor team.
 };
+
+uint64_t DigestOf(const Batch& batch) {
+  uint64_t digest = 0;
+  for (const auto& [name, tensor] : batch.tensors)
+    digest = XXH3_64bits_withSeed(tensor.bytes.data(), tensor.bytes.size(), digest);
+  return digest;
+}
 
 template <typename T>
 std::span<const std::byte> BytesOfOne(const T& value) {
@@ -44,12 +55,15 @@ StatusOr<Losses> Trainer::Forward(const NamedViews& inputs, bool evaluate) {
   MOE_RETURN_IF_ERROR(Agree(ranks(), "starting a forward pass", batch.status(),
                             {{"evaluating", evaluate ? "yes" : "no", /*shown=*/true}}));
   std::vector<BatchCounts> all(program_.ranks);
+  const int team = machine_->target().planning.tensor_ranks;
   MOE_RETURN_IF_ERROR(GatherFromRanks<BatchCounts>(
-      ranks(), "counting tokens", {batch->rows, batch->tokens, batch->targets}, all));
+      ranks(), "counting tokens",
+      {batch->rows, batch->tokens, batch->targets, team > 1 ? DigestOf(*batch) : 0}, all));
+  MOE_RETURN_IF_ERROR(RequireAlikeInTeams(std::span<const BatchCounts>(all), team, "inputs"));
   Losses counts;
-  for (const BatchCounts& each : all) {
-    counts.tokens += each.tokens;
-    counts.targets += each.targets;
+  for (int rank = 0; rank < program_.ranks; rank += team) {
+    counts.tokens += all[rank].tokens;
+    counts.targets += all[rank].targets;
   }
   MOE_REQUIRE(counts.targets <= std::numeric_limits<int32_t>::max(),
               "a batch has at most 2^31 targets");
@@ -111,7 +125,7 @@ StatusOr<NamedResults> Trainer::Outputs() {
 }
 
 Status Trainer::Backward(const NamedViews& output_gradients, double scale) {
-  const StatusOr<NamedResults> seeds =
+  StatusOr<NamedResults> seeds =
       pass_ && pass_->awaits_backward
           ? OutputGradients(program_, record_.optimiser, output_gradients, pass_->rows, scale)
           : InvalidArgument(
@@ -119,6 +133,10 @@ Status Trainer::Backward(const NamedViews& output_gradients, double scale) {
                 "a parameter since");
   MOE_RETURN_IF_ERROR(Agree(ranks(), "starting a backward pass", seeds.status(),
                             {{"the scale of the loss", Cat(std::bit_cast<uint64_t>(scale))}}));
+  // The ranks of a tensor team hold parts of a gradient, and at first one has all of it.
+  if (machine_->target().planning.index_in_team() > 0) {
+    for (auto& [name, seed] : *seeds) std::ranges::fill(seed.bytes, std::byte{0});
+  }
   Pass& pass = pass_.value();
   // A failed allocation must not leave half a pass.
   load_.resize(pass.load.size());

@@ -21,12 +21,8 @@ Status AddIntoState(Graph& graph, ValueId id, const TensorType& type) {
 
 class Delivery {
  public:
-  Delivery(Graph& graph, const ParameterLayout& layout, int ranks, bool add)
-      : graph_(graph),
-        layout_(layout),
-        ranks_(ranks),
-        add_(add),
-        buckets_(layout.groups().size()) {}
+  Delivery(Graph& graph, const ParameterLayout& layout, bool add)
+      : graph_(graph), layout_(layout), add_(add), buckets_(layout.groups().size()) {}
 
   Status Run() {
     std::map<std::string, const ParameterLayout::Entry*> by_gradient;
@@ -54,7 +50,7 @@ class Delivery {
 
   Status Deliver(ValueId gradient, const ParameterLayout::Entry& entry) {
     const int group = entry.group;
-    if (!layout_.groups()[group].bucket) {
+    if (!layout_.groups()[group].bucket()) {
       return add_ ? AddIntoState(graph_, gradient, {DType::kF32, entry.own_dims}) : OkStatus();
     }
     Bucket& bucket = buckets_[group];
@@ -68,31 +64,33 @@ class Delivery {
     graph_.values[gradient].offset = entry.offset * SizeOf(DType::kF32);
     if (--bucket.missing > 0) return OkStatus();
     const ValueId share = AddShare(graph_, layout_, Array::kGradient, group, Role::kOutput);
-    graph_.nodes.push_back(CollectiveNode("reduce_scatter", {bucket.value}, {share}, ranks_));
+    const auto [ranks, stride] = layout_.groups()[group].holders;
+    graph_.nodes.push_back(
+        CollectiveNode("reduce_scatter", {bucket.value}, {share}, ranks, stride));
     return add_ ? AddIntoState(graph_, share, layout_.ShareType(group)) : OkStatus();
   }
 
   Graph& graph_;
   const ParameterLayout& layout_;
-  const int ranks_;
   const bool add_;
   std::vector<Bucket> buckets_;  // By group.
 };
 
-// Names the result `id`, after it has gone through `collective` if that is not empty.
-void Publish(Graph& graph, ValueId id, Value output, std::string_view collective, int ranks) {
-  if (collective.empty()) {
+// Names the result `id`, after it has gone through `collective` if the `team` has several ranks.
+void Publish(Graph& graph, ValueId id, Value output, std::string_view collective,
+             const Team& team) {
+  if (team.size == 1) {
     graph.values[id] = std::move(output);
     return;
   }
   const ValueId result = graph.Add(std::move(output));
-  graph.nodes.push_back(CollectiveNode(collective, {id}, {result}, ranks));
+  graph.nodes.push_back(CollectiveNode(collective, {id}, {result}, team.size, team.stride));
 }
 
 }  // namespace
 
-Status DeliverGradients(Graph& graph, const ParameterLayout& layout, int ranks, bool add) {
-  return Delivery(graph, layout, ranks, add).Run();
+Status DeliverGradients(Graph& graph, const ParameterLayout& layout, bool add) {
+  return Delivery(graph, layout, add).Run();
 }
 
 StatusOr<Graph> NormGraph(const ParameterLayout& layout, int ranks) {
@@ -102,13 +100,13 @@ StatusOr<Graph> NormGraph(const ParameterLayout& layout, int ranks) {
     const ValueId gradient = AddShare(graph, layout, Array::kGradient, group, Role::kInput);
     MOE_ASSIGN_OR_RETURN(sum, AppendNode(graph, "sum_squares", {gradient, sum[0]}));
   }
-  Publish(graph, sum[0], {std::string(kSquares), Role::kOutput, {DType::kF32, {1}}},
-          ranks > 1 ? "all_reduce" : "", ranks);
+  Publish(graph, sum[0], {std::string(kSquares), Role::kOutput, {DType::kF32, {1}}}, "all_reduce",
+          {ranks, 1});
   return graph;
 }
 
 StatusOr<Graph> UpdateGraph(const ParameterLayout& layout, const OptimiserConfig& optimiser,
-                            DType activation, int ranks) {
+                            DType activation) {
   Graph graph{.activation = activation};
   const ValueId squares = graph.Add({std::string(kSquares), Role::kInput, {DType::kF32, {1}}});
   const ValueId settings =
@@ -126,7 +124,7 @@ StatusOr<Graph> UpdateGraph(const ParameterLayout& layout, const OptimiserConfig
                                      {"f32_output", group.dtype == DType::kF32}}));
     Publish(graph, weights[0],
             {NameOf(Array::kWeights, index), Role::kOutput, layout.WeightsType(index)},
-            group.bucket ? "all_gather" : "", ranks);
+            "all_gather", group.holders);
   }
   return graph;
 }

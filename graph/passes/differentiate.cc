@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "graph/builder.h"
+#include "graph/passes/shard.h"
 #include "graph/validate.h"
 #include "ops/defs/einsum/ops.h"
 #include "ops/defs/emitter.h"
@@ -59,7 +60,7 @@ class Backward final : public Emitter {
 
   std::optional<Use> Producer(Id value, std::string_view op) const override {
     const int index = uses_.producer[value];
-    if (index < 0 || !forward_.nodes[index].Is(op)) return std::nullopt;
+    if (index < 0 || forward_.nodes[index].op->name != op) return std::nullopt;
     return UseOf(forward_.nodes[index]);
   }
 
@@ -87,7 +88,9 @@ class Backward final : public Emitter {
   std::vector<Id> ApplyAll(std::string_view op, std::vector<Id> inputs,
                            Attributes attributes) override {
     if (status_.ok()) {
-      auto results = AppendNode(graph_, op, std::move(inputs), std::move(attributes));
+      auto results = FindOp(op) != nullptr
+                         ? AppendNode(graph_, op, std::move(inputs), std::move(attributes))
+                         : AppendCollective(graph_, op, std::move(inputs), std::move(attributes));
       if (results.ok()) {
         graph_.nodes.back().stage = stage_;
         return *std::move(results);

@@ -17,6 +17,17 @@ struct Placement {
                                   std::span<const int32_t> expert_ranks);
 
   std::vector<int32_t> ExpertsOf(int rank) const;
+  // `homes` within the expert team of `rank`, whose ranks lie `stride` apart: by the index in that
+  // team, and -1 for an expert that another team holds.
+  std::vector<int32_t> HomesFor(int rank, int stride) const {
+    std::vector<int32_t> seen = homes;
+    for (int32_t& home : seen) {
+      const int64_t holder = home / per_rank;
+      const int64_t within = holder / stride * per_rank + home % per_rank;
+      home = holder % stride == rank % stride ? static_cast<int32_t>(within) : -1;
+    }
+    return seen;
+  }
 
   int64_t per_rank = 0;
   std::vector<int32_t> homes;  // By expert: rank * per_rank + its number there.
@@ -26,7 +37,7 @@ struct Placement {
 // hold those of its own, in order.
 std::vector<ValueId> ExpertWeights(const Graph& graph);
 
-// The parameter that holds Placement::homes for the layers with that many experts, added if new.
+// The parameter that holds Placement::HomesFor for the layers with that many experts, added if new.
 ValueId HomesParameter(Graph& graph, int64_t experts);
 
 }  // namespace moe

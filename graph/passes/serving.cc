@@ -50,11 +50,15 @@ Status AppendHead(Graph& graph, Node head, const ServingValues& step) {
   MOE_RETURN_IF_ERROR(
       Append(graph, MakeNode("take_rows", {head.inputs[0], step.output_rows}, {wanted})));
   head.inputs[0] = wanted;
-  graph.nodes.push_back(std::move(head));
-  return Append(graph, MakeNode("sample", {step.logits, step.sampling}, {step.next_tokens}));
+  return Append(graph, std::move(head));
 }
 
 }  // namespace
+
+int HeadOf(const Graph& graph, const Uses& uses, ValueId logits) {
+  const Node& last = graph.nodes[uses.producer[logits]];
+  return uses.producer[last.op->name == "all_gather" ? last.inputs[0] : logits];
+}
 
 StatusOr<int64_t> VocabularyOf(const Graph& graph) {
   const TensorType each_token{DType::kI32, {1}, Symbol::kTokens};
@@ -68,13 +72,14 @@ StatusOr<int64_t> VocabularyOf(const Graph& graph) {
   MOE_REQUIRE(graph.WithRole(Role::kOutput) == std::vector{logits}, "its one output is not logits");
 
   const Uses uses(graph);
-  const Node& head = graph.nodes[uses.producer[logits]];
+  const Node& head = graph.nodes[HeadOf(graph, uses, logits)];
   const TensorType& type = graph.values[logits].type;
   MOE_REQUIRE(head.Is("linear") && head.attributes.Bool("f32_output") &&
                   type.SameRows(each_token) && uses.consumers[logits].empty(),
               "its logits do not come from a linear head with f32_output");
   for (const int reader : uses.consumers[ids]) {
     const Node& node = graph.nodes[reader];
+    if (node.Is("own_ids")) continue;
     MOE_REQUIRE(node.Is("embedding") && graph.values[node.inputs[1]].type.dims[0] == type.dims[1],
                 "input_ids does not index an embedding of the head's ", type.dims[1], " tokens");
   }
@@ -95,15 +100,18 @@ StatusOr<ServingValues> PrepareForServing(Graph& graph) {
       .next_tokens = graph.Add({"next_tokens", Role::kOutput}),
   };
   MOE_RETURN_IF_ERROR(CacheLatents(graph, step));
+  const std::vector<ValueId> scores = graph.nodes[HeadOf(graph, Uses(graph), step.logits)].outputs;
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (node.Is("attention")) {
       MOE_RETURN_IF_ERROR(AppendPagedAttention(graph, node, step));
-    } else if (node.outputs == std::vector{step.logits}) {
+    } else if (node.outputs == scores) {
       MOE_RETURN_IF_ERROR(AppendHead(graph, std::move(node), step));
     } else {
       graph.nodes.push_back(std::move(node));
     }
   }
+  MOE_RETURN_IF_ERROR(
+      Append(graph, MakeNode("sample", {step.logits, step.sampling}, {step.next_tokens})));
   MOE_RETURN_IF_ERROR(InferTypes(graph));
   return step;
 }

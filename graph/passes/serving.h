@@ -25,6 +25,9 @@ struct ServingValues {
 // it lacks.
 StatusOr<int64_t> VocabularyOf(const Graph& graph);
 
+// The index of the node that computes `logits`, or in a tensor team this rank's columns of them.
+int HeadOf(const Graph& graph, const Uses& uses, ValueId logits);
+
 // Turns a language model into its serving step: attention goes through a paged cache, the head
 // sees only the wanted rows, and a sampler follows it.
 StatusOr<ServingValues> PrepareForServing(Graph& graph);

@@ -27,7 +27,11 @@ struct Handle {
 class Sharder {
  public:
   Sharder(Graph& graph, const Sharding& sharding)
-      : graph_(graph), sharding_(sharding), uses_(graph), logical_(graph.nodes) {}
+      : graph_(graph),
+        sharding_(sharding),
+        team_{sharding.ranks / sharding.tensor_ranks, sharding.tensor_ranks},
+        uses_(graph),
+        logical_(graph.nodes) {}
 
   Status Run() {
     for (const ValueId id : graph_.WithRole(Role::kParameter)) {
@@ -54,6 +58,9 @@ class Sharder {
   }
 
  private:
+  // Otherwise a tensor team is all there is.
+  bool exchanges() const { return team_.size > 1 || team_.stride == 1; }
+
   // Its sizes count rows that would no longer be on one rank.
   bool GroupsTokens(const Node& node) const {
     const auto open = [&](ValueId id) {
@@ -85,7 +92,8 @@ class Sharder {
                                 std::vector<ValueId> payloads) {
     std::vector<ValueId> received = Temporaries(payloads.size());
     payloads.insert(payloads.begin(), {send_counts, receive_counts});
-    graph_.nodes.push_back(CollectiveNode(op, std::move(payloads), received, sharding_.ranks));
+    graph_.nodes.push_back(
+        CollectiveNode(op, std::move(payloads), received, team_.size, team_.stride));
     return received;
   }
 
@@ -102,10 +110,10 @@ class Sharder {
     }
     std::vector<Node> reductions;
     for (ValueId& id : node.outputs) {
-      if (!IsPartialSum(node, id)) continue;
+      if (!exchanges() || !IsPartialSum(node, id)) continue;
       const ValueId sum = std::exchange(id, graph_.Add({}));
       if (!node.Is("count_choices")) parts_[sum] = id;
-      reductions.push_back(CollectiveNode("all_reduce", {id}, {sum}, sharding_.ranks));
+      reductions.push_back(CollectiveNode("all_reduce", {id}, {sum}, team_.size, team_.stride));
     }
     graph_.nodes.push_back(std::move(node));
     std::ranges::move(reductions, std::back_inserter(graph_.nodes));
@@ -141,11 +149,22 @@ class Sharder {
     if (is_new) known->second = HomesParameter(graph_, experts);
     const ValueId homes = known->second;
     const ValueId ids = node.inputs[0];
-    const int64_t rank = sharding_.rank;
+    const int64_t rank = team_.IndexOf(sharding_.rank);
+    node.attributes["experts"] = placement.per_rank;
+    const auto own_experts = [&](ValueId& own) {
+      own = graph_.Add({});
+      return Emit("own_experts", {ids, homes}, {own},
+                  {{"rank", rank}, {"per_rank", placement.per_rank}});
+    };
+    if (!exchanges()) {
+      MOE_RETURN_IF_ERROR(own_experts(handle.received[ids]));
+      handle.received_weights = handle.weights;
+      return MoveInside(std::move(node), handle);
+    }
 
     const std::vector<ValueId> picked = Temporaries(4);
     MOE_RETURN_IF_ERROR(Emit("pick_ranks", {ids, handle.weights, homes}, picked,
-                             {{"ranks", int64_t{sharding_.ranks}},
+                             {{"ranks", int64_t{team_.size}},
                               {"per_rank", placement.per_rank},
                               {"skipped_rank", sharding_.keep_own ? rank : -1}}));
     const std::vector<ValueId> received =
@@ -155,12 +174,7 @@ class Sharder {
     handle.received_counts = received[0];
     handle.received_weights = received[2];
     handle.received[ids] = received[1];
-    if (sharding_.keep_own) {
-      handle.own[ids] = graph_.Add({});
-      MOE_RETURN_IF_ERROR(Emit("own_experts", {ids, homes}, {handle.own[ids]},
-                               {{"rank", rank}, {"per_rank", placement.per_rank}}));
-    }
-    node.attributes["experts"] = placement.per_rank;
+    if (sharding_.keep_own) MOE_RETURN_IF_ERROR(own_experts(handle.own[ids]));
     return MoveInside(std::move(node), handle);
   }
 
@@ -176,14 +190,14 @@ class Sharder {
     if (kLabels.contains(op)) node.label = kLabels.at(op);
     // There are rows for every token of every rank, and one in `ranks` is expected here.
     node.occupancy = 1.0 / sharding_.ranks;
-    if (sharding_.keep_own) {
+    if (sharding_.keep_own && exchanges()) {
       if (op == "ep_combine_grad")
         return Unsupported("gradients cannot keep a rank's own tokens apart");
       AddOwnTwin(node, handle);
-      node.occupancy *= 1 - node.occupancy;
+      node.occupancy *= 1 - 1.0 / team_.size;
     }
 
-    if (op == "ep_dispatch" || op == "ep_combine_grad")
+    if (exchanges() && (op == "ep_dispatch" || op == "ep_combine_grad"))
       MOE_RETURN_IF_ERROR(Send(op, node.inputs[0], handle));
     if (op == "ep_combine" && node.inputs[1] != handle.weights) {
       return Unsupported("a layer with two sets of mixing weights cannot be sharded");
@@ -193,10 +207,11 @@ class Sharder {
       if (const auto found = handle.received.find(id); found != handle.received.end())
         id = found->second;
     }
-    if (op == "ep_combine" || op == "ep_dispatch_grad") return Return(std::move(node), handle);
+    const bool leaves = op == "ep_combine" || op == "ep_dispatch_grad";
+    if (leaves && exchanges()) return Return(std::move(node), handle);
 
     for (const ValueId id : node.outputs) {
-      if (op == "grouped_weight_grad" || op == "grouped_bias_grad") continue;
+      if (leaves || op == "grouped_weight_grad" || op == "grouped_bias_grad") continue;
       if (graph_.values[id].role == Role::kOutput) {
         return Unsupported("the output ", graph_.Label(id),
                            " lies inside an MoE layer, so it cannot be sharded");
@@ -223,7 +238,7 @@ class Sharder {
     if (handle.received.contains(value)) return OkStatus();
     const std::vector<ValueId> rows = Temporaries(1);
     MOE_RETURN_IF_ERROR(
-        Emit("scatter_rows", {value, handle.slots}, rows, {{"ranks", int64_t{sharding_.ranks}}}));
+        Emit("scatter_rows", {value, handle.slots}, rows, {{"ranks", int64_t{team_.size}}}));
     handle.received[value] = Exchange(op, handle.sent_counts, handle.received_counts, rows)[0];
     return OkStatus();
   }
@@ -246,6 +261,7 @@ class Sharder {
 
   Graph& graph_;
   const Sharding& sharding_;
+  const Team team_;  // The ranks that trade tokens.
   const Uses uses_;
   const std::vector<Node> logical_;
   std::vector<std::unique_ptr<Handle>> handles_;
@@ -261,12 +277,22 @@ Status Shard(Graph& graph, const Sharding& sharding) {
   return Within(Cat("sharding over ", sharding.ranks, " ranks"), Sharder(graph, sharding).Run());
 }
 
+StatusOr<std::vector<ValueId>> AppendCollective(Graph& graph, std::string_view op,
+                                                std::vector<ValueId> inputs,
+                                                Attributes attributes) {
+  if (FindCollective(op) == nullptr) return Unsupported("unknown op ", Quoted(op));
+  Node node = CollectiveNode(op, std::move(inputs), {}, 1);
+  node.attributes = std::move(attributes);
+  MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> types, graph.Infer(node));
+  node.outputs = {graph.Add({.type = types.front()})};
+  return graph.nodes.emplace_back(std::move(node)).outputs;
+}
+
 Node CollectiveNode(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                    int ranks) {
-  return {FindCollective(op),
-          std::move(inputs),
-          std::move(outputs),
-          {{"ranks", int64_t{ranks}}},
+                    int ranks, int stride) {
+  const OpDef* def = FindCollective(op);
+  inputs.resize(def->inputs.size(), kAbsent);
+  return {def, std::move(inputs), std::move(outputs), AttributesOf({ranks, stride}),
           StreamKind::kCollective};
 }
 

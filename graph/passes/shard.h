@@ -15,6 +15,7 @@ struct Sharding {
   // The rank's own tokens go through its experts apart from those that it receives, so that they
   // need not wait for the exchange. For graphs without gradients.
   bool keep_own = false;
+  int tensor_ranks = 1;  // Of a graph that has been through ShardTensors.
 };
 
 // Makes one rank's graph of a logical one. The rank has its own tokens and its own experts, and
@@ -27,12 +28,19 @@ struct Sharding {
 // Bracketed nodes are collectives; the local_ ones are the logical ops under a label. Gradients
 // travel the same way. Those of replicated parameters are summed over the ranks, as is a loss.
 //
-// The caller binds each HomesParameter to Placement::homes, and each of the ExpertWeights, which
+// With tensor teams all this happens within an expert team: the ranks that have the same index in
+// their tensor teams. A layer's result then covers only the experts of those ranks. If that is one
+// rank, own_experts stands in for all exchanges.
+//
+// The caller binds each HomesParameter to Placement::HomesFor, and each of the ExpertWeights, which
 // become [per_rank, out, in] as their gradients do, to the rank's own experts.
 Status Shard(Graph& graph, const Sharding& sharding);
 
 // A node of the named collective (see ops/defs/collectives.h), on the collective stream.
 Node CollectiveNode(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                    int ranks);
+                    int ranks, int stride = 1);
+// As AppendNode, for a collective with one result.
+StatusOr<std::vector<ValueId>> AppendCollective(Graph& graph, std::string_view op,
+                                                std::vector<ValueId> inputs, Attributes attributes);
 
 }  // namespace moe

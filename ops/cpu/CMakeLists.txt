@@ -43,5 +43,6 @@ moe_library(cpu
     thread_pool.cc
   DEPS moe_select absl::function_ref PkgConfig::moe_highway Threads::Threads)
 add_subdirectory(fp8)
+add_subdirectory(tensor)
 add_subdirectory(latent)
 add_subdirectory(packed)

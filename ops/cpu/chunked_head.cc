@@ -1,7 +1,10 @@
 #include "ops/cpu/chunked_head.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
+
+#include "ops/defs/tensor/head_shard.h"
 
 namespace moe::cpu {
 namespace {
@@ -30,12 +33,14 @@ class ChunkedHead {
         pool_(pool),
         activation_(problem.activation),
         scale_(problem.attributes.Float("scale")),
-        vocabulary_(problem.inputs[first + 1].dims[0]),
+        shard_(HeadShard::Of(problem.attributes, problem.inputs[first + 1].dims[0])),
+        vocabulary_(shard_.ids),
         hidden_(problem.inputs[first + 1].dims[1]),
         chunk_(std::clamp<int64_t>(problem.inputs[first].dims[0], 1,
                                    RoundUp(CeilDiv(kPieceFloats, vocabulary_), kRowGranule))),
         slice_(CeilDiv(vocabulary_, CeilDiv(vocabulary_ * hidden_, kPieceFloats))),
-        logits_(Reserve(chunk_ * vocabulary_)) {}
+        logits_(Reserve(chunk_ * vocabulary_)),
+        targets_(Reserve(chunk_)) {}
 
   int64_t workspace_bytes() const { return own_bytes_ + kernel_bytes_; }
 
@@ -55,12 +60,16 @@ class ChunkedHead {
     for (int64_t first = 0; first < live; first += chunk_) {
       const int64_t rows = std::min(chunk_, live - first);
       const Tensor logits = F32Matrix(rows, vocabulary_, At(call, logits_));
+      const Tensor targets = RowsOf(in[2], first, rows);
+      const Tensor log_sums = RowsOf(call.outputs[1], first, rows);
       MOE_RETURN_IF_ERROR(
-          Run(linear_, stream, call, {{RowsOf(in[0], first, rows), in[1]}, {logits}}));
+          Run(linear_, stream, call, {{RowsOf(in[0], first, rows), Unpadded(in[1])}, {logits}}));
       MOE_RETURN_IF_ERROR(Run(entropy_, stream, call,
-                              {{logits, RowsOf(in[2], first, rows), in[3]},
-                               {loss, RowsOf(call.outputs[1], first, rows)}}));
+                              {{logits, OwnTargets(call, targets), in[3]}, {loss, log_sums}}));
       sum += *loss.as<float>();
+      ForForeignTargets(targets, [&](int64_t row) {
+        sum -= (log_sums.as<float>()[row] - logits.as<float>()[row * vocabulary_]) / Divisor(in[3]);
+      });
     }
     *loss.as<float>() = static_cast<float>(sum);
     return OkStatus();
@@ -75,8 +84,8 @@ class ChunkedHead {
     MOE_RETURN_IF_ERROR(
         Prepare(entropy_, "cross_entropy_grad", {},
                 {in[0], F32Matrix(chunk_, 1), logits, RowsOf(in[4], 0, chunk_), in[5]}, {logits}));
-    MOE_RETURN_IF_ERROR(
-        Prepare(input_grad_, "linear_input_grad", {{"scale", scale_}}, {logits, in[3]}, {x}));
+    MOE_RETURN_IF_ERROR(Prepare(input_grad_, "linear_input_grad", {{"scale", scale_}},
+                                {logits, Unpadded(in[3])}, {x}));
     if (problem.attributes.Bool("frozen")) return OkStatus();
     part_ = Reserve(slice_ * hidden_);
     return Prepare(weight_grad_, "linear_weight_grad", {{"scale", scale_}, {"f32_output", true}},
@@ -93,11 +102,17 @@ class ChunkedHead {
       const auto of = [&](const Tensor& whole) { return RowsOf(whole, first, rows); };
       const Tensor logits = F32Matrix(rows, vocabulary_, At(call, logits_));
       const Tensor dlogits = F32Matrix(rows, vocabulary_, At(call, dlogits_));
-      MOE_RETURN_IF_ERROR(Run(linear_, stream, call, {{of(in[2]), in[3]}, {logits}}));
+      const Tensor weight = Unpadded(in[3]), targets = OwnTargets(call, of(in[4]));
+      MOE_RETURN_IF_ERROR(Run(linear_, stream, call, {{of(in[2]), weight}, {logits}}));
       MOE_RETURN_IF_ERROR(
-          Run(entropy_, stream, call, {{in[0], of(in[1]), logits, of(in[4]), in[5]}, {dlogits}}));
+          Run(entropy_, stream, call, {{in[0], of(in[1]), logits, targets, in[5]}, {dlogits}}));
+      ForForeignTargets(of(in[4]), [&](int64_t row) {
+        const int64_t at = row * vocabulary_;
+        const float chance = std::exp(logits.as<float>()[at] - in[1].as<float>()[first + row]);
+        dlogits.as<float>()[at] = static_cast<float>(*in[0].as<float>() * chance / Divisor(in[5]));
+      });
       MOE_RETURN_IF_ERROR(
-          Run(input_grad_, stream, call, {{dlogits, in[3]}, {of(call.outputs[0])}}));
+          Run(input_grad_, stream, call, {{dlogits, weight}, {of(call.outputs[0])}}));
       if (dweight.present()) MOE_RETURN_IF_ERROR(AddToWeight(stream, call, dlogits, of(in[2])));
     }
     return OkStatus();
@@ -114,6 +129,29 @@ class ChunkedHead {
     return static_cast<std::byte*>(call.workspace) + offset;
   }
 
+  static double Divisor(const Tensor& count) { return std::max(*count.as<int32_t>(), 1); }
+  Tensor Unpadded(const Tensor& weight) const { return RowsOf(weight, 0, vocabulary_); }
+
+  // As the shard numbers them. Its first id stands in for a target that another shard holds, so
+  // that the row counts.
+  Tensor OwnTargets(const Call& call, const Tensor& targets) const {
+    const Tensor own{At(call, targets_), DType::kI32, targets.dims};
+    std::transform(targets.as<int32_t>(), targets.as<int32_t>() + targets.dims[0],
+                   own.as<int32_t>(), [&](int32_t target) {
+                     if (shard_.Holds(target)) return static_cast<int32_t>(target - shard_.first);
+                     return shard_.Counts(target) ? 0 : -1;
+                   });
+    return own;
+  }
+  // The rows in which what it has added must be undone.
+  template <typename Visit>
+  void ForForeignTargets(const Tensor& targets, Visit visit) const {
+    for (int64_t row = 0; row < targets.dims[0]; ++row) {
+      const int32_t target = targets.as<int32_t>()[row];
+      if (shard_.Counts(target) && !shard_.Holds(target)) visit(row);
+    }
+  }
+
   Status Prepare(Kernel& kernel, std::string_view op, Attributes attributes,
                  std::vector<Tensor> inputs, std::vector<Tensor> outputs) {
     Problem problem{FindOp(op), std::move(attributes), std::move(inputs), std::move(outputs)};
@@ -127,7 +165,7 @@ class ChunkedHead {
 
   Status PrepareLogits(const Tensor& x, const Tensor& weight) {
     return Prepare(linear_, "linear", {{"scale", scale_}, {"f32_output", true}},
-                   {RowsOf(x, 0, chunk_), weight, {}}, {F32Matrix(chunk_, vocabulary_)});
+                   {RowsOf(x, 0, chunk_), Unpadded(weight), {}}, {F32Matrix(chunk_, vocabulary_)});
   }
 
   Status Run(const Kernel& kernel, Stream& stream, const Call& outer, Call call) const {
@@ -164,15 +202,17 @@ class ChunkedHead {
   ThreadPool& pool_;
   DType activation_;
   double scale_;
-  int64_t vocabulary_;
+  HeadShard shard_;
+  int64_t vocabulary_;  // Of the shard.
   int64_t hidden_;
   int64_t chunk_;  // Rows of x.
   int64_t slice_;  // Rows of the weight.
 
-  // The workspace holds these three, and then that of the kernels.
+  // The workspace holds these four, and then that of the kernels.
   int64_t own_bytes_ = 0;
   int64_t kernel_bytes_ = 0;
   int64_t logits_;
+  int64_t targets_;
   int64_t dlogits_ = 0;
   int64_t part_ = 0;
 

@@ -57,6 +57,11 @@ class TiledHead {
     if (const Tensor& sum = call.outputs[backward_ ? 1 : 0]; bound == 0 && sum.present()) {
       return stream.Fill(sum.data, 0, sum.bytes());
     }
+    if (product_count_ > kDweight) {
+      const Tensor& dweight = call.outputs[1];
+      const Tensor padding = BlockOf(dweight, vocabulary_, dweight.dims[0] - vocabulary_);
+      if (padding.bytes() > 0) MOE_RETURN_IF_ERROR(stream.Fill(padding.data, 0, padding.bytes()));
+    }
     const Queue queue = CudaStream::QueueOf(stream).For(call);
     for (int64_t first = 0; first < bound; first += rows_) {
       for (int64_t id = 0; id < vocabulary_; id += id == 0 ? first_ids_ : kTileIds) {
@@ -73,7 +78,7 @@ class TiledHead {
     LogitTile tile;
     std::array<DenseProduct, 3> products;
 
-    bool ends_block() const { return tile.first_id + tile.ids == tile.vocabulary; }
+    bool ends_block() const { return tile.first_id + tile.ids == tile.shard.ids; }
   };
 
   explicit TiledHead(const Problem& problem)
@@ -82,7 +87,8 @@ class TiledHead {
         product_count_(backward_ ? 1 + static_cast<int>(problem.outputs.size()) : 1),
         scale_(Float(problem, "scale")),
         rows_(std::clamp<int64_t>(problem.inputs[x_].dims[0], 1, kTileRows)),
-        vocabulary_(problem.inputs[x_ + 1].dims[0]),
+        shard_(HeadShard::Of(problem.attributes, problem.inputs[x_ + 1].dims[0])),
+        vocabulary_(shard_.ids),
         first_ids_((vocabulary_ - 1) % kTileIds + 1) {
     const auto reserve = [&](int64_t columns, DType dtype) {
       return std::exchange(own_bytes_,
@@ -111,7 +117,7 @@ class TiledHead {
                          .block = {in[0].rows(), first},
                          .first_id = first_id,
                          .ids = ids,
-                         .vocabulary = vocabulary_,
+                         .shard = shard_,
                          .targets = BlockOf(in[2], first, rows).as<int32_t>(),
                          .count = in[3].as<int32_t>(),
                          .log_sums = BlockOf(log_sums, first, rows).as<float>()};
@@ -171,7 +177,8 @@ class TiledHead {
   int product_count_;
   float scale_;
   int64_t rows_;  // Of a block.
-  int64_t vocabulary_;
+  HeadShard shard_;
+  int64_t vocabulary_;  // Of the shard.
   int64_t first_ids_;
 
   // Offsets in the workspace, which begins with the logits and ends with the multipliers' own.

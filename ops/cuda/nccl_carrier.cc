@@ -69,13 +69,15 @@ class NcclCarrier final : public Carrier {
     const DeviceScope scope(ordinal_);
     const CallSignature call = CallSignature::Of(transfer);
     MOE_RETURN_IF_ERROR(Dissent());
+    const Team team = TeamOf(transfer, self_.size);
+    const int index = team.IndexOf(self_.rank);
     const int32_t* send_counts = nullptr;
     const int32_t* receive_counts = nullptr;
     if (exact_ && transfer.send_counts != nullptr) {
       MOE_RETURN_IF_ERROR(call.Failed(ReadCounts(stream, transfer)));
       send_counts = counts();
       receive_counts = counts() + self_.size;
-      MOE_RETURN_IF_ERROR(peers_.Agree(call, send_counts, receive_counts));
+      MOE_RETURN_IF_ERROR(peers_.Agree(call, send_counts, receive_counts, team));
     }
 
     MOE_RETURN_IF_ERROR(
@@ -86,13 +88,13 @@ class NcclCarrier final : public Carrier {
                .rows = 1,
                .row_bytes = sizeof(Stamp),
                .broadcast = true},
-              nullptr, nullptr);
+              Team{self_.size, 1}, nullptr, nullptr);
     for (const Blocks& part : std::span(transfer.parts).first(transfer.part_count)) {
-      AddTrades(part, send_counts, receive_counts);
-      const auto own = BlockFor(part, self_.rank, send_counts);
+      AddTrades(part, team, send_counts, receive_counts);
+      const auto own = BlockFor(part, index, send_counts);
       if (own.empty()) continue;
-      MOE_RETURN_IF_ERROR(stream.Copy(BlockFrom(part, self_.rank, receive_counts).data(),
-                                      own.data(), std::ssize(own)));
+      MOE_RETURN_IF_ERROR(
+          stream.Copy(BlockFrom(part, index, receive_counts).data(), own.data(), std::ssize(own)));
     }
     MOE_RETURN_IF_ERROR(session_->Queue(call, trades_, Native(stream)));
     return Check(MarkEnd(Native(stream), marks_), "marking a transfer");
@@ -138,17 +140,19 @@ class NcclCarrier final : public Carrier {
     if (capture != cudaStreamCaptureStatusNone) {
       return Unsupported("an exact exchange waits for its counts, and cannot be captured");
     }
-    const int64_t bytes = self_.size * sizeof(int32_t);
+    const int64_t bytes = TeamOf(transfer, self_.size).size * SizeOf(DType::kI32);
     MOE_RETURN_IF_ERROR(stream.Copy(counts(), transfer.send_counts, bytes));
     MOE_RETURN_IF_ERROR(stream.Copy(counts() + self_.size, transfer.receive_counts, bytes));
     return Watch(stream);
   }
 
-  void AddTrades(const Blocks& part, const int32_t* send_counts, const int32_t* receive_counts) {
-    for (int peer = 0; peer < self_.size; ++peer) {
+  void AddTrades(const Blocks& part, const Team& team, const int32_t* send_counts,
+                 const int32_t* receive_counts) {
+    for (int index = 0; index < team.size; ++index) {
+      const int peer = team.Member(self_.rank, index);
       if (peer == self_.rank) continue;
       trades_.push_back(
-          {peer, {BlockFor(part, peer, send_counts), BlockFrom(part, peer, receive_counts)}});
+          {peer, {BlockFor(part, index, send_counts), BlockFrom(part, index, receive_counts)}});
     }
   }
 

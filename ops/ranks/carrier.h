@@ -25,8 +25,8 @@ class Carrier {
   virtual void Abort() {}
 };
 
-// The bytes of `part` that go to `peer`, and that come from it. `counts` is in host memory, or null
-// for whole blocks.
+// The bytes of `part` that go to `peer`, an index in the team, and that come from it. `counts` is
+// in host memory, or null for whole blocks.
 inline std::span<const std::byte> BlockFor(const Blocks& part, int peer, const int32_t* counts) {
   return {static_cast<const std::byte*>(part.send) + (part.broadcast ? 0 : peer * part.bytes()),
           static_cast<size_t>((counts != nullptr ? counts[peer] : part.rows) * part.row_bytes)};

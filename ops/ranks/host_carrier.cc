@@ -50,11 +50,13 @@ class HostCarrier final : public Carrier {
  private:
   Status Move(const Transfer& transfer) {
     const CallSignature call = CallSignature::Of(transfer);
-    MOE_RETURN_IF_ERROR(peers_.Agree(call, transfer.send_counts, transfer.receive_counts));
+    const Team team = TeamOf(transfer, peers_.self().size);
+    MOE_RETURN_IF_ERROR(peers_.Agree(call, transfer.send_counts, transfer.receive_counts, team));
     for (const Blocks& part : std::span(transfer.parts).first(transfer.part_count)) {
       const auto with = [&](int peer) {
-        return Messages{BlockFor(part, peer, transfer.send_counts),
-                        BlockFrom(part, peer, transfer.receive_counts)};
+        if (!AreTeammates(team, peers_.self().rank, peer)) return Messages{};
+        return Messages{BlockFor(part, team.IndexOf(peer), transfer.send_counts),
+                        BlockFrom(part, team.IndexOf(peer), transfer.receive_counts)};
       };
       MOE_RETURN_IF_ERROR(peers_.Trade(call, with));
       const Messages own = with(peers_.self().rank);

@@ -26,9 +26,10 @@ Peers::Peers(std::unique_ptr<HostLink> link, const Membership& self,
       received_(self.size) {}
 
 Status Peers::Agree(const CallSignature& call, const int32_t* send_counts,
-                    const int32_t* receive_counts) {
+                    const int32_t* receive_counts, const Team& team) {
   for (int peer = 0; peer < self_.size; ++peer) {
-    sent_[peer] = {call, send_counts != nullptr ? send_counts[peer] : 0};
+    const bool counted = send_counts != nullptr && AreTeammates(team, self_.rank, peer);
+    sent_[peer] = {call, counted ? send_counts[team.IndexOf(peer)] : 0};
     MOE_RETURN_IF_ERROR(Fail(call.Failed(CheckCount(call, peer, sent_[peer].rows))));
   }
   received_[self_.rank] = sent_[self_.rank];
@@ -36,7 +37,7 @@ Status Peers::Agree(const CallSignature& call, const int32_t* send_counts,
     return Messages{std::as_bytes(std::span(&sent_[peer], 1)),
                     std::as_writable_bytes(std::span(&received_[peer], 1))};
   }));
-  return Fail(call.Failed(CheckHeaders(call, receive_counts)));
+  return Fail(call.Failed(CheckHeaders(call, receive_counts, team)));
 }
 
 Status Peers::Trade(const CallSignature& call, absl::FunctionRef<Messages(int peer)> with) {
@@ -77,13 +78,15 @@ Status Peers::failure() const {
   return failure_;
 }
 
-Status Peers::CheckHeaders(const CallSignature& call, const int32_t* receive_counts) const {
+Status Peers::CheckHeaders(const CallSignature& call, const int32_t* receive_counts,
+                           const Team& team) const {
   for (int peer = 0; peer < self_.size; ++peer) {
     const Header& header = received_[peer];
     if (header.call != call) return Disagreement(self_.rank, call, peer, header.call);
-    if (receive_counts != nullptr && header.rows != receive_counts[peer]) {
+    if (receive_counts == nullptr || !AreTeammates(team, self_.rank, peer)) continue;
+    if (const int32_t expected = receive_counts[team.IndexOf(peer)]; header.rows != expected) {
       return Unavailable("rank ", peer, " sends ", header.rows, " rows where rank ", self_.rank,
-                         " expects ", receive_counts[peer]);
+                         " expects ", expected);
     }
   }
   return OkStatus();

@@ -22,9 +22,9 @@ class Peers {
   std::chrono::milliseconds deadline() const { return deadline_; }
 
   // Collective. Fails unless all ranks make `call`, and each sends as many rows as its receiver
-  // expects. The counts are in host memory, one for each rank, or null.
+  // expects. The counts are in host memory, one for each rank of `team`, or null.
   Status Agree(const CallSignature& call, const int32_t* send_counts = nullptr,
-               const int32_t* receive_counts = nullptr);
+               const int32_t* receive_counts = nullptr, const Team& team = {});
   // Collective, after Agree. Trades `with(peer)` with each of the other ranks.
   Status Trade(const CallSignature& call, absl::FunctionRef<Messages(int peer)> with);
   Status AllGather(std::string_view what, std::span<const std::byte> mine,
@@ -42,7 +42,8 @@ class Peers {
     int64_t rows = 0;
   };
 
-  Status CheckHeaders(const CallSignature& call, const int32_t* receive_counts) const;
+  Status CheckHeaders(const CallSignature& call, const int32_t* receive_counts,
+                      const Team& team) const;
 
   std::unique_ptr<HostLink> link_;
   Membership self_;

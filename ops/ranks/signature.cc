@@ -9,6 +9,8 @@ namespace {
 static_assert(std::has_unique_object_representations_v<CallSignature>);
 
 constexpr uint32_t kCounted = 1U << CallSignature::kParts;
+constexpr uint32_t kTeamUnit = 2 * kCounted;
+constexpr uint32_t kTeamBase = 2 * kMaxRanks;
 
 CallSignature Named(std::string_view name) {
   CallSignature signature;
@@ -26,6 +28,10 @@ std::string DescribeSizes(const CallSignature& signature) {
                 signature.row_bytes[part], " bytes");
     if (((signature.options >> part) & 1) != 0) text += " (broadcast)";
   }
+  if (const uint32_t team = signature.options / kTeamUnit; team / kTeamBase > 1)
+    text += Cat(" for ", team % kTeamBase, " ranks that lie ", team / kTeamBase, " apart");
+  else if (team != 0)
+    text += Cat(" for ", team % kTeamBase, " ranks");
   return text;
 }
 
@@ -35,6 +41,8 @@ CallSignature CallSignature::Of(const Transfer& transfer) {
   CallSignature signature = Named(transfer.op);
   signature.step = transfer.step;
   signature.options = transfer.send_counts != nullptr ? kCounted : 0;
+  if (const auto& team = transfer.team)
+    signature.options |= kTeamUnit * (team->size + kTeamBase * team->stride);
   for (int part = 0; part < transfer.part_count; ++part) {
     signature.rows[part] = transfer.parts[part].rows;
     signature.row_bytes[part] = transfer.parts[part].row_bytes;
@@ -79,6 +87,14 @@ Status CheckTransfer(const Transfer& transfer) {
     MOE_REQUIRE(part.rows >= 0 && part.row_bytes >= 0, transfer.op, " has blocks of ", part.rows,
                 " x ", part.row_bytes, " bytes");
   }
+  return OkStatus();
+}
+
+Status CheckTeam(const Transfer& transfer, int ranks) {
+  const Team team = TeamOf(transfer, ranks);
+  MOE_REQUIRE(team.size >= 1 && team.stride >= 1 && ranks % (int64_t{team.size} * team.stride) == 0,
+              transfer.op, " is for teams of ", team.size, " ranks that lie ", team.stride,
+              " apart, which a group of ", ranks, " does not divide into");
   return OkStatus();
 }
 

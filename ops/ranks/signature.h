@@ -26,8 +26,9 @@ struct CallSignature {
 
   std::array<char, 56> name = {};  // Cut when long; the hash is of all of it.
   uint64_t name_hash = 0;
-  int32_t step = -1;     // -1 between hosts.
-  uint32_t options = 0;  // A bit for each part that is broadcast, and one for counted rows.
+  int32_t step = -1;  // -1 between hosts.
+  // A bit for each part that is broadcast, one for counted rows, and then the team.
+  uint32_t options = 0;
   std::array<int64_t, kParts> rows = {};
   std::array<int64_t, kParts> row_bytes = {};
 };
@@ -41,9 +42,18 @@ Status Disagreement(int rank, const CallSignature& called, int peer,
 
 // Refuses sizes and counts that no transport could follow.
 Status CheckTransfer(const Transfer& transfer);
+// Refuses teams that do not tile a group of `ranks`.
+Status CheckTeam(const Transfer& transfer, int ranks);
 Status CheckAllGather(int ranks, std::span<const std::byte> mine, std::span<const std::byte> all);
 // Refuses a rank that is attached to `first` another device.
 Status CheckSameDevice(const Device& first, const Device& later);
+
+inline Team TeamOf(const Transfer& transfer, int ranks) {
+  return transfer.team.value_or(Team{ranks, 1});
+}
+inline bool AreTeammates(const Team& team, int rank, int peer) {
+  return team.Member(rank, team.IndexOf(peer)) == peer;
+}
 
 // `usual`, with each speed that `given` sets.
 Link Overridden(Link usual, const Link& given);

@@ -129,7 +129,7 @@ INSTANTIATE_TEST_SUITE_P(Ranks, InTeams,
 class InTwoTeams : public Parallel {};
 
 TEST_P(InTwoTeams, ChatSamplesTheAnswersOfOneRank) {
-  const Words command = {"chat",        model_,     "--max-tokens=8", "--temperature=1",
+  const Words command = {"chat",        model_,    "--max-tokens=8", "--temperature=1",
                          "--dtype=f32", "--seed=3"};
   const Setting lines = {.input = "one\ntwo\n/reset\nthree\n"};
   const std::string wanted = LaunchedOutput(Alone(), command, lines);

@@ -233,6 +233,17 @@ TEST_F(TrainCommand, ProcessesMustHaveTheSameData) {
   ExpectFailure(processes[0]->Wait(), "ranks disagree in the contents of --data");
 }
 
+TEST_F(TrainCommand, TensorTeamsGiveTheCurveOfOneRankAndAnExportOfTheSameModel) {
+  const std::vector<Json> wanted = Train(prose_, 4, small_);
+  const std::vector<float> logits = LogitsOf("out.moe", kProbe);
+  const Words teams = small_ + Words{"--tensor-parallel=2"};
+  Train(prose_, 2, teams, {kThreads, 4});
+  const std::vector<Json> log = Train(prose_, 4, teams + Words{"--resume"}, {kTorchrun, 2});
+  EXPECT_THAT(ColumnOf(log), Pointwise(DoubleNear(1e-3), ColumnOf(wanted)));
+  Output({"export", "out.moe", "-o", "exported"});
+  EXPECT_THAT(LogitsOf("exported", kProbe), Pointwise(FloatNear(1e-2), logits));
+}
+
 class TrainOnRanks : public TrainCommand, public testing::WithParamInterface<Launch> {
  protected:
   void SetUp() override { Require(GetParam()); }

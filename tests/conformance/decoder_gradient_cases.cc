@@ -248,7 +248,7 @@ void RopeGrad(Suite& suite) {
       const Shape shape{rows, 3 * size};
       suite.run({shape.name(),
                  {Rows(suite, shape), ByToken(suite.random.Indices({rows}, 130000)),
-                  suite.random.Values({rotated / 2}, 0.1, 0.5)},
+                  suite.random.Values({size / 2}, 0.1, 0.5)},
                  {{"scale", 1.1}}});
     }
   }
@@ -284,7 +284,7 @@ void ForSplitHeads(Suite& suite, Run run) {
     for (const std::string_view norm : {"none", "each_head", "all_heads"}) {
       std::vector inputs = {Rows(suite, {rows, (q + 2 * kv) * size}, 2),
                             ByToken(suite.random.Indices({rows}, 130000)),
-                            suite.random.Values({size / 2}, 0.1, 0.5)};
+                            suite.random.Values({rotated / 2}, 0.1, 0.5)};
       for (const int64_t heads : {q, kv}) {
         if (norm == "none") continue;
         inputs.push_back(suite.random.Values({norm == "each_head" ? size : heads * size}, 0.3, 1));

@@ -10,12 +10,12 @@
 namespace moe::cli {
 namespace {
 
-// This rank's rows of a pass, padded to the longest of them.
+// This team's rows of a pass, padded to the longest of them.
 class PassInputs {
  public:
   PassInputs(const Rank& rank, std::span<const Row> pass) {
-    const size_t first = pass.size() * rank.index() / rank.size();
-    const size_t end = pass.size() * (rank.index() + 1) / rank.size();
+    const size_t first = pass.size() * rank.team() / rank.teams();
+    const size_t end = pass.size() * (rank.team() + 1) / rank.teams();
     const std::span<const Row> mine = pass.subspan(first, end - first);
     rows_ = std::ssize(mine);
     for (const Row& row : mine) length_ = std::max(length_, row.size());
@@ -55,7 +55,7 @@ double ShareOf(int64_t part, int64_t whole) {
 }  // namespace
 
 int64_t RowsOfOneRank(const Rank& rank, int64_t pass_rows) {
-  return (pass_rows + rank.size() - 1) / rank.size();
+  return (pass_rows + rank.teams() - 1) / rank.teams();
 }
 
 StepReport TrainStep(const Rank& rank, Trainer& trainer, std::span<const Row> batch,

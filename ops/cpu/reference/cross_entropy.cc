@@ -1,26 +1,27 @@
 // The language-model loss and its gradient.
 
 #include "ops/cpu/reference/decoder_gradients.h"
+#include "ops/defs/tensor/head_shard.h"
 
 namespace moe::cpu::reference {
 namespace {
 
-// logit(row, id) for a vocabulary, and what is expected of each row.
+// logit(row, id) for a shard of a vocabulary, and what is expected of each row.
 template <typename Logit>
 struct Predictions {
   Logit logit;
-  int64_t vocabulary;
+  HeadShard shard;
   const Tensor& targets;
   const Tensor& count;
 
   int32_t Target(int64_t row) const { return targets.as<const int32_t>()[row]; }
-  bool Counts(int64_t row) const { return Target(row) >= 0 && Target(row) < vocabulary; }
+  bool Counts(int64_t row) const { return shard.Counts(Target(row)); }
   double Divisor() const { return std::max(*count.as<const int32_t>(), 1); }
 
   double LogSumExp(int64_t row) const {
     double largest = -INFINITY, total = 0;
-    for (int64_t id = 0; id < vocabulary; ++id) largest = std::max(largest, logit(row, id));
-    for (int64_t id = 0; id < vocabulary; ++id) total += std::exp(logit(row, id) - largest);
+    for (int64_t id = 0; id < shard.ids; ++id) largest = std::max(largest, logit(row, id));
+    for (int64_t id = 0; id < shard.ids; ++id) total += std::exp(logit(row, id) - largest);
     return largest + std::log(total);
   }
 
@@ -29,23 +30,23 @@ struct Predictions {
     const Matrix log_sums(op.out(1));
     double sum = 0;
     for (int64_t row = 0; row < op.out(1).rows().Live(); ++row) {
-      if (Counts(row)) sum += log_sums[row] - logit(row, Target(row));
+      if (shard.Holds(Target(row))) sum += log_sums[row] - logit(row, Target(row) - shard.first);
     }
     Matrix(op.out(0)).Set(0, 0, sum / Divisor());
   }
 
   // Of one logit, for an op whose operands begin with (dloss, log_sums).
   double Gradient(const Launch& op, int64_t row, int64_t id) const {
-    if (!Counts(row)) return 0;
+    if (!Counts(row) || id >= shard.ids) return 0;
     const double chance = std::exp(logit(row, id) - Matrix(op.in(1))[row]);
-    return Matrix(op.in(0))[0] / Divisor() * (chance - (id == Target(row) ? 1 : 0));
+    return Matrix(op.in(0))[0] / Divisor() * (chance - (shard.first + id == Target(row) ? 1 : 0));
   }
 };
 
 // `first` is the index of the operands (logits, targets, count).
 auto GivenLogits(const Launch& op, int first) {
-  return Predictions<Matrix>{Matrix(op.in(first)), op.in(first).columns(), op.in(first + 1),
-                             op.in(first + 2)};
+  return Predictions<Matrix>{Matrix(op.in(first)), HeadShard::Of({}, op.in(first).columns()),
+                             op.in(first + 1), op.in(first + 2)};
 }
 
 // `first` is the index of the operands (x, weight, targets, count).
@@ -54,8 +55,8 @@ auto HeadLogits(const Launch& op, int first) {
                       scale = op.attributes.Float("scale")](int64_t row, int64_t id) {
     return scale * Dot(x, row, weight, id);
   };
-  return Predictions<decltype(logit)>{logit, op.in(first + 1).dims[0], op.in(first + 2),
-                                      op.in(first + 3)};
+  return Predictions<decltype(logit)>{logit, HeadShard::Of(op.attributes, op.in(first + 1).dims[0]),
+                                      op.in(first + 2), op.in(first + 3)};
 }
 
 // Sets each live row of `result` to scale times the sum of share(row, term) * terms[term]. It takes

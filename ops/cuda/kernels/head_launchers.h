@@ -4,6 +4,7 @@
 // terms of launchers.h. All are in head_loss.cu.
 
 #include "ops/cuda/kernels/launchers.h"
+#include "ops/defs/tensor/head_shard.h"
 
 namespace moe::cuda {
 
@@ -48,14 +49,14 @@ enum class DeadRows { kKept, kZeroed };
 cudaError_t CopyLiveRows(const Queue& queue, const Tensor& source, const Strided& target,
                          const RowBlock& block, DeadRows dead);
 
-// The f32 logits of a block of rows, for `ids` ids from `first_id` on. Further columns hold
-// anything, and the stride is a multiple of 8.
+// The f32 logits of a block of rows, for `ids` of the shard's ids from `first_id` on. Further
+// columns hold anything, and the stride is a multiple of 8.
 struct LogitTile {
   Strided logits;
   RowBlock block;
   int64_t first_id;
   int64_t ids;
-  int64_t vocabulary;
+  HeadShard shard;
   const int32_t* targets;  // From the block's first row on, as are all that follow.
   const int32_t* count;
   float* log_sums;

@@ -13,7 +13,7 @@ constexpr int kLossThreads = 1024;
 using LogitRun = Run<float, kVector>;
 
 __device__ bool RowCounts(const LogitTile& tile, int64_t row) {
-  return tile.block.IsLive(row) && tile.targets[row] >= 0 && tile.targets[row] < tile.vocabulary;
+  return tile.block.IsLive(row) && tile.shard.Counts(tile.targets[row]);
 }
 
 struct TileLogSumOp {
@@ -49,7 +49,7 @@ struct TileLogSumOp {
     total = WarpReduce<Sum>(total * expf(largest - overall));
     if (LaneIndex() != 0) return;
     tile.log_sums[row] = overall + logf(total);
-    const int64_t target = tile.targets[row] - tile.first_id;
+    const int64_t target = tile.targets[row] - tile.shard.first - tile.first_id;
     if (target >= 0 && target < tile.ids) target_logits[row] = logits[target];
   }
 };
@@ -60,7 +60,8 @@ __global__ void __launch_bounds__(kLossThreads)
   AwaitPreviousKernel();
   float sum = 0;
   for (int64_t row = threadIdx.x; row < tile.logits.rows; row += kLossThreads) {
-    if (RowCounts(tile, row)) sum += tile.log_sums[row] - target_logits[row];
+    if (tile.block.IsLive(row) && tile.shard.Holds(tile.targets[row]))
+      sum += tile.log_sums[row] - target_logits[row];
   }
   sum = BlockReduce<Sum>(sum) / max(*tile.count, 1);
   if (threadIdx.x == 0) *loss = tile.block.first == 0 ? sum : *loss + sum;
@@ -77,7 +78,7 @@ struct TileGradOp {
     auto values = Run<float, R::kLength>::Load(tile.logits.data, at.index());
     const float log_sum = tile.log_sums[at.row];
     const float scale = *dloss / max(*tile.count, 1);
-    const int target = tile.targets[at.row] - tile.first_id - at.column;
+    const int target = tile.targets[at.row] - tile.shard.first - tile.first_id - at.column;
     const int used = RowCounts(tile, at.row) ? tile.ids - at.column : 0;
 #pragma unroll
     for (int i = 0; i < R::kLength; ++i) {

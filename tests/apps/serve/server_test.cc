@@ -75,6 +75,25 @@ TEST_P(ServedRanks, AnswerAsTransformersDoesOnEveryRank) {
   for (const auto& process : processes_) EXPECT_EQ(process->Wait().status, 0);
 }
 
+TEST_P(ServedRanks, BalancingMovesExpertsAndKeepsTheAnswer) {
+  const Tensors expected = experimental::ReadSafetensors(model_ + "/expected.safetensors").value();
+  const auto ids = expected.Find("input_ids")->values<int32_t>();
+  const Json request = {{"prompt", Tokens(ids.begin(), ids.begin() + 8)},
+                        {"temperature", 0},
+                        {"max_tokens", 8},
+                        {"logprobs", 0}};
+  Serve({"--balance-every", "2", "--expert-replicas", "3"}, GetParam());
+  const Json first = Ask(request)["choices"][0];
+  const Json second = Ask(request)["choices"][0];
+  EXPECT_EQ(first["text"], second["text"]);
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_NEAR(first["logprobs"]["token_logprobs"][i], second["logprobs"]["token_logprobs"][i],
+                1e-3);
+  }
+  EXPECT_EQ(Metric("engine_expert_moves_total") > 0, GetParam().ranks > 1);
+  EXPECT_GE(Metric("engine_busiest_rank_load"), 1);
+}
+
 INSTANTIATE_TEST_SUITE_P(Launches, ServedRanks,
                          testing::Values(Launch{Launcher::kThreads, 1},
                                          Launch{Launcher::kThreads, 3},
@@ -82,6 +101,27 @@ INSTANTIATE_TEST_SUITE_P(Launches, ServedRanks,
                                          Launch{Launcher::kThreads, 1, "cuda"},
                                          Launch{Launcher::kThreads, 2, "cuda"}),
                          testing::PrintToStringParamName());
+
+TEST_F(Server, TensorTeamsShareTheSequencesAndAnswerAsTransformersDoes) {
+  const Tensors expected = experimental::ReadSafetensors(model_ + "/expected.safetensors").value();
+  const auto ids = expected.Find("input_ids")->values<int32_t>();
+  const auto greedy = expected.Find("greedy")->values<int32_t>().first(8);
+  Serve({"--tensor-parallel=2", "--balance-every=3", "--expert-replicas=3"},
+        {Launcher::kThreads, 4});
+  Json request = {{"temperature", 0}, {"max_tokens", 8}, {"logprobs", 0}};
+  for (Tokens prompt(ids.begin(), ids.begin() + 8); const int32_t next : greedy) {
+    request["prompt"].push_back(prompt);
+    prompt.push_back(next);
+  }
+  const Json choices = Ask(request)["choices"];
+  ASSERT_EQ(choices.size(), 8);
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_NEAR(choices[i]["logprobs"]["token_logprobs"][0],
+                choices[0]["logprobs"]["token_logprobs"][i], 1e-3);
+  }
+  EXPECT_EQ(Metric("engine_generated_tokens_total"), 8 * 8);
+  EXPECT_EQ(Metric("engine_generated_tokens_total{rank=\"1"), 4 * 8);
+}
 
 TEST_F(Server, IdleRanksNeitherSpinNorTimeOut) {
   Serve({"--timeout", "2"}, {Launcher::kThreads, 2});

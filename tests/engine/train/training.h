@@ -66,12 +66,12 @@ class Training : public OnEachDevice {
 
   static int RankOf(const Trainer& trainer) { return trainer.machine().target().planning.rank; }
 
-  // This rank's share of `count` rows of a recorded step, from row `first` on.
+  // This team's share of `count` rows of a recorded step, from row `first` on.
   NamedViews Rows(const Trainer& trainer, int64_t step, int64_t first = 0,
                   int64_t count = Recorded::kBatch) const {
-    const int64_t ranks = trainer.program().ranks;
-    const int64_t begin = count * RankOf(trainer) / ranks;
-    const int64_t end = count * (RankOf(trainer) + 1) / ranks;
+    const PlanOptions& planning = trainer.machine().target().planning;
+    const int64_t begin = count * planning.team() / planning.teams();
+    const int64_t end = count * (planning.team() + 1) / planning.teams();
     auto* ids = const_cast<int32_t*>(ids_.data()) +
                 (step * Recorded::kBatch + first + begin) * Recorded::kLength;
     return {{"input_ids", {ids, DType::kI32, {end - begin, Recorded::kLength}}}};

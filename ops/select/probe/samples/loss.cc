@@ -52,6 +52,12 @@ void OfHeadLoss(Samples& samples) {
                            TargetsOf(samples, size), Ints({1}, {37})},
                 .attributes = {{"scale", 0.7}}};
     if (kBackward) MakeBackward(samples, size, sample);
+    samples.Add(sample);
+    if (size.vocabulary > 100) continue;
+    // The last shard of a vocabulary, with padding.
+    sample.name += "_shard";
+    sample.attributes["first_id"] = int64_t{20};
+    sample.attributes["vocabulary"] = size.vocabulary + 13;
     samples.Add(std::move(sample));
   }
 }

@@ -1,0 +1,1 @@
+target_sources(moe_cpu PRIVATE reference.cc)

@@ -1,0 +1,1 @@
+moe_kernels(tensor_kernels kernels.cu)
