@@ -1,5 +1,6 @@
 # `engine serve`. It sees the public headers only.
-set(stepping dispatcher.cc exchange.cc logprobs.cc placement.cc scheduler.cc server.cc slots.cc)
+set(stepping
+  dispatcher.cc exchange.cc logprobs.cc placement.cc rebalancer.cc scheduler.cc server.cc slots.cc)
 set(parsing bodies.cc request.cc)
 set(talking
   choice.cc completion.cc connection.cc http.cc metrics.cc routes.cc served_model.cc stop_filter.cc)

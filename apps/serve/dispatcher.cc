@@ -132,6 +132,7 @@ void Dispatcher::Distribute(std::vector<Report>& reports) {
     for (size_t rank = 0; rank < reports.size(); ++rank) {
       Report& report = reports[rank];
       census_.ranks[rank] = report.stats;
+      census_.balance = report.balance;
       if (!report.expert_load.empty()) census_.expert_loads[rank] = std::move(report.expert_load);
       for (Event& event : report.events) {
         const Route& route = routes_.at(event.id);

@@ -17,6 +17,7 @@ namespace moe::serve {
 struct Census {
   std::vector<SchedulerStats> ranks;
   std::vector<std::vector<int64_t>> expert_loads;  // By rank.
+  BalanceStats balance;
 };
 
 // Stands between the clients' threads and the stepping thread of rank 0. That one only swaps

@@ -37,8 +37,8 @@ void Transfer(Wire& wire, T& value, Rest&... rest) {
     auto& [id, token, end, cached_tokens, logprob, likeliest] = value;
     Transfer(wire, id, token, end, cached_tokens, logprob, likeliest);
   } else if constexpr (std::is_same_v<T, Report>) {
-    auto& [events, stats, expert_load, signalled] = value;
-    Transfer(wire, events, stats, expert_load, signalled);
+    auto& [events, stats, expert_load, signalled, balance] = value;
+    Transfer(wire, events, stats, expert_load, signalled, balance);
   } else {
     auto count = static_cast<uint32_t>(value.size());
     Transfer(wire, count);

@@ -58,6 +58,11 @@ struct SchedulerStats {
   int64_t preemptions = 0;
 };
 
+struct BalanceStats {
+  double busiest = 0;  // moe_balance::after of the last balancing, or 0 before the first.
+  int64_t moved = 0;
+};
+
 // From rank 0 to all, before a step.
 struct Orders {
   std::vector<Job> jobs;
@@ -70,6 +75,7 @@ struct Report {
   SchedulerStats stats;
   std::vector<int64_t> expert_load;  // [moe_layers, experts], or empty if it was not read.
   bool signalled = false;
+  BalanceStats balance;
 };
 
 }  // namespace moe::serve

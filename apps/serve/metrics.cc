@@ -58,6 +58,14 @@ void WriteExpertLoad(std::ostream& page, const Census& census, int64_t experts) 
   }
 }
 
+void WriteBalance(std::ostream& page, const BalanceStats& balance) {
+  if (balance.busiest == 0) return;
+  WriteMetric(page, "engine_busiest_rank_load", "Over the mean rank's, as last balanced.",
+              balance.busiest);
+  WriteMetric(page, "engine_expert_moves_total", "Experts that balancing copied to a rank.",
+              balance.moved);
+}
+
 void WriteProcess(std::ostream& page) {
   int64_t mapped = 0;
   int64_t resident = 0;
@@ -132,6 +140,7 @@ std::string Metrics::Page(const Census& census, int64_t experts) const {
     }
   }
   WriteExpertLoad(page, census, experts);
+  WriteBalance(page, census.balance);
   WriteProcess(page);
   return std::move(page).str();
 }

@@ -86,6 +86,22 @@ MOE_API moe_error* moe_model_update_weight(moe_model* model, const char* name,
   });
 }
 
+MOE_API moe_error* moe_model_balance(moe_model* model, const int64_t* load, size_t count,
+                                     moe_balance* balance) {
+  bool peers_know = false;
+  moe_error* error = Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(model);
+    MOE_REQUIRE_ARRAY(load, count);
+    if (balance != nullptr) MOE_RETURN_IF_ERROR(FillStruct("moe_balance", balance, {}));
+    const StatusOr<Balance> done = model->model->Rebalance({load, count});
+    peers_know = true;
+    if (!done.ok() || balance == nullptr) return done.status();
+    return FillStruct("moe_balance", balance,
+                      {.before = done->before, .after = done->after, .moved = done->moved});
+  });
+  return peers_know ? error : AbortOn(error, RanksOf(model));
+}
+
 MOE_API void moe_model_free(moe_model* model) { delete model; }
 
 MOE_API moe_error* moe_model_run(const moe_model* model, const moe_named_tensor* inputs,

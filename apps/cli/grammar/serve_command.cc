@@ -6,6 +6,7 @@ namespace moe::cli {
 namespace {
 
 constexpr int64_t kMaxServedBatch = 2048;  // Half of a context's sequences.
+constexpr int64_t kMaxServedReplicas = 1024;
 constexpr int64_t kMaxServedQueue = 1 << 16;
 constexpr int64_t kMaxServedBody = 64 << 20;  // The tokenizer takes no longer text.
 
@@ -60,7 +61,14 @@ void AddServe(CLI::App& app) {
       ->type_name("SECONDS");
   AddServedSizes(command, server);
   AddRanks(command, options);
-  invariant->excludes("--kernels");
+  CLI::Option* balances =
+      AddCount(command, "--balance-every", server.balance_steps,
+               "Move experts to even out the ranks' work, after every so many steps", 1);
+  AddCount(command, "--expert-replicas", options.expert_replicas,
+           "Extra copies of a layer's busiest experts, on all ranks. Default 0", 0,
+           kMaxServedReplicas)
+      ->needs(balances);
+  invariant->excludes("--kernels", balances);
 }
 
 }  // namespace moe::cli
