@@ -28,6 +28,8 @@ endfunction()
 function(moe_join_targets folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   list(FILTER targets INCLUDE REGEX "${ENGINE_UNITY}")
+  # Its files see the public headers or the library's own, which share names.
+  list(REMOVE_ITEM targets fuzz_replay_test)
   foreach(target IN LISTS targets)
     get_target_property(is_joined ${target} UNITY_BUILD)
     if(NOT is_joined)

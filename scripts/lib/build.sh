@@ -4,6 +4,7 @@
 #   ENGINE_BUILD_DIR  the folder; default build/ in the checkout
 #   ENGINE_CUDA       ON or OFF; default ON with nvcc and a GPU, or if the folder already has it
 #   ENGINE_WERROR     ON or OFF; default as the folder has it
+#   ENGINE_UNITY      matches the targets whose files are compiled in groups; default none
 
 # shellcheck source=scripts/lib/dependencies.sh
 source "$(dirname "${BASH_SOURCE[0]}")/dependencies.sh"
@@ -77,7 +78,7 @@ build_unlocked() {
   local preset=cpu werror=OFF
   if wants_cuda; then preset=cuda; fi
   if is_on "${ENGINE_WERROR:-$(cached "$build_dir" ENGINE_WERROR)}"; then werror=ON; fi
-  configure "$build_dir" "$preset" "-DENGINE_WERROR=$werror"
+  configure "$build_dir" "$preset" "-DENGINE_WERROR=$werror" "-DENGINE_UNITY=${ENGINE_UNITY:-}"
   compile "$@"
 }
 
