@@ -10,7 +10,8 @@ using ToolCommands = CommandTest;
 
 TEST_F(ToolCommands, EveryFamilyImportsAndRunsAsInTransformers) {
   for (const std::string family :
-       {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
+       {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "granitemoe", "llama", "mixtral",
+        "olmoe", "qwen2_moe", "qwen3_moe"}) {
     SCOPED_TRACE(family);
     const auto source = Fixture("models/" + family);
     const Tensors expected = ReadSafetensors(source / "expected.safetensors").value();
@@ -102,6 +103,16 @@ TEST_F(ToolCommands, BenchLayerCountsTheLeastWork) {
   EXPECT_GT(one["floor_us"], 0);
   EXPECT_GT(one["steps"][0]["us"], 0);
   EXPECT_EQ(report["results"][1]["touched_experts"], 8);
+}
+
+TEST_F(ToolCommands, BenchLayerCountsCodesAndScales) {
+  const Json report = JsonOutput({"bench", "layer", "--hidden=64", "--width=32", "--experts=8",
+                                  "--top-k=2", "--tokens=1", "--quantize=mxfp4", "--steps", "--json"});
+  EXPECT_EQ(report["quantisation"], "mxfp4");
+  const Json& one = report["results"][0];
+  EXPECT_EQ(one["bytes"], 2 * 3 * 64 * 17 + 2 * (2 + 8) * 64);  // 17 bytes hold 32 weights.
+  EXPECT_THAT(one["steps"].dump(), testing::HasSubstr("packed_"));
+  ExpectFailure(Engine({"bench", "layer", "--fp8", "--quantize=int4"}), "excludes", 2);
 }
 
 TEST_F(ToolCommands, BenchModelTakesABareConfig) {

@@ -20,6 +20,12 @@ constexpr int kBatch = 64;
 constexpr int64_t kPromptTokens = 200;  // Several tiles of keys and of queries, on each device.
 constexpr int64_t kOddVocabulary = 4099;
 
+std::shared_ptr<const Checkpoint> WithRandomWeights(const DecoderConfig& config) {
+  Checkpoint checkpoint = Must(RandomWeights(Must(BuildDecoder(config)), 1));
+  checkpoint.metadata["context_length"] = int64_t{256};
+  return std::make_shared<Checkpoint>(std::move(checkpoint));
+}
+
 // Between them the layers reach every tuned kernel that serves. The second one's experts are wide
 // enough for Hopper to gather their rows in one way for a large batch and in another for a small.
 std::shared_ptr<const Checkpoint> VariedDecoder(int64_t head_size) {
@@ -33,9 +39,7 @@ std::shared_ptr<const Checkpoint> VariedDecoder(int64_t head_size) {
             {.experts = 4, .top_k = 2, .width = 2048}}},
       .residual_scale = 0.7,
       .logit_scale = 0.3};
-  Checkpoint checkpoint = Must(RandomWeights(Must(BuildDecoder(config)), 1));
-  checkpoint.metadata["context_length"] = int64_t{256};
-  return std::make_shared<Checkpoint>(std::move(checkpoint));
+  return WithRandomWeights(config);
 }
 
 // The logits of all the prompt's tokens, by the way in which it was run.
@@ -188,6 +192,22 @@ TEST_P(BatchInvariance, HoldsInBf16) {
       ExpectSameBits(ways, ways.at("alone"));
     }
   }
+}
+
+TEST_P(BatchInvariance, HoldsWithLatentAttention) {
+  const AttentionConfig attention{.heads = 3,
+                                  .kv_heads = 3,
+                                  .head_size = 80,
+                                  .rotated = 64,
+                                  .interleaved = true,
+                                  .latent = {.rank = 512, .value_size = 24}};
+  const auto checkpoint =
+      WithRandomWeights({.vocabulary = kOddVocabulary,
+                         .hidden = 32,
+                         .layers = {{.attention = attention, .mlp_width = 16}}});
+  const LogitsByWay ways =
+      PromptRunner(checkpoint, {GetParam(), DType::kBF16, "invariant"}, 0).EveryWay(/*decoded=*/10);
+  ExpectSameBits(ways, ways.at("alone"));
 }
 
 TEST_P(BatchInvariance, HoldsOnEitherOfTwoRanksUnderAnySchedule) {

@@ -23,7 +23,8 @@ struct Setting {
 
 std::vector<Setting> AllSettings() {
   std::vector<Setting> settings;
-  for (const char* family : {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
+  for (const char* family : {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "gpt_oss_mxfp4",
+                             "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}) {
     settings.push_back({family, "cpu", "tuned", "auto"});
     settings.push_back({family, "cpu", "portable", "portable"});
     settings.push_back({family, "cuda", "tuned", "auto"});

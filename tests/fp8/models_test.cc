@@ -13,7 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// "published" came quantised. "qwen3_moe", none of whose sizes fills a block, is quantised here.
+// "published" and "published_deepseek" came quantised. "qwen3_moe", none of whose sizes fills a
+// block, is quantised here.
 class Fp8Fixture {
  public:
   explicit Fp8Fixture(const std::string& name) : model(FolderOf(name)) {
@@ -56,7 +57,7 @@ class Fp8Fixture {
 
  private:
   const fs::path& FolderOf(const std::string& name) const {
-    const bool published = name == "published";
+    const bool published = name.starts_with("published");
     fs::copy(Fixture((published ? "fp8/" : "models/") + name), dir_.path());
     if (!published) {
       WriteFile(dir_ / "expected.safetensors", ReadFile(Fixture("fp8/" + name + ".safetensors")));
@@ -74,7 +75,7 @@ class Fp8Fixture {
 using Fp8Models = OnEachDevice;
 
 TEST_P(Fp8Models, GivePyTorchsLogits) {
-  for (const char* name : {"published", "qwen3_moe"}) {
+  for (const char* name : {"published", "published_deepseek", "qwen3_moe"}) {
     const Fp8Fixture fixture(name);
     for (const DType dtype : {DType::kF32, DType::kBF16}) {
       for (const char* kernels : {"auto", "portable"}) {
@@ -102,6 +103,7 @@ TEST_P(Fp8Models, SeveralRanksEqualOne) {
        std::vector<Setting>{{"published", 2, DType::kF32, {.enabled = false}, {1, 0, 1}},
                             {"published", 4, DType::kF32, {.chunks = 2}},  // One has no expert.
                             {"published", 3, DType::kBF16, {.chunks = 2, .keep_own = true}},
+                            {"published_deepseek", 2, DType::kF32, {.chunks = 2}},
                             {"qwen3_moe", 3, DType::kF32, {.chunks = 1, .keep_own = true}},
                             {"qwen3_moe", 2, DType::kBF16}}) {
     const Fp8Fixture fixture(setting.name);

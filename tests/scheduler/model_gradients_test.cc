@@ -172,9 +172,12 @@ bool IsRowFusion(const Node& fused) {
   return fused.Is("rms_norm_grad") || fused.Is("split_heads") || fused.Is("split_heads_grad");
 }
 
-void ExpectRowsFused(const Graph& graph) {
-  for (const char* op : {"slice", "slice_grad", "rope", "rope_grad", "clamp", "clamp_grad",
-                         "rms_norm_input_grad", "rms_norm_weight_grad", "cross_entropy"}) {
+void ExpectRowsFused(const Graph& graph, const AttentionConfig& attention) {
+  for (const char* op : {"rms_norm_input_grad", "rms_norm_weight_grad", "cross_entropy"}) {
+    EXPECT_EQ(CountOf(graph, op), 0) << op;
+  }
+  if (attention.latent.rank > 0) return;  // It has no fused projection to split.
+  for (const char* op : {"slice", "slice_grad", "rope", "rope_grad", "clamp", "clamp_grad"}) {
     EXPECT_EQ(CountOf(graph, op), 0) << op;
   }
 }
@@ -187,7 +190,7 @@ TEST_P(ModelGradients, MatchWithTheRowsFused) {
     Job job = JobOf({70});
     if (recomputed) RecomputeStages(job.graph);
     Fuse(job.graph, IsRowFusion);
-    ExpectRowsFused(job.graph);
+    ExpectRowsFused(job.graph, spec_.decoder.layers[0].attention);
     RunAndCompare(job);
   }
 }
@@ -197,9 +200,9 @@ TEST_P(ModelGradients, HaveTheirRowsFusedOnSeveralRanks) {
   Graph graph = JobOf({70}).graph;
   ASSERT_OK(Shard(graph, {.ranks = 2}));
   Fuse(graph, IsRowFusion);
-  ExpectRowsFused(graph);
-  // Only a shared expert, with its gate, makes sums that no norm takes.
-  if (CountOf(graph, "sigmoid_gate") == 0) {
+  ExpectRowsFused(graph, spec_.decoder.layers[0].attention);
+  // Only a shared expert, or latent attention, makes sums that no norm takes.
+  if (spec_.decoder.layers.back().moe.shared_width == 0) {
     EXPECT_EQ(CountOf(graph, "add"), CountOf(model_.graph, "add"));
   }
 }
@@ -253,13 +256,13 @@ TEST_P(ModelGradients, PointTheSameWayInBf16) {
   EXPECT_LE(std::sqrt(errors / squares), 0.2);
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, ModelGradients,
-                         testing::Combine(testing::Values("gpt_oss", "granitemoe", "llama", "mixtral", "olmoe",
-                                                          "qwen2_moe", "qwen3_moe"),
-                                          testing::Values("cpu", "cuda")),
-                         [](const auto& info) {
-                           return Cat(std::get<0>(info.param), "_", std::get<1>(info.param));
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Families, ModelGradients,
+    testing::Combine(testing::Values("deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss",
+                                     "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
+                                     "qwen3_moe"),
+                     testing::Values("cpu", "cuda")),
+    [](const auto& info) { return Cat(std::get<0>(info.param), "_", std::get<1>(info.param)); });
 
 }  // namespace
 }  // namespace moe

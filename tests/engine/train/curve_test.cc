@@ -37,7 +37,8 @@ class Curve : public Training {
 };
 
 TEST_P(Curve, OfEachFamilyFollowsTransformers) {
-  for (const char* family : {"gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"})
+  for (const char* family : {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "granitemoe",
+                             "llama", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"})
     Follow(family, family, 1);
 }
 
@@ -46,6 +47,7 @@ TEST_P(Curve, IsTheSameOnAnyNumberOfRanks) {
   Follow("granitemoe", "granitemoe", 5);  // One rank has no rows, and the head is tied.
   Follow("llama", "llama", 2);
   Follow("gpt_oss", "gpt_oss", 3);
+  Follow("deepseek_v3", "deepseek_v3", 2);
 }
 
 TEST_P(Curve, IsTheSameUnderEverySchedule) {
@@ -62,6 +64,7 @@ TEST_P(Curve, IsTheSameUnderEverySchedule) {
 TEST_P(Curve, IsTheSameWithRecomputation) {
   options_.training.recompute = true;
   Follow("olmoe", "olmoe", 1);
+  Follow("deepseek_v2", "deepseek_v2", 1);
   target_.overlap = {.chunks = 2};
   Follow("qwen2_moe", "qwen2_moe", 2);
 }
@@ -83,6 +86,7 @@ TEST_P(Curve, WithTheRoutersLossesFollowsPyTorch) {
 TEST_P(Curve, InBf16TracksThatInF32) {
   target_.dtype = DType::kBF16;
   for (const int ranks : {1, 2}) Follow("granitemoe", "granitemoe", ranks, 2e-2);
+  Follow("gpt_oss", "gpt_oss", 1, 2e-2);
 }
 
 MOE_RUN_ON_EACH_DEVICE(Curve);

@@ -34,9 +34,17 @@ TEST_P(ExportOfEachFamily, IsReadBackTheSame) {
   }
 }
 
+TEST(ExportInBf16, DoesNotRoundTheBiasOfTheChoice) {
+  const Checkpoint model = OpenFixtureModel("deepseek_v3");
+  const TempDir dir;
+  ASSERT_OK(hub::ExportFolder(model, dir.path(), {.dtype = DType::kBF16}));
+  ExpectSameModel(Must(OpenCheckpoint(dir.path())), model);
+}
+
 INSTANTIATE_TEST_SUITE_P(Hub, ExportOfEachFamily,
-                         testing::Values("gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
-                                         "qwen3_moe"),
+                         testing::Values("deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss",
+                                         "gpt_oss_mxfp4", "granitemoe", "llama", "mixtral", "olmoe",
+                                         "qwen2_moe", "qwen3_moe"),
                          [](const auto& info) { return info.param; });
 
 class Export : public testing::Test {

@@ -3,6 +3,7 @@
 #include "serialization/hub/shards.h"
 #include "serialization/moe_writer.h"
 #include "serialization/open.h"
+#include "serialization/quantisation.h"
 #include "tests/serialization/samples.h"
 
 namespace moe::test {
@@ -92,7 +93,8 @@ TEST_P(EachFamily, RotatesAsTransformersDoes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Hub, EachFamily,
-                         testing::Values("gpt_oss", "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
+                         testing::Values("deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss",
+                                         "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe",
                                          "qwen3_moe"),
                          [](const auto& info) { return std::string(info.param); });
 
@@ -121,6 +123,14 @@ TEST(Folder, TakesTheNamesOfTransformers5) {
   EditedModel mixtral("mixtral");
   mixtral.Rename("block_sparse_moe", "mlp");
   ExpectSameModel(Must(mixtral.Open()), Original("mixtral"));
+}
+
+TEST(Folder, SkipsOnlyTheDraftLayersThatTheConfigNames) {
+  EditedModel model("glm4_moe");
+  model["model.layers.2.enorm.weight"] = model["model.norm.weight"];
+  ExpectSameModel(Must(model.Open()), Original("glm4_moe"));
+  model["model.layers.3.enorm.weight"] = model["model.norm.weight"];
+  EXPECT_ERROR(model.Open(), "'model.layers.3.enorm.weight' is not used");
 }
 
 TEST(Folder, TakesMixedTypesAndOldBuffers) {
@@ -170,6 +180,36 @@ TEST(Folder, NamesABadTensor) {
                name + "' is i32");
   EXPECT_ERROR(open([](auto& m) { m.EditConfig(R"(hidden_layers": 3)", R"(hidden_layers": 2)"); }),
                "more are not used");
+}
+
+TEST(Folder, KeepsMxfp4ExpertsPacked) {
+  const Checkpoint model = Original("gpt_oss_mxfp4");
+  for (const char* name : {"layers.1.moe.w_in", "layers.1.moe.w_out"}) {
+    ASSERT_NE(model.tensors.at(name).quantised, nullptr) << name;
+    EXPECT_EQ(model.tensors.at(name).quantised->scheme.name, "mxfp4");
+  }
+  const TempDir dir;
+  ASSERT_OK(WriteMoe(model, dir / "model.moe"));
+  const Checkpoint read = Must(OpenCheckpoint(dir / "model.moe"));
+  EXPECT_NE(read.tensors.at("layers.0.moe.w_in").quantised, nullptr);
+  ExpectSameModel(read, model);
+}
+
+TEST(Folder, NamesABadMxfp4Tensor) {
+  const std::string blocks = "model.layers.1.mlp.experts.down_proj_blocks";
+  const std::string scales = "model.layers.1.mlp.experts.down_proj_scales";
+  const auto open = [](const std::function<void(EditedModel&)>& edit) {
+    EditedModel model("gpt_oss_mxfp4");
+    edit(model);
+    return model.Open().status();
+  };
+  EXPECT_ERROR(open([&](auto& m) { m.Remove(scales); }), scales + "' is missing");
+  EXPECT_ERROR(open([&](auto& m) { m.Remove(blocks); }), "down_proj' is missing");
+  EXPECT_ERROR(open([&](auto& m) { m[blocks].dims = {4, 64, 48}; }),
+               blocks + "' is u8[4, 64, 48], but config.json asks for u8[4, 64, 3, 16]");
+  EXPECT_ERROR(open([&](auto& m) { m[scales].dtype = DType::kE4M3; }), "asks for u8[4, 64, 3]");
+  EXPECT_ERROR(open([](auto& m) { m.EditConfig("quantization_config", "other"); }),
+               "is MXFP4, but config.json has no such quantization_config");
 }
 
 TEST(Folder, CarriesTheTokenizerAndTheTemplate) {

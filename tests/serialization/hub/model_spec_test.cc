@@ -19,7 +19,8 @@ int64_t ParameterCount(const ModelSpec& spec) {
   int64_t count = 0;
   const Graph graph = Must(BuildDecoder(spec.decoder));
   for (const Value& value : graph.values) {
-    if (value.role == Role::kParameter && value.name != "rope_frequencies") {
+    if (value.role == Role::kParameter && value.name != "rope_frequencies" &&
+        !value.name.ends_with("choice_bias")) {
       count += value.type.dims.Count();
     }
   }
@@ -36,6 +37,11 @@ std::vector<int64_t> Windows(std::string_view family, std::string_view settings)
 
 // The counts are those of transformers' models with a default config.
 TEST(ModelSpec, EachFamilyHasItsOwnDefaults) {
+  EXPECT_EQ(ParameterCount(Must(Spec("deepseek_v2", R"("num_experts_per_tok": 6)"))),
+            38'612'307'968);
+  EXPECT_EQ(ParameterCount(Must(Spec("deepseek_v3"))), 671'026'404'352);
+  EXPECT_EQ(ParameterCount(Must(Spec("glm4_moe", R"("head_dim": 128)"))), 106'851'586'048);
+  EXPECT_EQ(ParameterCount(Must(Spec("gpt_oss"))), 116'829'156'672);
   EXPECT_EQ(ParameterCount(Must(Spec("granitemoe"))), 37'039'116'288);
   EXPECT_EQ(ParameterCount(Must(Spec("llama"))), 6'738'415'616);
   EXPECT_EQ(ParameterCount(Must(Spec("mixtral"))), 46'702'792'704);
@@ -46,6 +52,62 @@ TEST(ModelSpec, EachFamilyHasItsOwnDefaults) {
   EXPECT_FLOAT_EQ(Must(Spec("llama")).rope.frequencies[32], 1e-2);
   EXPECT_EQ(Must(Spec("granitemoe")).decoder.layers[0].attention.scale, 1);
   EXPECT_FALSE(Must(Spec("qwen3_moe")).decoder.layers[0].moe.renormalise);
+}
+
+TEST(ModelSpec, GptOssSlidesInEveryOtherLayerAndScalesItsRotation) {
+  EXPECT_THAT(Windows("gpt_oss", R"("sliding_window": 5)"), ElementsAre(5, 0, 5, 0));
+  EXPECT_THAT(Windows("gpt_oss", R"("layer_types": ["full_attention", "sliding_attention",
+                                                    "sliding_attention", "full_attention"])"),
+              ElementsAre(0, 128, 128, 0));
+  EXPECT_FLOAT_EQ(Must(Spec("gpt_oss")).rope.scale, 0.1 * std::log(32) + 1);
+  EXPECT_ERROR(Spec("gpt_oss", R"("sliding_window": null)"), "sliding_window");
+  EXPECT_ERROR(Spec("gpt_oss", R"("swiglu_limit": 8)"), "only 7");
+}
+
+TEST(ModelSpec, DeepSeekScalesItsSoftmaxWithYarn) {
+  const ModelSpec spec = Must(Spec("deepseek_v3", R"("max_position_embeddings": 163840,
+      "rope_scaling": {"type": "yarn", "factor": 40, "mscale": 1.0, "mscale_all_dim": 1.0,
+                       "original_max_position_embeddings": 4096},
+      "scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1)"));
+  EXPECT_EQ(spec.rope.scale, 1);
+  EXPECT_EQ(spec.rope.frequencies.size(), 32);
+  EXPECT_FLOAT_EQ(spec.decoder.layers[0].attention.scale, 0.13523378);
+}
+
+TEST(ModelSpec, GlmTurnsAShareOfEachHead) {
+  const auto pairs = [](std::string_view settings) {
+    return Must(Spec("glm4_moe", Cat(R"("head_dim": 128)", settings))).rope.frequencies.size();
+  };
+  EXPECT_EQ(pairs(""), 32);
+  EXPECT_EQ(pairs(R"(, "partial_rotary_factor": null)"), 64);
+  EXPECT_EQ(pairs(R"(, "partial_rotary_factor": 0.25)"), 16);
+  EXPECT_EQ(
+      pairs(R"(, "partial_rotary_factor": 1, "rope_parameters": {"partial_rotary_factor": 0.75})"),
+      48);
+  for (const char* factor : {"0.51", "0.001", "2"}) {
+    EXPECT_ERROR(Spec("glm4_moe", Cat(R"("head_dim": 128, "partial_rotary_factor": )", factor)),
+                 "partial_rotary_factor is");
+  }
+}
+
+TEST(ModelSpec, NamesABadValueOfDeepSeek) {
+  for (const auto& [settings, message] : std::vector<std::pair<std::string, std::string>>{
+           {R"("n_group": 7)", "a divisor of the 256 experts"},
+           {R"("topk_group": 9)", "at most the 8 groups"},
+           {R"("n_routed_experts": 16, "topk_group": 1)", "the 2 experts of the chosen groups"},
+           {R"("n_routed_experts": 8, "topk_group": 8)", "at least two experts"},
+           {R"("n_routed_experts": 64, "num_local_experts": 32)", "n_routed_experts is 64"},
+           {R"("num_key_value_heads": 8)", "as num_attention_heads is"},
+           {R"("qk_rope_head_dim": 63)", "an even number"},
+           {R"("qk_nope_head_dim": 200)", "at most 256"},
+           {R"("v_head_dim": 200)", "at most the 192 columns"},
+           {R"("kv_lora_rank": 2048)", "from 1 to 1024"},
+           {R"("scoring_func": "softmax")", "only sigmoid"},
+           {R"("moe_layer_freq": 2)", "only 1"}}) {
+    EXPECT_ERROR(Spec("deepseek_v3", settings), message);
+  }
+  EXPECT_ERROR(Spec("deepseek_v2"), "num_experts_per_tok is not set");
+  EXPECT_ERROR(Spec("deepseek_v2", R"("norm_topk_prob": true)"), "would ignore it");
 }
 
 TEST(ModelSpec, TakesConfigsAsToolsAndEditorsWriteThem) {
