@@ -121,11 +121,11 @@ void InitialiseMissing(Checkpoint& checkpoint, uint64_t seed, double deviation) 
     if (checkpoint.tensors.contains(name)) continue;
     const bool scales = std::ranges::any_of(uses.consumers[id], is_norm);
     // As in transformers, sinks and a router's bias are drawn, and other biases are 0.
-    const bool drawn = dims.rank() > 1 ? !(dims.rank() == 2 && std::ranges::binary_search(of_experts, id))
-                                       : name.ends_with(".sinks") || name.ends_with("logit_bias");
-    checkpoint.tensors[name] = drawn
-                                   ? NormalTensor(seed, name, dims.Count(), 0, deviation)
-                                   : NormalTensor(seed, name, dims.Count(), scales ? 1 : 0, 0);
+    const bool drawn = dims.rank() > 1
+                           ? !(dims.rank() == 2 && std::ranges::binary_search(of_experts, id))
+                           : name.ends_with(".sinks") || name.ends_with("logit_bias");
+    checkpoint.tensors[name] = drawn ? NormalTensor(seed, name, dims.Count(), 0, deviation)
+                                     : NormalTensor(seed, name, dims.Count(), scales ? 1 : 0, 0);
   }
 }
 

@@ -33,7 +33,8 @@ Layout Expand(const Spelling& spelling, const Dims& dims, const Place& place) {
   Layout layout;
   for (int64_t expert = 0; expert < (each_expert ? dims[0] : 1); ++expert) {
     for (size_t part = 0; part < spelling.tensors.size(); ++part) {
-      HubTensor tensor{place.hub_prefix + std::string(spelling.tensors[part]), whole, spelling.order};
+      HubTensor tensor{place.hub_prefix + std::string(spelling.tensors[part]), whole,
+                       spelling.order};
       if (each_expert) tensor.name.replace(tensor.name.find('*'), 1, std::to_string(expert));
       tensor.dims[0] = RowsOfPart(spelling, part, whole[0], place);
       if (spelling.order.transposed) std::swap(tensor.dims[1], tensor.dims[2]);

@@ -87,5 +87,24 @@ TEST_F(Choices, ACharacterOfTwoTokensComesWhole) {
   EXPECT_EQ(pieces[2].logprobs.at(0).offset, 1);
 }
 
+TEST_F(Choices, ReasoningIsKeptFromTheTextItsLogprobsAndItsStops) {
+  const test::TempDir dir;
+  std::filesystem::copy(test::Fixture("models/gpt_oss"), dir.path());
+  std::filesystem::copy(test::Fixture("text/tokenizers/o200k.json"), dir / "tokenizer.json");
+  std::filesystem::copy(test::Fixture("text/templates/harmony.jinja"), dir / "chat_template.jinja");
+  tokenizer_ = Tokenizer::Create(Checkpoint::Open(dir.path()).value()).value();
+  request_.endpoint = Endpoint::kChat;
+  Piece whole;
+  for (Piece& piece : Pieces("<|channel|>analysis<|message|>the!?<|end|><|start|>assistant"
+                             "<|channel|>final<|message|>4<|return|>",
+                             End::kStop)) {
+    whole.Append(std::move(piece));
+  }
+  EXPECT_EQ(whole.reasoning, "the!?");
+  EXPECT_EQ(whole.text, "4");
+  ASSERT_EQ(whole.logprobs.size(), 1);
+  EXPECT_EQ(whole.logprobs[0].chosen.text, "4");
+}
+
 }  // namespace
 }  // namespace moe::serve

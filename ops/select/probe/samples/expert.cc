@@ -128,7 +128,7 @@ void OfRoutedExperts(Samples& samples) {
 
 SampleList ExpertSamples() {
   return {
-      {"grouped_bias_grad", OfGroupedBiasGrad}, {"routed_bias_grad", OfRoutedBiasGrad},
+      {"grouped_bias_grad", OfGroupedBiasGrad},     {"routed_bias_grad", OfRoutedBiasGrad},
       {"grouped_gemm", OfGroupedProduct<false>},    {"grouped_input_grad", OfGroupedProduct<true>},
       {"grouped_swiglu", OfGroupedSwiglu<false>},   {"grouped_swiglu_grad", OfGroupedSwigluGrad},
       {"grouped_weight_grad", OfGroupedWeightGrad}, {"keeping_swiglu", OfGroupedSwiglu<true>},
