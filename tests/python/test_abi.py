@@ -15,7 +15,7 @@ INCLUDE = ROOT / "engine/include"
 
 
 def compile_c(lines):
-    source = "\n".join(['#include "engine/c_api.h"', *lines])
+    source = "\n".join(['#include "engine/c_api.h"', '#include "engine/ranks.h"', *lines])
     dlpack = os.environ.get("DLPACK_INCLUDE_DIR", "/usr/include")
     command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-I", INCLUDE, "-I", dlpack, "-xc", "-"]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
@@ -60,7 +60,7 @@ def test_constants_have_the_headers_values():
 
 
 def test_functions_have_the_headers_signatures():
-    header = (INCLUDE / "engine/c_api.h").read_text()
+    header = "".join((INCLUDE / "engine" / name).read_text() for name in ("c_api.h", "ranks.h"))
     lines = []
     for name, kinds in _abi.FUNCTIONS.items():
         result, parameters = re.search(rf"MOE_API (.*) {name}\(([^)]*)\)", header).groups()

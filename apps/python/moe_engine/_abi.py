@@ -1,4 +1,4 @@
-"""The part of engine/c_api.h that the package uses, under its C names."""
+"""The part of engine/c_api.h and engine/ranks.h that the package uses, under its C names."""
 
 from ctypes import (
     CFUNCTYPE,
@@ -191,6 +191,32 @@ class moe_layer_gradients(Sized):
 moe_log_callback = CFUNCTYPE(None, c_void_p, c_int, c_void_p, c_size_t)
 
 
+class moe_messages(Structure):
+    _fields_ = (
+        ("send", c_void_p),
+        ("send_bytes", c_size_t),
+        ("receive", c_void_p),
+        ("receive_bytes", c_size_t),
+    )
+
+
+moe_host_exchange = CFUNCTYPE(c_int, c_void_p, POINTER(moe_messages), c_double, c_void_p, c_size_t)
+
+
+class moe_host_link(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("rank", c_int32),
+        ("size", c_int32),
+        ("local_rank", c_int32),
+        ("local_size", c_int32),
+        ("user", c_void_p),
+        ("exchange", moe_host_exchange),
+        ("abort", c_void_p),
+        ("release", c_void_p),
+    )
+
+
 class ErrorPointer(c_void_p):
     """The result of a call that can fail."""
 
@@ -211,6 +237,9 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "moe_checkpoint_open": (ErrorPointer, c_char_p, _OUT),
     "moe_checkpoint_get_info": (ErrorPointer, _HANDLE, POINTER(moe_checkpoint_info)),
     "moe_checkpoint_free": (None, _HANDLE),
+    "moe_group_create": (ErrorPointer, POINTER(moe_host_link), c_void_p, _OUT),
+    "moe_group_all_gather": (ErrorPointer, _HANDLE, c_char_p, c_void_p, c_size_t, c_void_p),
+    "moe_group_free": (None, _HANDLE),
     "moe_warm_up": (ErrorPointer, POINTER(moe_target)),
     "moe_model_load": (ErrorPointer, _HANDLE, POINTER(moe_target), c_void_p, c_void_p, _OUT),
     "moe_model_device_kind": (c_char_p, _HANDLE),

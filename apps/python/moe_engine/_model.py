@@ -58,7 +58,8 @@ def _completed(generation: Generation) -> Generation:
 class Model:
     """A language model's weights on a device, freed with its last reference.
 
-    It is immutable, so any number of threads may generate with it at once.
+    It is immutable, so any number of threads may generate with it at once. With
+    `tensor_parallel`, one thread in each process does, and all processes make the same calls.
     """
 
     info: ModelInfo
@@ -73,8 +74,14 @@ class Model:
         dtype: Literal["bf16", "f32"] = "bf16",
         kernels: str = "auto",
         threads: int = 0,
+        tensor_parallel: int = 1,
     ) -> None:
-        """Loads a .moe file or a Hugging Face folder. The options are those of moe_target."""
+        """Loads a .moe file or a Hugging Face folder. The options are those of moe_target.
+
+        With a `tensor_parallel` above 1, the ranks are the processes of torch.distributed.
+        """
+        if c_int32s("tensor_parallel", [tensor_parallel])[0] < 1:
+            raise InvalidArgumentError(f"tensor_parallel is {tensor_parallel}, expected at least 1")
         if dtype not in _DTYPES:
             raise InvalidArgumentError(f"dtype is {dtype!r}, expected 'bf16' or 'f32'")
         target = _abi.moe_target(
@@ -82,7 +89,14 @@ class Model:
             kernels=c_string("kernels", kernels),
             dtype=_DTYPES[dtype],
             threads=c_int32s("threads", [threads])[0],
+            tensor_parallel=tensor_parallel,
         )
+        self._world = None
+        if tensor_parallel > 1:
+            from ._ranks import world  # Only this needs PyTorch.
+
+            self._world = world()
+            target.group = self._world.handle._as_parameter_
         self._checkpoint = Handle("checkpoint", "moe_checkpoint_open", c_string("the path", path))
         self.info = _describe(self._checkpoint)
         if self.info.vocabulary == 0:
@@ -162,4 +176,6 @@ class Model:
         return ids
 
     def _start(self, ids: list[int], text: Detokenizer | None, options: Options) -> Generation:
+        if self._world is not None and options.get("seed") is None:
+            options["seed"] = self._world.seed()
         return Generation(self._handle, self.info.context_length, ids, text, options)
