@@ -16,7 +16,8 @@ namespace moe {
 
 // The graph of `checkpoint` with the types that it takes on `target`, and in a tensor team with
 // this rank's shards, which it lists in `shards` if that is not null.
-StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target, TensorShards* shards = nullptr);
+StatusOr<Graph> GraphFor(const Checkpoint& checkpoint, const Target& target,
+                         TensorShards* shards = nullptr);
 
 // A checkpoint's weights on a device. Steps never change it, so any number of threads may share it.
 // On several ranks, loading is collective and each rank takes only its own experts and shards.

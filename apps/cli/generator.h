@@ -53,7 +53,8 @@ Tokens EncodeNamed(const Tokenizer& tokenizer, std::string_view source, std::str
 void NoteIdleSettings(const TextOptions& options, const Checkpoint& checkpoint);
 
 // Answers prompts in one sequence. What a prompt shares with the last is not computed again.
-// The sequence lives on the team of rank 0: while that is in Generate, the other ranks are in Serve.
+// The sequence lives on the team of rank 0: while that is in Generate, the other ranks are in
+// Serve.
 class Generator {
  public:
   // Collective.
@@ -69,8 +70,8 @@ class Generator {
   void Serve();
 
  private:
-  // Collective, before each step. Rank 0 tells its team how it will extend the sequence, and all get
-  // what they are to do, which is valid until the next call. One without tokens is idle.
+  // Collective, before each step. Rank 0 tells its team how it will extend the sequence, and all
+  // get what they are to do, which is valid until the next call. One without tokens is idle.
   Extension Announce(const Extension& extension);
   // Sends the other ranks from their steps to wait for `work`, and then back if there is `more`.
   void Pause(const std::function<void()>& work, bool more);

@@ -18,8 +18,8 @@ namespace moe {
 //
 // Of each group a rank has all the weights, and a share of the rest: gradients, f32 master weights
 // and moments. Every element is in exactly one rank's share. A group of experts holds only the
-// rank's own, and is all its share. A replicated group, a bucket, is cut evenly among the ranks that
-// have it: all of them, or for tensor shards those with the same index in their teams.
+// rank's own, and is all its share. A replicated group, a bucket, is cut evenly among the ranks
+// that have it: all of them, or for tensor shards those with the same index in their teams.
 class ParameterLayout {
  public:
   // A group is a matrix with this many columns, and each parameter begins a row.

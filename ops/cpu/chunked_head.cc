@@ -66,12 +66,14 @@ class ChunkedHead {
           Run(linear_, stream, call, {{RowsOf(in[0], first, rows), Unpadded(in[1])}, {logits}}));
       MOE_RETURN_IF_ERROR(Run(entropy_, stream, call,
                               {{logits, OwnTargets(call, targets), in[3]}, {loss, log_sums}}));
-      sum += *loss.as<float>();
-      ForForeignTargets(targets, [&](int64_t row) {
-        sum -= (log_sums.as<float>()[row] - logits.as<float>()[row * vocabulary_]) / Divisor(in[3]);
-      });
+      for (int64_t row = 0; row < rows; ++row) {
+        const int32_t target = targets.as<int32_t>()[row];
+        if (!shard_.Holds(target)) continue;
+        sum += double{log_sums.as<float>()[row]} -
+               logits.as<float>()[row * vocabulary_ + target - shard_.first];
+      }
     }
-    *loss.as<float>() = static_cast<float>(sum);
+    *loss.as<float>() = static_cast<float>(sum / Divisor(in[3]));
     return OkStatus();
   }
 
@@ -106,11 +108,14 @@ class ChunkedHead {
       MOE_RETURN_IF_ERROR(Run(linear_, stream, call, {{of(in[2]), weight}, {logits}}));
       MOE_RETURN_IF_ERROR(
           Run(entropy_, stream, call, {{in[0], of(in[1]), logits, targets, in[5]}, {dlogits}}));
-      ForForeignTargets(of(in[4]), [&](int64_t row) {
+      // Takes back what a stand-in has added as a target.
+      for (int64_t row = 0; row < rows; ++row) {
+        const int32_t target = in[4].as<int32_t>()[first + row];
+        if (!shard_.Counts(target) || shard_.Holds(target)) continue;
         const int64_t at = row * vocabulary_;
         const float chance = std::exp(logits.as<float>()[at] - in[1].as<float>()[first + row]);
         dlogits.as<float>()[at] = static_cast<float>(*in[0].as<float>() * chance / Divisor(in[5]));
-      });
+      }
       MOE_RETURN_IF_ERROR(
           Run(input_grad_, stream, call, {{dlogits, weight}, {of(call.outputs[0])}}));
       if (dweight.present()) MOE_RETURN_IF_ERROR(AddToWeight(stream, call, dlogits, of(in[2])));
@@ -142,14 +147,6 @@ class ChunkedHead {
                      return shard_.Counts(target) ? 0 : -1;
                    });
     return own;
-  }
-  // The rows in which what it has added must be undone.
-  template <typename Visit>
-  void ForForeignTargets(const Tensor& targets, Visit visit) const {
-    for (int64_t row = 0; row < targets.dims[0]; ++row) {
-      const int32_t target = targets.as<int32_t>()[row];
-      if (shard_.Counts(target) && !shard_.Holds(target)) visit(row);
-    }
   }
 
   Status Prepare(Kernel& kernel, std::string_view op, Attributes attributes,

@@ -146,7 +146,7 @@ TEST_P(InTwoTeams, ATeamsTokensCountOnce) {
               2 * 2 * 16, 1e-6);
 
   WriteFile(folder_ / "text", "Every expert has a rank, but not every rank has an expert.");
-  const Words score = {"perplexity", model_, "text", "--length=7", "--dtype=f32", "--json"};
+  const Words score = {"perplexity", model_, "--text=text", "--length=7", "--dtype=f32", "--json"};
   EXPECT_NEAR(Json::parse(LaunchedOutput(GetParam(), score + kTeamsOfTwo))["loss"],
               Json::parse(LaunchedOutput(Alone(), score))["loss"], 1e-4);
 }
