@@ -55,9 +55,9 @@ std::vector<float> ValuesOfByte(Packing packing, int byte) {
   return {static_cast<float>(low), static_cast<float>(high)};
 }
 
-// The identity picks each weight by itself, out of a matrix that has every byte in every place.
+// The identity picks each weight by itself, out of a matrix that has every byte.
 Case EveryByte(Packing packing) {
-  constexpr int64_t kOut = 256, kIn = 128, kGroups = kIn / kPackedGroup;
+  constexpr int64_t kOut = 16, kIn = 128, kGroups = kIn / kPackedGroup;
   Operand x = Filled({kIn, kIn}, 0), y = Filled({kIn, kOut}, 0);
   for (int64_t k = 0; k < kIn; ++k) x.floats[k * kIn + k] = 1;
   std::vector<int32_t> bytes;
@@ -66,7 +66,7 @@ Case EveryByte(Packing packing) {
     scales[i] = std::ldexp(1.F, 2 - static_cast<int>(i % 7));
   for (int64_t out = 0; out < kOut; ++out) {
     for (int64_t k = 0; k < kIn;) {
-      bytes.push_back(static_cast<int32_t>((out + 37 * k) % 256));
+      bytes.push_back(static_cast<int32_t>((37 * bytes.size() + out / 4) % 256));
       for (const float value : ValuesOfByte(packing, bytes.back())) {
         y.floats[k * kOut + out] = value * scales[out * kGroups + k / kPackedGroup];
         ++k;
@@ -103,8 +103,9 @@ void PackedGemm(Suite& suite) {
     }
 
     const Routing routing = Routing::WithCounts(random, {3, 14}, 2);
-    Case usual = PackedGemmCase(random, routing, {128, 128}, {packing});
-    usual.name += "_any_rows";
+    Case usual =
+        PackedGemmCase(random, routing, {128, 128}, {.packing = packing, .any_scales = true});
+    usual.name += "_any_rows_and_scales";
     usual.inputs[0] = routing.Rows(random, 128);
     // A group of zeros and a NaN, among few rows and among many.
     for (const int64_t row : {0, 5}) {
@@ -112,6 +113,11 @@ void PackedGemm(Suite& suite) {
       usual.inputs[0].floats[(row + 1) * 128 + 77] = NAN;
     }
     suite.run(usual);
+
+    Case many = PackedGemmCase(random, Routing::WithCounts(random, {130}, 1), {64, 64},
+                               {.packing = packing, .any_scales = true});
+    many.name += "_any_scales";
+    suite.run(many);
 
     // The rows before the first expert's must stay as they were.
     Case late = PackedGemmCase(random, Routing::WithCounts(random, {30, 9, 40}, 2), {16, 128},

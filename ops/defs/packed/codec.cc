@@ -1,5 +1,3 @@
-// The loops here have no branch and a fixed length, so that the compiler vectorises them.
-
 #include "ops/defs/packed/codec.h"
 
 #include <algorithm>
@@ -23,19 +21,37 @@ Group GroupOf(std::span<const float> values, size_t index) {
   return values.subspan(index * kPackedGroup).first<kPackedGroup>();
 }
 
-// To nearest even, for magnitudes below 2^22.
-float Rounded(float x) { return x + 0x1.8p23F - 0x1.8p23F; }
+// The compiler would make branches of the clamps, so they are written on its vectors.
+constexpr int kLanes = 4;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 
-float NearestInteger(float x, float lowest, float highest) {
-  return Rounded(std::min(std::max(x, lowest), highest));
+Floats LanesAt(Group group, int first) {
+  Floats lanes;
+  std::memcpy(&lanes, &group[first], sizeof(lanes));
+  return lanes;
+}
+
+float Sum(Floats x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+
+Floats Clamped(Floats x, float lowest, float highest) {
+  const Floats low = Floats{} + lowest, high = Floats{} + highest;
+  x = x > low ? x : low;
+  return x < high ? x : high;
+}
+
+// Ties go to the even one.
+Floats NearestInteger(Floats x, float lowest, float highest) {
+  return Clamped(x, lowest, highest) + 0x1.8p23F - 0x1.8p23F;
 }
 
 // E2M1's step is a half up to 2, one up to 4, and then two. Ties go to the even code.
-float NearestE2m1(float x) {
-  const float magnitude = std::min(std::abs(x), 6.F);
-  const auto binade = std::bit_cast<int32_t>(std::max(magnitude, 1.F)) & kInfinityBits;
-  const float shift = std::bit_cast<float>(binade) * 0x1.8p22F;
-  return std::copysign(magnitude + shift - shift, x);
+Floats NearestE2m1(Floats x) {
+  const Ints sign = std::bit_cast<Ints>(x) & INT32_MIN;
+  const Floats magnitude = Clamped(std::bit_cast<Floats>(std::bit_cast<Ints>(x) ^ sign), 0, 6);
+  const Ints binade = std::bit_cast<Ints>(Clamped(magnitude, 1, 6)) & kInfinityBits;
+  const Floats shift = std::bit_cast<Floats>(binade) * 0x1.8p22F;
+  return std::bit_cast<Floats>(std::bit_cast<Ints>(magnitude + shift - shift) | sign);
 }
 
 // Magnitudes order as their bits do, with a NaN above all.
@@ -51,22 +67,14 @@ struct Fit {
 
   template <typename Nearest>
   Fit(Group group, float reciprocal, Nearest nearest) {
-    constexpr int kLanes = 4;
-    std::array<float, kPackedGroup> products, squares;
-    for (int i = 0; i < kPackedGroup; ++i) {
-      const float x = group[i] * reciprocal, q = nearest(x);
-      products[i] = x * q;
-      squares[i] = q * q;
-    }
-    std::array<float, kLanes> xqs{}, qqs{};
+    Floats products{}, squares{};
     for (int first = 0; first < kPackedGroup; first += kLanes) {
-      for (int i = 0; i < kLanes; ++i) {
-        xqs[i] += products[first + i];
-        qqs[i] += squares[first + i];
-      }
+      const Floats x = LanesAt(group, first) * reciprocal, q = nearest(x);
+      products += x * q;
+      squares += q * q;
     }
-    xq = (xqs[0] + xqs[2]) + (xqs[1] + xqs[3]);
-    qq = (qqs[0] + qqs[2]) + (qqs[1] + qqs[3]);
+    xq = Sum(products);
+    qq = Sum(squares);
   }
 };
 
@@ -82,7 +90,7 @@ uint16_t Int4Scale(Group group, float largest) {
   const float extreme = std::ranges::count(group, largest) > 0 ? largest : -largest;
   float best = 0, best_gain = 0;
   for (const float place : {8.F, 7.F, 7.35F, 7.7F, 8.3F, 8.6F, 9.F}) {
-    const Fit fit(group, -place / extreme, [](float x) { return NearestInteger(x, -8, 7); });
+    const Fit fit(group, -place / extreme, [](Floats x) { return NearestInteger(x, -8, 7); });
     const float correction = fit.xq / fit.qq / place;
     const float gain = correction * fit.xq / place;
     if (gain > best_gain) {
@@ -98,8 +106,8 @@ uint16_t Int4Scale(Group group, float largest) {
 uint8_t Mxfp4Scale(Group group, float largest) {
   const int32_t exponent = (std::bit_cast<int32_t>(largest) >> 23) - 2;
   const float reciprocal = 1 / std::bit_cast<float>(exponent << 23);
-  const Fit fine(group, reciprocal, [](float x) { return NearestE2m1(x); });
-  const Fit coarse(group, reciprocal / 2, [](float x) { return NearestE2m1(x); });
+  const Fit fine(group, reciprocal, [](Floats x) { return NearestE2m1(x); });
+  const Fit coarse(group, reciprocal / 2, [](Floats x) { return NearestE2m1(x); });
   return exponent + (4 * (coarse.qq - 2 * coarse.xq) < fine.qq - 2 * fine.xq ? 1 : 0);
 }
 
@@ -108,29 +116,21 @@ float ScaleAt(Packing packing, const std::byte* scales, size_t index) {
       BitsOfScale(packing, reinterpret_cast<const uint8_t*>(scales), static_cast<int64_t>(index)));
 }
 
-int E2m1CodeOf(float value) {
+Ints NearestCodes(Packing packing, Floats x) {
+  if (packing == Packing::kInt8) return __builtin_convertvector(NearestInteger(x, -127, 127), Ints);
+  if (packing == Packing::kInt4) return __builtin_convertvector(NearestInteger(x, -8, 7), Ints) + 8;
   // From 1 on, the code is the low bits of an f32's exponent and the first of its fraction.
-  const auto bits = std::bit_cast<int32_t>(value);
-  const int magnitude = std::max(((bits & 0x7FFFFFFF) >> 22) - 252, 0);
-  const int half = (bits & 0x7FFFFFFF) == std::bit_cast<int32_t>(0.5F) ? 1 : 0;
-  return (bits >> 28 & 8) | (magnitude + half);
+  const Ints bits = std::bit_cast<Ints>(NearestE2m1(x)), top = bits >> 22 & 0x1FF;
+  const Ints magnitude = top > 252 ? top - 252 : (top == 252) & 1;
+  return (bits >> 28 & 8) | magnitude;
 }
 
 void PackGroup(Packing packing, Group group, float scale, std::byte* target) {
-  std::array<int, kPackedGroup> codes;
-  const float reciprocal = 1 / scale;
-  if (!std::isfinite(scale) || scale == 0) {
-    codes.fill(packing == Packing::kInt4 ? 8 : 0);
-  } else if (packing == Packing::kMxfp4) {
-    for (int i = 0; i < kPackedGroup; ++i)
-      codes[i] = E2m1CodeOf(NearestE2m1(group[i] * reciprocal));
-  } else {
-    const bool bytes = packing == Packing::kInt8;
-    const float lowest = bytes ? -127 : -8, highest = bytes ? 127 : 7;
-    for (int i = 0; i < kPackedGroup; ++i) {
-      codes[i] = static_cast<int>(NearestInteger(group[i] * reciprocal, lowest, highest)) +
-                 (bytes ? 0 : 8);
-    }
+  const bool usual = std::isfinite(scale) && scale != 0;
+  std::array<int32_t, kPackedGroup> codes;
+  for (int first = 0; first < kPackedGroup; first += kLanes) {
+    const Ints some = NearestCodes(packing, usual ? LanesAt(group, first) * (1 / scale) : Floats{});
+    std::memcpy(&codes[first], &some, sizeof(some));
   }
   if (packing == Packing::kInt8) {
     for (int i = 0; i < kPackedGroup; ++i) target[i] = static_cast<std::byte>(codes[i]);
