@@ -13,7 +13,6 @@
 #include "ops/cpu/highway/variants.h"
 #include "ops/cpu/machine.h"
 #include "ops/cpu/matmul/variants.h"
-#include "ops/cpu/packed/reference.h"
 #include "ops/cpu/reference/variants.h"
 #include "ops/cpu/thread_pool.h"
 #include "ops/select/kernel_table.h"
@@ -48,7 +47,6 @@ class CpuDevice final : public Device {
     AddEinsumVariants(kernels_, *pool_);
     AddReferenceVariants(kernels_, *pool_);
     AddFp8References(kernels_, *pool_);
-    AddPackedReferences(kernels_, *pool_);
     const int threads = pool_->threads();
     info_ = {.kind = "cpu",
              .name = Cat(machine_.ProcessorName(), " (", threads,

@@ -2,11 +2,9 @@
 
 #include <bit>
 
-#include "ops/cpu/reference/kernels.h"
 #include "ops/defs/packed/packing.h"
 
-namespace moe::cpu {
-namespace reference {
+namespace moe::cpu::reference {
 namespace {
 
 // The product of `x` with the experts' weights, and its bias.
@@ -46,6 +44,8 @@ class PackedProduct {
   const Tensor& scales_;
   const Tensor& bias_;
 };
+
+}  // namespace
 
 void PackedGemm(const Launch& op) {
   GenerateGrouped(op, op.in(2), PackedProduct(op, Matrix(op.in(0)), 1, 3, 4));
@@ -89,38 +89,4 @@ void PackedRoutedExperts(const Launch& op) {
   }
 }
 
-struct PackedEntry {
-  std::string_view op;
-  void (*compute)(const Launch&);
-  int64_t (*workspace_bytes)(const Problem&) = nullptr;
-};
-
-constexpr PackedEntry kPackedEntries[] = {
-    {"packed_gemm", PackedGemm},
-    {"packed_routed_experts", PackedRoutedExperts, PackedRoutedExpertsWorkspace},
-    {"packed_swiglu", PackedSwiglu},
-};
-
-Kernel PreparePacked(const PackedEntry& entry, const Problem& problem, ThreadPool& pool) {
-  const auto launch = [&entry, &pool, attributes = problem.attributes](Stream&, const Call& call) {
-    entry.compute({call, attributes, pool});
-    return OkStatus();
-  };
-  return {launch, entry.workspace_bytes == nullptr ? 0 : entry.workspace_bytes(problem)};
-}
-
-}  // namespace
-}  // namespace reference
-
-void AddPackedReferences(KernelTable& table, ThreadPool& pool) {
-  for (const reference::PackedEntry& entry : reference::kPackedEntries) {
-    table.Add({.op = entry.op,
-               .name = "reference",
-               .portable = true,
-               .prepare = [&entry, &pool](const Problem& problem) {
-                 return reference::PreparePacked(entry, problem, pool);
-               }});
-  }
-}
-
-}  // namespace moe::cpu
+}  // namespace moe::cpu::reference

@@ -1,11 +1,14 @@
 #pragma once
 
-#include "ops/cpu/thread_pool.h"
-#include "ops/select/kernel_table.h"
+// The references of the ops on packed weights.
 
-namespace moe::cpu {
+#include "ops/cpu/reference/kernels.h"
 
-// As AddReferenceVariants, for the ops of ops/defs/packed/.
-void AddPackedReferences(KernelTable& table, ThreadPool& pool);
+namespace moe::cpu::reference {
 
-}  // namespace moe::cpu
+void PackedGemm(const Launch& op);
+void PackedRoutedExperts(const Launch& op);
+int64_t PackedRoutedExpertsWorkspace(const Problem& problem);
+void PackedSwiglu(const Launch& op);
+
+}  // namespace moe::cpu::reference

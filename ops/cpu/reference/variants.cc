@@ -1,6 +1,7 @@
 #include "ops/cpu/reference/variants.h"
 
 #include "ops/cpu/latent/kernels.h"
+#include "ops/cpu/packed/reference.h"
 #include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
 #include "ops/cpu/reference/live_counts.h"
@@ -73,6 +74,9 @@ constexpr Entry kEntries[] = {
     {"locate_rows", LocateRows},
     {"own_experts", OwnExperts},
     {"own_ids", OwnIds},
+    {"packed_gemm", PackedGemm},
+    {"packed_routed_experts", PackedRoutedExperts, PackedRoutedExpertsWorkspace},
+    {"packed_swiglu", PackedSwiglu},
     {"paged_attention", PagedAttention},
     {"paged_latent_attention", PagedLatentAttention},
     {"pick_ranks", PickRanks},
