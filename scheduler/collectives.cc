@@ -11,7 +11,8 @@ int64_t Padded(const Tensor& tensor) { return RoundUp(tensor.bytes(), kBufferAli
 // The transfers of one collective.
 class Mover {
  public:
-  explicit Mover(const Problem& problem) : op_(problem.op->name), team_(TeamOf(problem.attributes)) {}
+  explicit Mover(const Problem& problem)
+      : op_(problem.op->name), team_(TeamOf(problem.attributes)) {}
 
   const Team& team() const { return team_; }
 
@@ -204,8 +205,10 @@ StatusOr<Kernel> PrepareCollective(const Problem& problem, const Selector& kerne
       return mover.Move(stream, call, call.inputs[0].data, call.outputs[0], /*broadcast=*/true);
     }};
   }
-  return Kernel{[mover, parts = static_cast<int>(op->outputs.size())](
-                    Stream& stream, const Call& call) { return mover.Exchange(stream, call, parts); }};
+  return Kernel{
+      [mover, parts = static_cast<int>(op->outputs.size())](Stream& stream, const Call& call) {
+        return mover.Exchange(stream, call, parts);
+      }};
 }
 
 }  // namespace moe

@@ -112,6 +112,28 @@ TEST_P(TensorTeams, RaggedStepsEqualWholeSequences) {
   }
 }
 
+TEST_P(TensorTeams, InvariantKernelsGiveTheSameBitsInAnyStepAndTeam) {
+  constexpr int64_t kTokens = 12;
+  const auto ids = fixture_.Part(fixture_.ids, 0, 0, kTokens);
+  std::vector<std::vector<float>> logits(4);
+  OnRanks(
+      4, {.kernels = "invariant", .tensor_ranks = 2}, [&](int rank, const TargetOptions& options) {
+        const auto context = Must(
+            Context::Create(fixture_.Load(options), {.max_length = 64, .chunk_logits = kTokens}));
+        const size_t vocabulary = context->program().info.vocabulary;
+        logits[rank].resize(kTokens * vocabulary);
+        // The first team reads all at once, and the second a token at a time.
+        for (size_t step = 0; step < kTokens; ++step) {
+          const size_t count = rank >= 2 ? 1 : step == 0 ? kTokens : 0;
+          const Extension extension{0, ids.subspan(step, count), Logits::kAll};
+          Must(context->Step(
+              {&extension, count > 0 ? 1U : 0U},
+              {.logits = std::span(logits[rank]).subspan(step * vocabulary, count * vocabulary)}));
+        }
+      });
+  EXPECT_TRUE(logits.front() == logits.back());
+}
+
 TEST_P(TensorTeams, ATeamCountsOnceAndMustAgree) {
   OnRanks(2, {.tensor_ranks = 2}, [&](int rank, const TargetOptions& options) {
     const auto model = fixture_.Load(options);

@@ -29,7 +29,8 @@ class TrainingTeams : public Training {
     return last;
   }
 
-  void ExpectThoseOfOneRank(const Checkpoint& model, std::vector<std::pair<int, int>> layouts,
+  void ExpectThoseOfOneRank(const Checkpoint& model,
+                            const std::vector<std::pair<int, int>>& layouts,
                             const std::function<void(Trainer&, Named&)>& body,
                             double bound = 1e-4) {
     const Named want = Gradients(1, 1, model, body);
