@@ -50,15 +50,18 @@ Json TimeFusedProducts(const Rank& rank, const BenchCollectiveOptions& options) 
 }
 
 void PrintFusedProducts(const Rank& rank, const Json& report) {
+  if (report.contains("not_timed")) {
+    Print("The fused products were not timed: ", Text(report["not_timed"]), "\n");
+    return;
+  }
   Print(Text(report["device_name"]), ", bf16: ", rank.size(), " ranks, ", SeatingOf(report), "\n",
         Left("op", 21), Right("rows", 7), Right("weight", 14), Right("fused us", 11),
-        Right("unfused us", 12), Right("speed-up", 10), "  a plan takes\n");
+        Right("unfused us", 12), Right("product alone us", 18), "  a plan takes\n");
   for (const Json& cell : report["results"]) {
-    const double fused = cell["fused_us"], unfused = cell["unfused_us"];
     Print(Left(Text(cell["op"]), 21), Right(Cat(cell["rows"]), 7),
-          Right(Cat(cell["weight"][0], " x ", cell["weight"][1]), 14), Right(Fixed(fused, 1), 11),
-          Right(Fixed(unfused, 1), 12), Right(Fixed(unfused / fused, 2), 10), "  ",
-          Text(cell["planned"]), "\n");
+          Right(Cat(cell["weight"][0], " x ", cell["weight"][1]), 14),
+          Right(Fixed(cell["fused_us"], 1), 11), Right(Fixed(cell["unfused_us"], 1), 12),
+          Right(Fixed(cell["product_us"], 1), 18), "  ", Text(cell["planned"]), "\n");
   }
 }
 

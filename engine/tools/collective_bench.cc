@@ -47,8 +47,8 @@ class CollectiveBench {
 
   StatusOr<Json> Run(std::span<const int64_t> sizes, bool always_nccl) {
     MOE_ASSIGN_OR_RETURN(stream_, device_.CreateStream(Priority::kNormal));
-    MOE_ASSIGN_OR_RETURN(heap_, cuda::SymmetricHeap::Create(cuda::HeapRanks::Of(ranks_),
-                                                            ordinal(), ranks_.deadline()));
+    MOE_ASSIGN_OR_RETURN(heap_, cuda::SymmetricHeap::Create(cuda::HeapRanks::Of(ranks_), ordinal(),
+                                                            ranks_.deadline()));
     MOE_ASSIGN_OR_RETURN(tiles_, cuda::OpenTileContender(*heap_, device_));
     Json report = {{"device_name", device_.info().name},
                    {"ranks_per_gpu", heap_->ranks_per_gpu()},
@@ -136,8 +136,8 @@ StatusOr<std::string> TimeCollectivesAsJson(const TargetOptions& options,
   MOE_REQUIRE(options.ranks != nullptr && options.ranks->size() > 1,
               "a collective needs at least 2 ranks");
   for (const int64_t bytes : sizes) {
-    MOE_REQUIRE(bytes >= 1 && bytes <= kMaxTrialBytes, "a size is ", bytes, " bytes, expected 1 to ",
-                kMaxTrialBytes);
+    MOE_REQUIRE(bytes >= 1 && bytes <= kMaxTrialBytes, "a size is ", bytes,
+                " bytes, expected 1 to ", kMaxTrialBytes);
   }
   MOE_ASSIGN_OR_RETURN(const auto device,
                        OpenDevice(options.device, 1, options.ranks->local_rank()));

@@ -1,5 +1,6 @@
 moe_test(cli
   SOURCES
+    bench_collective_test.cc
     command.cc
     demo_test.cc
     doctor_test.cc

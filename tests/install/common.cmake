@@ -40,8 +40,12 @@ function(install_at prefix)
 endfunction()
 
 function(build_against prefix source folder)
+  if(NOT ENGINE_CUDA)
+    set(CMAKE_CUDA_COMPILER NOTFOUND)
+  endif()
   run(${CMAKE_COMMAND} -S ${source} -B ${folder} -G ${GENERATOR}
     -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+    -DCMAKE_CUDA_COMPILER=${CMAKE_CUDA_COMPILER} -DCMAKE_CUDA_FLAGS=-Werror=all-warnings
     "-DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS} -Wall -Wextra -Werror")
   run(${CMAKE_COMMAND} --build ${folder})
 endfunction()

@@ -1,11 +1,11 @@
 # Installs the build, moves the prefix, and uses it as a stranger would: builds a C99 program and the
-# example against it, trains, and runs the result.
+# examples against it, trains, and runs the result.
 cmake_minimum_required(VERSION 3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
 
 set(prefix ${SCRATCH}/prefix)
 install_at(${prefix})
-expect_files(${prefix} moe.fbs dlpack.h ${MPI_MODULE})
+expect_files(${prefix} moe.fbs dlpack.h tiles.cuh ${MPI_MODULE})
 run_c99_against(${prefix})
 
 # Eager binding finds every import at load, so none may come from a library that is opened on demand.
@@ -20,6 +20,14 @@ build_against(${prefix} ${ROOT}/apps/examples example)
 run(example/train_tiny_moe tiny.moe)
 # An even guess among 256 bytes costs ln 256 = 5.545.
 expect_output("step 0: loss 5\\.[4-6].*step 100: loss 0\\.0")
+
+if(ENGINE_CUDA)
+  execute_process(COMMAND ${SCRATCH}/example/tile_all_reduce 4
+    OUTPUT_VARIABLE output ERROR_VARIABLE output)
+  if("$ENV{ENGINE_REQUIRE_GPU}" OR NOT output MATCHES "there is no GPU")
+    expect_output("^4 ranks, 300 x 500 results each: 0 wrong")
+  endif()
+endif()
 
 # Safetensors with the ids of "A ". CMake itself cannot write a zero byte.
 set(header [[{"input_ids":{"dtype":"I32","shape":[1,2],"data_offsets":[0,8]}}]])

@@ -18,6 +18,7 @@ moe_test(cpu
 
 add_subdirectory(ranks)
 add_subdirectory(probe)
+add_subdirectory(tiles)
 if(TARGET moe_cuda AND ENGINE_CUBLAS_INCLUDE_DIR)
   add_subdirectory(cuda)
 endif()

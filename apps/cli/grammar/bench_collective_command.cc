@@ -20,7 +20,8 @@ void AddBenchCollective(CLI::App& bench) {
   AddCount(command, "--width", options.width, "Of that MLP, over all ranks. Default 14336");
   AddCount(command, "--rows", options.rows, "Of the fused products. Default 16,512,4096")
       ->delimiter(',');
-  command.add_flag("--nccl", options.nccl, "Insist on NCCL's rows, even where processes share a GPU");
+  command.add_flag("--nccl", options.nccl,
+                   "Insist on NCCL's rows, even where processes share a GPU");
   command.add_flag("--json", options.json, "Print JSON");
   AddDevice(command, options.target);
   ForRanks(AddCount(command, "--ranks", options.ranks,

@@ -21,8 +21,8 @@ class Contender {
 // `heap` must outlive the result.
 StatusOr<std::unique_ptr<Contender>> OpenTileContender(SymmetricHeap& heap, Device& device);
 
-// Collective, and fails on all ranks if one lacks NCCL. The communicator has NCCL's defaults, and so
-// no deadline and no cap on its multiprocessors.
+// Collective, and fails on all ranks if one lacks NCCL. The communicator has NCCL's defaults, and
+// so no deadline and no cap on its multiprocessors.
 StatusOr<std::unique_ptr<Contender>> OpenNcclContender(const HeapRanks& ranks, int ordinal,
                                                        std::string& version);
 

@@ -73,8 +73,8 @@ cudaError_t QueueTrial(cudaStream_t stream, const tiles::DeviceContext& context,
       trial.bytes / sizeof(Bf16) / (trial.kind < Trial::kAllGather ? 1 : context.size);
   // Whole lines of the cache, and at least a vector for each thread.
   constexpr int64_t kLine = 64;
-  const int64_t width = std::max<int64_t>(PartsOf(columns, context.blocks * kLine) * kLine,
-                                          kThreads * kRowElements);
+  const int64_t width =
+      std::max<int64_t>(PartsOf(columns, context.blocks * kLine) * kLine, kThreads * kRowElements);
   kTrialKernels[trial.kind]<<<PartsOf(columns, width), kThreads, shared_bytes, stream>>>(
       context, trial, columns, width);
   return cudaGetLastError();

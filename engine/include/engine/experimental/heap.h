@@ -63,8 +63,8 @@ typedef struct moe_experimental_collective_bench_options {
 } moe_experimental_collective_bench_options;
 
 /* Collective, on the target's group and GPU. Times each collective of tiles.cuh at each size:
- * `device_name`, `ranks_per_gpu`, `one_process`, `multiprocessors` (of a rank), `nccl` (its version)
- * or `no_nccl` (why not), and `results`, each with `op`, `algorithm`, `bytes`, `us` and
+ * `device_name`, `ranks_per_gpu`, `one_process`, `multiprocessors` (of a rank), `nccl` (its
+ * version) or `no_nccl` (why not), and `results`, each with `op`, `algorithm`, `bytes`, `us` and
  * `bus_bytes_per_second`. */
 MOE_API moe_error* moe_experimental_collective_bench(
     const moe_experimental_collective_bench_options* options, const moe_target* target,

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "tests/ops/tiles/cases.h"
+
+namespace moe::test {
+
+// Loads the kernels onto the current GPU, and runs one on `stream`. A kernel's first launch, and a
+// stream's, can block behind a waiting peer.
+cudaError_t WarmUp(cudaStream_t stream);
+
+cudaError_t QueueJob(const tiles::DeviceContext& context, const Job& job, int threads,
+                     cudaStream_t stream);
+
+// A copy engine would queue one rank's copy behind another's, which waits for its kernel.
+cudaError_t QueueCopy(void* target, const void* source, int64_t bytes, cudaStream_t stream);
+
+}  // namespace moe::test
