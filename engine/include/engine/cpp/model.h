@@ -44,6 +44,11 @@ struct Target {
   std::string probes = {};  // here, child or skip
   std::string cache = {};   // A folder, or off.
   void* stream = nullptr;   // That may be in a capture.
+
+  int tensor_parallel = 1;  // The ranks of a team, which share their inputs: see moe_target.
+
+  // With a value, Model::Balance can move experts, and make so many more copies in each layer.
+  std::optional<int> expert_replicas = {};
 };
 
 namespace internal {
@@ -63,7 +68,10 @@ inline moe_target ToC(const Target& target) {
           target.writable_weights ? 1 : 0,
           target.probes.c_str(),
           target.cache.c_str(),
-          target.stream};
+          target.stream,
+          target.tensor_parallel,
+          target.expert_replicas ? 1 : 0,
+          target.expert_replicas.value_or(0)};
 }
 
 // A moe_progress_callback whose `user` is ToUser(progress).
@@ -117,7 +125,7 @@ class Checkpoint {
             info.experts,    info.top_k,          {info.stop_tokens, info.stop_token_count}};
   }
 
-  // The same model with its routed experts in `scheme`, "fp8". See moe_checkpoint_quantise.
+  // The same model with its routed experts in `scheme`, such as "int4". See moe_checkpoint_quantise.
   Result<Checkpoint> Quantise(const std::string& scheme, const Progress& progress = {}) const {
     return internal::Receive<Checkpoint, moe_checkpoint*>(moe_checkpoint_quantise, get(),
                                                           scheme.c_str(), internal::Report,
@@ -187,6 +195,14 @@ class Model {
                             void* stream = nullptr) {
     const DLTensor tensor = weight.dlpack();
     return internal::Check(moe_model_update_weight(handle_.get(), name.c_str(), &tensor, stream));
+  }
+
+  // Collective. Evens out the ranks' work for this rank's `load`. See moe_model_balance.
+  Result<moe_balance> Balance(std::span<const int64_t> load) {
+    auto balance = internal::Sized<moe_balance>();
+    if (moe_error* error = moe_model_balance(handle_.get(), load.data(), load.size(), &balance))
+      return internal::Take(error);
+    return balance;
   }
 
   const moe_model* get() const { return handle_.get(); }
