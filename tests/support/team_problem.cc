@@ -73,7 +73,9 @@ class TeamOperands {
     return problem_.scale * std::transform_reduce(a, a + problem_.depth, b, 0.0F);
   }
 
+  // As it travels. A rank that is alone computes linear, which rounds only once.
   float Rounded(float value) const {
+    if (size_ == 1) return value;
     alignas(float) std::byte narrow[sizeof(float)];
     Convert(DType::kF32, &value, problem_.result, narrow, 1);
     return Decoded(narrow, problem_.result, 0);

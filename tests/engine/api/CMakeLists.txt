@@ -1,5 +1,6 @@
 moe_test(api
   SOURCES boundary_test.cc gemm_test.cc graph_test.cc hosting_test.cc layer_test.cc model_test.cc parallel_test.cc
+    team_test.cc
   DEPS engine nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_executable(c99_test c99_test.c)

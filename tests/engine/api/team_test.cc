@@ -77,7 +77,9 @@ TEST(TeamProductsInAGraph, GiveWhatLinearGivesOnAnyTeam) {
   const std::vector<float> x = Ripples();
   const NamedView input = {"x", {x.data(), kFloat32, {kRows, kColumns}}};
   const std::vector<float> wanted = RunTraced(ChainOfProducts(false), ExactCpu(), input).result;
-  const Checkpoint chain = ChainOfProducts(true);
+  const TempDir dir;
+  ChainOfProducts(true).Save(dir / "chain.moe").value();
+  const Checkpoint chain = Checkpoint::Open(dir / "chain.moe").value();
   EXPECT_EQ(RunTraced(chain, ExactCpu(), input).result, wanted);
   // Three ranks divide only some of the sizes, and compute the other products whole.
   for (const auto& [ranks, team] : {std::pair(2, 2), {3, 3}, {4, 4}, {4, 2}}) {

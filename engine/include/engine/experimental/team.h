@@ -74,7 +74,7 @@ MOE_API void moe_experimental_team_gemm_free(moe_experimental_team_gemm* gemm);
 typedef struct moe_experimental_team_bench_options {
   size_t struct_size;
   /* Of an MLP whose width is shared among the ranks. The two sums are timed on its second product,
-   * and the two gathers on its first. */
+   * and the two gathers on its first. Both sizes are rounded up to 8 for each rank. */
   int64_t hidden;
   int64_t width;
   const int64_t* rows;
@@ -83,8 +83,9 @@ typedef struct moe_experimental_team_bench_options {
 
 /* Collective, on the target's group and GPU. Times each op with a bias on each number of rows:
  * `device_name`, `ranks_per_gpu`, `one_process`, `multiprocessors` (of a rank), and `results`, each
- * with `op`, `rows`, `weight`, `fused_us`, `unfused_us`, and `planned`, the form that a plan takes.
- */
+ * with `op`, `rows`, `weight`, `fused_us`, `unfused_us`, `product_us` (with no collective), and
+ * `planned`, the form that a plan takes. Where the ranks cannot have the fused kernels, `not_timed`
+ * says why, in place of `results`. */
 MOE_API moe_error* moe_experimental_team_bench(const moe_experimental_team_bench_options* options,
                                                const moe_target* target, moe_buffer** json);
 

@@ -8,7 +8,6 @@
 
 namespace moe::cuda {
 
-inline constexpr int kMaxProductTeam = 8;
 inline constexpr int64_t kTeamFlagBytes = int64_t{40} << 10;
 
 // A rank's team. The default is a team of one, which needs no symmetric memory.
