@@ -1,6 +1,7 @@
 #include "serialization/moe_writer.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "graph/validate.h"
@@ -16,6 +17,36 @@ namespace moe {
 namespace {
 
 using flatbuffers::Offset;
+
+// How many operands and attributes an op had in its first release, if it has gained any since.
+struct FirstForm {
+  std::string_view op;
+  size_t operands;
+  size_t attributes;
+};
+constexpr auto kFirstForms = std::to_array<FirstForm>({
+    {"attention", 4, 3},
+    {"grouped_gemm", 3, 0},
+    {"rope", 3, 1},
+    {"route", 4, 4},
+    {"swiglu", 1, 0},
+});
+
+// Without the later operands and attributes that it does not use, which an older reader refuses.
+Node InOldestForm(Node node) {
+  const auto* first = std::ranges::find(kFirstForms, node.op->name, &FirstForm::op);
+  if (first == kFirstForms.end()) return node;
+  while (node.inputs.size() > first->operands && node.inputs.back() == kAbsent) {
+    node.inputs.pop_back();
+  }
+  for (const AttributeDef& later : std::span(node.op->attributes).subspan(first->attributes)) {
+    const auto found = node.attributes.find(later.name);
+    if (found != node.attributes.end() && found->second == later.fallback) {
+      node.attributes.erase(found);
+    }
+  }
+  return node;
+}
 
 // Each part is made in a statement of its own: the order of arguments differs between compilers,
 // and the bytes of a file should not.
@@ -111,7 +142,8 @@ class CatalogueEncoder {
     return schema::CreateValue(builder_, name, role, dtype, dims, symbol);
   }
 
-  Offset<schema::Node> Encode(const Node& node) {
+  Offset<schema::Node> Encode(const Node& whole) {
+    const Node node = InOldestForm(whole);
     const auto op = Text(node.op->name);
     const auto inputs = builder_.CreateVector(node.inputs);
     const auto outputs = builder_.CreateVector(node.outputs);
