@@ -19,6 +19,8 @@ inline constexpr size_t kFirstSize = sizeof(Struct);
 template <>
 inline constexpr size_t kFirstSize<moe_allocator> = 32;
 template <>
+inline constexpr size_t kFirstSize<moe_balance> = 32;
+template <>
 inline constexpr size_t kFirstSize<moe_checkpoint_info> = 88;
 template <>
 inline constexpr size_t kFirstSize<moe_context_options> = 56;
