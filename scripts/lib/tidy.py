@@ -56,7 +56,8 @@ def clang_flags(source: Path, command: str, scratch: Path) -> Flags:
     nvcc = next(Path(word) for word in words if word.endswith("nvcc"))
     toolkit = nvcc.resolve().parents[1]
     # Clang 19 still includes this header, which CUDA 13 no longer has. It lacks some intrinsics.
-    intrinsics = ("T __ldca(const T*)", "T __ldcs(const T*)", "void __stcs(T*, T)")
+    loads = [f"T __ld{cache}(const T*)" for cache in ("ca", "cg", "cs")]
+    intrinsics = (*loads, "void __stcs(T*, T)")
     (scratch / "texture_fetch_functions.h").write_text(
         "".join(f"template <typename T> __attribute__((device)) {each};\n" for each in intrinsics)
     )

@@ -85,7 +85,7 @@ cudaError_t PreloadTeamProducts() {
 
 cudaError_t HopperTeamProduct(const Queue& queue, const Call& call,
                               const TeamProductOptions& options, const ProductTeam& team) {
-  using namespace hopper;
+  using namespace hopper;  // NOLINT(google-build-using-namespace)
   const Tensor& x = call.inputs[0];
   const Tensor& y = call.outputs[0];
   TeamProduct p{};
