@@ -1,7 +1,7 @@
 #pragma once
 
-// Over peer memory, ranks write straight into an arena that lies in their symmetric heap. They reach
-// any other through an inbox, which costs a copy.
+// Over peer memory, ranks write straight into an arena that lies in their symmetric heap. They
+// reach any other through an inbox, which costs a copy.
 
 #include "engine/target.h"
 

@@ -1,5 +1,7 @@
 #include "scheduler/gates.h"
 
+#include <unordered_map>
+
 #include "graph/passes/arrivals.h"
 #include "graph/passes/fuse.h"
 
@@ -26,15 +28,19 @@ void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow) {
 
 void ShutGates(Schedule& schedule) {
   std::vector<Node>& nodes = schedule.graph.nodes;
+  std::unordered_map<ValueId, Node> shutters;  // By the counts that their dispatches receive.
+  for (const Node& node : nodes) {
+    if (node.gate != kAbsent && node.op->collective) shutters[node.inputs[1]] = ShutGateOf(node);
+  }
   const Timeline open = std::exchange(schedule.timeline, {.total = schedule.timeline.total});
   const auto append = [&](Node node, double start, double seconds) {
     nodes.push_back(std::move(node));
     schedule.timeline.starts.push_back(start);
     schedule.timeline.seconds.push_back(seconds);
   };
-  for (size_t index = 0; Node& node : std::exchange(nodes, {})) {
-    if (node.gate != kAbsent && node.op->collective)
-      append(ShutGateOf(node), open.starts[index], 0);
+  for (size_t index = 0; Node & node : std::exchange(nodes, {})) {
+    if (node.op->collective && shutters.contains(node.outputs[0]))
+      append(shutters[node.outputs[0]], open.starts[index], 0);
     append(std::move(node), open.starts[index], open.seconds[index]);
     ++index;
   }

@@ -8,8 +8,8 @@ namespace moe {
 // product that can wait at it, and those products gather their rows whatever it costs.
 void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow);
 
-// For a schedule in its final order. Shuts each gate right before its transfer, so that no other
-// transfer can stand between a follower and the one that it waits for.
+// For a schedule in its final order. Shuts each gate just ahead of the ep_prepare that both its
+// ends wait for, while the collective stream has nothing else to do.
 void ShutGates(Schedule& schedule);
 
 }  // namespace moe

@@ -109,11 +109,14 @@ void LeaveRoomForTransfers(const Ordering& ordering, int multiprocessors,
                            std::vector<Step>& steps) {
   constexpr int kCompute = static_cast<int>(StreamKind::kCompute);
   constexpr int kCollective = static_cast<int>(StreamKind::kCollective);
+  const auto transfers = [](const Step& step) {
+    return step.kind == Step::Kind::kCollective && step.name != "shut_gate";
+  };
   int pending = 0;  // The first collective that the compute stream has not waited for.
   for (int index = 0; index < steps.size(); ++index) {
     if (steps[index].stream != StreamKind::kCompute) continue;
-    while (pending < steps.size() && (steps[pending].kind != Step::Kind::kCollective ||
-                                      pending <= ordering.after[index][kCollective]))
+    while (pending < steps.size() &&
+           (!transfers(steps[pending]) || pending <= ordering.after[index][kCollective]))
       ++pending;
     if (pending < steps.size() && ordering.after[pending][kCompute] < index) {
       steps[index].spare_multiprocessors = multiprocessors;

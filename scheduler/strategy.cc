@@ -81,8 +81,8 @@ class Candidates {
                       .resends = trains && keeping == Keeping::kProducts,
                       .serial = strategy.serial};
     if (options_.ranks > 1) {
-      MOE_RETURN_IF_ERROR(
-          Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks, strategy.keep_own, options_.tensor_ranks}));
+      MOE_RETURN_IF_ERROR(Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks,
+                                        strategy.keep_own, options_.tensor_ranks}));
     }
     if (schedule.resends) {
       MOE_RETURN_IF_ERROR(KeepProducts(graph));
@@ -166,25 +166,29 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
     }
     return total;
   };
-  // Following hides a dispatch and slices hide a combine, with no weight read twice.
-  const auto consider_chunks = [&](int chunks) {
-    double total = consider({chunks});
-    if (!may_follow || bucket[Symbol::kTokens] < kLeastToFollow) return total;
-    total = std::min(total, consider({.chunks = chunks, .follow = true}));
-    for (int slices = 2; chunks * slices <= kMaxSlices; slices *= 2) {
-      const double sliced = consider({.chunks = chunks, .follow = true, .slices = slices});
-      if (sliced >= total) break;
-      total = sliced;
-    }
-    return total;
-  };
-  double previous = consider_chunks(1);
-  if (may_keep_own && options.teams() > 1) consider({.keep_own = true});
   // Smaller chunks hide more, but each reads all the weights again.
-  for (int chunks = 2; chunks <= kMaxChunks && candidates.Divides(chunks); chunks *= 2) {
-    const double total = consider_chunks(chunks);
-    if (total >= std::exchange(previous, total)) break;
-  }
+  const auto consider_more_chunks = [&](double previous, const auto& consider_chunks) {
+    for (int chunks = 2; chunks <= kMaxChunks && candidates.Divides(chunks); chunks *= 2) {
+      const double total = consider_chunks(chunks);
+      if (total >= std::exchange(previous, total)) break;
+    }
+  };
+  const double whole = consider({});
+  if (may_keep_own && options.teams() > 1) consider({.keep_own = true});
+  consider_more_chunks(whole, [&](int chunks) { return consider({chunks}); });
+  if (!may_follow || bucket[Symbol::kTokens] < kLeastToFollow) return best;
+
+  // Following hides a dispatch and slices hide a combine, with no weight read twice.
+  const auto consider_following = [&](int chunks) {
+    double least = consider({.chunks = chunks, .follow = true});
+    for (int slices = 2; chunks * slices <= kMaxSlices; slices *= 2) {
+      const double total = consider({.chunks = chunks, .follow = true, .slices = slices});
+      if (total >= least) break;
+      least = total;
+    }
+    return least;
+  };
+  consider_more_chunks(consider_following(1), consider_following);
   return best;
 }
 

@@ -19,6 +19,8 @@ using NodeList = absl::InlinedVector<int, 4>;
 constexpr double kFollowersLag = 0.1;
 // It must gather its rows, however busy its experts are.
 constexpr double kFollowersRate = 0.9;
+// And the transfer must first put them in order.
+constexpr double kSortingSeconds = 1e-5;
 
 std::vector<double> Durations(const Graph& graph, const Sizes& sizes, const CostModel& model,
                               bool overlapped) {
@@ -134,7 +136,8 @@ class Window {
 double CostModel::Seconds(const Cost& cost, const Node& node, DType activation,
                           bool beside_transfers) const {
   const double wire = node.op->collective ? cost.sent_bytes / link.bytes_per_second : 0;
-  if (node.op->collective && cost.flops == 0) return link.latency_seconds + wire;
+  if (node.op->collective && cost.flops == 0)
+    return link.latency_seconds + wire + (node.gate != kAbsent ? kSortingSeconds : 0);
   double rate = activation == DType::kF32 ? speeds.f32_flops_per_second : speeds.flops_per_second;
   if (beside_transfers && speeds.multiprocessors > 0)
     rate *= 1 - static_cast<double>(link.multiprocessors) / speeds.multiprocessors;

@@ -14,10 +14,11 @@ constexpr std::array kWholeLayers = {
 
 void PrintOverlapHeader(const Json& cell, const BenchOverlapOptions& options) {
   Print(Text(cell["device_name"]), ", ", Text(cell["dtype"]), ": one rank of ", options.ranks,
-        options.train ? ", forward and backward" : "", ", over an EMULATED link (", Text(cell["transport"]), "); times in us\n",
-        Left("shape", 12), Right("tokens", 7), Right("GB/s", 6), Right("sent", 9),
-        Right("compute", 10), Right("transfer", 10), Right("serial", 10), Right("overlapped", 12),
-        Right("chunks", 13), Right("predicted", 11), Right("hidden", 8), "\n");
+        options.train ? ", forward and backward" : "", ", over an EMULATED link (",
+        Text(cell["transport"]), "); times in us\n", Left("shape", 12), Right("tokens", 7),
+        Right("GB/s", 6), Right("sent", 9), Right("compute", 10), Right("transfer", 10),
+        Right("serial", 10), Right("overlapped", 12), Right("chunks", 13), Right("predicted", 11),
+        Right("hidden", 8), "\n");
 }
 
 // A share far outside 0 to 1 is only the noise of the longer stream, over a much shorter one.
@@ -37,9 +38,8 @@ void PrintOverlapCell(const Json& cell) {
   Print(Left(Text(cell["shape"]), 12), Right(Text(cell["tokens"]), 7),
         Right(cell["link_bytes_per_second"].get<double>() / 1e9, 6),
         Right(Metric(cell["sent_bytes"]) + "B", 9), time("compute_us", 10), time("transfer_us", 10),
-        time("serial_us", 10), time("overlapped_us", 12),
-        Right(ScheduleOf(cell), 13), time("predicted_us", 11),
-        Right(HiddenShare(cell), 8), "\n");
+        time("serial_us", 10), time("overlapped_us", 12), Right(ScheduleOf(cell), 13),
+        time("predicted_us", 11), Right(HiddenShare(cell), 8), "\n");
 }
 
 }  // namespace
@@ -59,7 +59,8 @@ void BenchOverlap(const BenchOverlapOptions& options) {
       for (const double speed : options.link_speeds) {
         const bool traced = options.trace && results.size() + 1 == cells;
         Json& cell = results.emplace_back(CellOf(shape, tokens));
-        cell.update(Json::parse(bench.Run(tokens, 1e9 * speed, traced, options.train, options.padded).value()));
+        cell.update(Json::parse(
+            bench.Run(tokens, 1e9 * speed, traced, options.train, options.padded).value()));
         trace = cell.value("trace", "");
         cell.erase("trace");
         if (options.json) continue;

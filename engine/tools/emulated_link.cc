@@ -106,7 +106,7 @@ class EmulatedPeers final : public EmulatedLink {
   Status Poll() override { return loopback_->Poll(); }
 
  private:
-  static constexpr double kSignallingSeconds = 5e-6;
+  static constexpr double kSignallingSeconds = 1e-5;  // What the two kernels add, as measured.
 
   std::unique_ptr<cuda::peer::Loopback> loopback_;
 };

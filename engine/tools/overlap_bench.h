@@ -39,8 +39,8 @@ class OverlapBench {
 
   // With `train` a run is forward and then backward. `observer`, if any, sees one more run of the
   // overlapped plan. EmulateLink describes `padded`.
-  StatusOr<OverlapTiming> Run(int64_t tokens, double link_bytes_per_second, bool train,
-                              bool padded, Observer* observer = nullptr) const;
+  StatusOr<OverlapTiming> Run(int64_t tokens, double link_bytes_per_second, bool train, bool padded,
+                              Observer* observer = nullptr) const;
 
  private:
   std::unique_ptr<Workbench> storage_;

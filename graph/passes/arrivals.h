@@ -27,7 +27,7 @@ class Arrivals {
 // that product. Returns whether there was one.
 bool GateDispatches(Graph& graph, const FusionFilter& can_follow);
 
-// The node that must run just before `dispatch`, which has a gate, and before its follower.
+// The node that must run before `dispatch`, which has a gate, and before its follower.
 Node ShutGateOf(const Node& dispatch);
 
 }  // namespace moe

@@ -122,13 +122,14 @@ int SliceReturns(Graph& graph, int most) {
   for (int last = 0; last < graph.nodes.size(); ++last) {
     const std::optional<Return> path = ReturnEndingAt(graph, uses, last);
     if (!path) continue;
-    const int slices = SliceCount(graph.values[graph.nodes[path->front()].inputs[1]].type.dims, most);
+    const int slices =
+        SliceCount(graph.values[graph.nodes[path->front()].inputs[1]].type.dims, most);
     if (slices == 1) continue;
     Slicer(graph, *path, slices).AppendTo(replacements[last]);
     for (const int index : *path) replaced[index] = true;
     most_made = std::max(most_made, slices);
   }
-  for (int index = 0; Node& node : std::exchange(graph.nodes, {})) {
+  for (int index = 0; Node & node : std::exchange(graph.nodes, {})) {
     if (!replaced[index]) graph.nodes.push_back(std::move(node));
     std::ranges::move(replacements[index++], std::back_inserter(graph.nodes));
   }

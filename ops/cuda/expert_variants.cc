@@ -66,10 +66,12 @@ void AddHopperProducts(KernelTable& table) {
   // Their tiles follow the batch, but a row's sums do not, and gathering changes no bit.
   const Adder add_invariant(table, Invariance::kClaimed, OnHopper(VectorRowsAndResults()));
   add_invariant("grouped_gemm", "hopper", nullptr, pairing(HopperGroupedGemm), tiles);
-  add_invariant.Following()("grouped_swiglu", "hopper", FitsHopperSwiglu, PrepareHopperSwiglu, tiles);
+  add_invariant.Following()("grouped_swiglu", "hopper", FitsHopperSwiglu, PrepareHopperSwiglu,
+                            tiles);
 
   const Adder add(table, Invariance::kNone, OnHopper(VectorRowsAndResults()));
-  add.Following()("keeping_swiglu", "hopper", FitsHopperKeepingSwiglu, pairing(HopperKeepingSwiglu), tiles);
+  add.Following()("keeping_swiglu", "hopper", FitsHopperKeepingSwiglu, pairing(HopperKeepingSwiglu),
+                  tiles);
   add("grouped_input_grad", "hopper", nullptr, pairing(HopperGroupedInputGrad), tiles);
   add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
   add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);

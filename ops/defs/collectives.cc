@@ -43,7 +43,8 @@ OutputTypes InferAllGather(const Signature& op) {
     return {{gathered}};
   }
   MOE_RETURN_IF_ERROR(RequireFloats(gathered));
-  MOE_REQUIRE(wanted >= 0 && wanted <= extent, "columns is ", wanted, ", but the ranks have ", extent);
+  MOE_REQUIRE(wanted >= 0 && wanted <= extent, "columns is ", wanted, ", but the ranks have ",
+              extent);
   if (wanted > 0) extent = wanted;
   return {{gathered}};
 }
@@ -81,7 +82,8 @@ Status Gradient(Emitter& emit, std::string_view transpose) {
   Attributes back = attributes;
   if (back.Int("axis") == 1) back["columns"] = emit.DimsOf(in[0])[1];
   if (emit.Wants(in[0])) emit.Contribute(in[0], emit.Apply(transpose, {dy}, std::move(back)));
-  if (in.size() > 1 && emit.Wants(in[1])) emit.Contribute(in[1], emit.Apply("linear_bias_grad", {dy}));
+  if (in.size() > 1 && emit.Wants(in[1]))
+    emit.Contribute(in[1], emit.Apply("linear_bias_grad", {dy}));
   return OkStatus();
 }
 
@@ -158,7 +160,9 @@ OpDef GatedDispatch(const OperandDef& rows) {
 }
 
 OpDef ShutGate() {
-  const auto infer = [](const Signature&) -> OutputTypes { return {{TensorType{DType::kI32, {1}}}}; };
+  const auto infer = [](const Signature&) -> OutputTypes {
+    return {{TensorType{DType::kI32, {1}}}};
+  };
   OpDef op = Collective("shut_gate", infer, /*cost=*/nullptr);
   op.inputs.clear();
   return op;

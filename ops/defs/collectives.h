@@ -1,14 +1,14 @@
 #pragma once
 
-// The ops in which all ranks take part, in teams of `ranks` that lie `stride` apart (see Team). Below,
-// a rank is an index in its team.
+// The ops in which all ranks take part, in teams of `ranks` that lie `stride` apart (see Team).
+// Below, a rank is an index in its team.
 //
 // An exchange takes the optional operands send_counts and receive_counts, and then its payloads:
 // tensors with one block of rows for each rank. Block p of rank r becomes block r of rank p.
 //   ep_prepare        the counts, ids and mixing weights of pick_ranks
 //   ep_dispatch       the tokens
-//   gated_dispatch    the same, by the ids sent, in the order of the receiver's `experts`; it raises
-//                     a gate, which shut_gate has zeroed (see Urgency)
+//   gated_dispatch    the same, by the ids sent, in the order of the receiver's `experts`;
+//                     it raises a gate, which shut_gate has zeroed (see Urgency)
 //   scaled_dispatch   the tokens in FP8, and their scales
 //   ep_combine        one partial sum for each token received
 //   ep_combine_grad   the tokens' output gradients, the way that ep_dispatch went
@@ -21,8 +21,8 @@
 //   reduce_scatter    [ranks * n, c] to [n, c]: rank r gets the sum of everyone's block r
 //   all_reduce        [n, c] to the sum of everyone's
 // With `axis` 1 the first two join and cut columns instead, and the rows may be of any kind. If
-// `columns` is not 0 the result has so many: a gather drops the rest, and a scatter pads with zeros.
-// A sum takes an optional f32 `bias` for the columns of its result, which is added once.
+// `columns` is not 0 the result has so many: a gather drops the rest, and a scatter pads with
+// zeros. A sum takes an optional f32 `bias` for the columns of its result, which is added once.
 //
 // All rows of a run travel, live or not, so the ranks must agree on their bound.
 //

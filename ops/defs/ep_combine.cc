@@ -17,6 +17,11 @@ OutputTypes Infer(const Signature& op) {
   return {{places.WithColumns(op.activation, op[0].dims[1])}};
 }
 
+// Every row of the result is written, in use or not.
+Cost Estimate(const Problem& problem) {
+  return {.bytes = problem.occupancy * problem.inputs[0].bytes() + problem.outputs[0].bytes()};
+}
+
 // Takes ep_dispatch, grouped_gemm, swiglu, grouped_gemm and this op as one unit, of which only x,
 // the pre-activation and the routing are kept. The weights' gradients come last: nothing waits for
 // them, so they can run while ep_dispatch_grad moves rows between ranks.
@@ -85,6 +90,7 @@ OpDef EpCombine() {
           },
       .outputs = {"y"},
       .infer = Infer,
+      .cost = Estimate,
       .gradient = Gradient,
   };
 }

@@ -1,6 +1,6 @@
-// Weights [experts, out, in] are also [experts * slices, out / slices, in]. Under these offsets each
-// expert's rows go to its slice number `slice`, and its other slices get none. So a grouped product
-// computes one slice of its columns:
+// Weights [experts, out, in] are also [experts * slices, out / slices, in]. Under these offsets
+// each expert's rows go to its slice number `slice`, and its other slices get none. So a grouped
+// product computes one slice of its columns:
 //   spread[i] = offsets[(i + slices - 1 - slice) / slices]
 
 #include "ops/defs/ops.h"

@@ -145,12 +145,16 @@ TEST_F(Failures, WrongUsageIsStatus2) {
   ExpectFailure(Engine({"bench", "layer", "--hidden=8", "--width=8", "--experts=2", "--top-k=3"}),
                 "--top-k", 2);
   ExpectFailure(Engine({"bench", "model", model_, "--prefill=4y8"}), "4x4096", 2);
-  for (const std::string option :
-       {"--temperature=nan", "--temperature=-1", "--top-p=0", "--max-tokens=0", "--seed=-1",
-        "--max-tokens=99999999999999999999", "--dtype=f64", "--device=tpu", "--ranks=0",
-        "--ranks=1025", "--overlap=maybe", "--chunks=9", "--timeout=0", "--link-speed=nan",
-        "--expert-ranks=0,x", "--kernels=-highway;foo", "--probes=maybe", "--threads=100000",
-        "--nope"}) {
+  for (const std::string option : {"--temperature=nan",   "--temperature=-1",
+                                   "--top-p=0",           "--max-tokens=0",
+                                   "--seed=-1",           "--max-tokens=99999999999999999999",
+                                   "--dtype=f64",         "--device=tpu",
+                                   "--ranks=0",           "--ranks=1025",
+                                   "--overlap=maybe",     "--chunks=9",
+                                   "--timeout=0",         "--link-speed=nan",
+                                   "--expert-ranks=0,x",  "--kernels=-highway;foo",
+                                   "--probes=maybe",      "--threads=100000",
+                                   "--peer-memory=maybe", "--nope"}) {
     ExpectFailure(generate(option), option.substr(0, option.find('=')), 2);
   }
 }

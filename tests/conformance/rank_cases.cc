@@ -205,11 +205,12 @@ void CountLoad(Suite& suite) {
 }  // namespace
 
 CaseList RankCases() {
-  return {
-      {"clip_sequences", ClipSequences}, {"count_load", CountLoad},   {"live_counts", LiveCounts},
-      {"locate_rows", LocateRows},       {"own_experts", OwnExperts}, {"pick_replicas", PickReplicas}, {"pick_ranks", PickRanks},
-      {"scatter_rows", ScatterRows},     {"sum_blocks", SumBlocks},   {"sum_rows", SumRows},
-      {"spread_offsets", SpreadOffsets}};
+  return {{"clip_sequences", ClipSequences}, {"count_load", CountLoad},
+          {"live_counts", LiveCounts},       {"locate_rows", LocateRows},
+          {"own_experts", OwnExperts},       {"pick_replicas", PickReplicas},
+          {"pick_ranks", PickRanks},         {"scatter_rows", ScatterRows},
+          {"sum_blocks", SumBlocks},         {"sum_rows", SumRows},
+          {"spread_offsets", SpreadOffsets}};
 }
 
 }  // namespace moe::conformance

@@ -39,8 +39,8 @@ TEST_P(PeerMemory, GivesTransformersLogits) {
       {2, {}},
       {3, {.overlap = {.chunks = 1, .keep_own = true}}},
       {4, {.overlap = {.chunks = 2, .slices = 2}}},
-      {4, {.tensor_ranks = 2}},
-      {8, {.overlap = {.enabled = false}}}};
+      {8, {.overlap = {.enabled = false}}},
+      {4, {.tensor_ranks = 2}}};
   for (auto [ranks, setting] : settings) {
     setting.dtype = DType::kF32;
     OnRanks(ranks, setting, [&](int rank, const TargetOptions& options) {

@@ -215,6 +215,8 @@ TEST_P(Stepping, RanksStepTogetherWhileOneIsIdleAndNoticeOneThatIsGone) {
       host.step.decode = true;
       host.step.most_tokens = 1;
       host.Run(rank == 0 ? std::vector<Span>{} : std::vector<Span>{{1, 5, 6, {3}}});
+      // Or the abort could overtake the end of the other rank's step.
+      Must(group[rank]->AllGather("a barrier", {}, {}));
       if (rank == 1) return group[rank]->Abort(Internal("it left"));
       Status status = host.Queue();
       status.Update(stepper->Await(host.stream()));

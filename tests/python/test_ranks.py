@@ -34,6 +34,10 @@ try:
     model.generate([rank])
 except moe_engine.InvalidArgumentError as cause:
     report["refusal"] = str(cause)
+try:
+    moe_engine.Model(folder, device="cpu", tensor_parallel=2, peer_memory="on")
+except moe_engine.UnsupportedError as cause:
+    report["peer_memory"] = str(cause)
 if rank == 0:
     with contextlib.suppress(moe_engine.UnavailableError):
         report["alone"] = model.generate([5]).ids
@@ -57,6 +61,7 @@ def test_a_team_of_processes_computes_as_transformers_does(tmp_path):
     assert first["error"] < 1e-4
     assert first["greedy"] == load_file(FOLDER / "expected.safetensors")["greedy"].tolist()
     assert "one tensor team" in first["refusal"]
+    assert "peer memory was asked for" in first["peer_memory"]
 
 
 def test_a_team_needs_a_process_group():
@@ -64,3 +69,5 @@ def test_a_team_needs_a_process_group():
         moe_engine.Model(FOLDER, tensor_parallel=2)
     with pytest.raises(moe_engine.InvalidArgumentError, match="tensor_parallel is 0"):
         moe_engine.Model(FOLDER, tensor_parallel=0)
+    with pytest.raises(moe_engine.InvalidArgumentError, match="peer_memory is 'yes'"):
+        moe_engine.Model(FOLDER, peer_memory="yes")

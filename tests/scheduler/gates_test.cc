@@ -84,11 +84,9 @@ TEST_F(Gates, TheCheckerRefusesAReaderThatNoGateHolds) {
   EXPECT_ERROR(without_gate("grouped_swiglu"), "races with");
   EXPECT_ERROR(without_gate("ep_dispatch"), "a gate that nothing raises");
 
-  Plan early = sound;
-  Step* wait = &Find(early, "grouped_swiglu");
-  while (wait->kind != Step::Kind::kWait || wait->stream != StreamKind::kCompute) --wait;
-  early.steps.erase(early.steps.begin() + (wait - early.steps.data()));
-  EXPECT_ERROR(CheckPlan(early), "(shut_gate)");
+  Plan left_open = sound;
+  std::erase_if(left_open.steps, [](const Step& step) { return step.name == "shut_gate"; });
+  EXPECT_ERROR(CheckPlan(left_open), "does not find value");
 }
 
 }  // namespace

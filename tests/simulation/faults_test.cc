@@ -58,10 +58,20 @@ const Operand* AliveAcross(const Plan& plan, size_t index, int64_t bytes) {
   return nullptr;
 }
 
+// A slice of a larger temporary, which would not fit where the slice does.
+bool IsPart(const Plan& plan, const Operand& result) {
+  return std::ranges::any_of(plan.steps, [&](const Step& step) {
+    return std::ranges::any_of(step.inputs, [&](const Operand& read) {
+      return read.value == result.value && read.region.bytes > result.region.bytes;
+    });
+  });
+}
+
 void MoveEachResultOntoALiveBuffer(const Plan& plan, const Planted& planted) {
   for (size_t index = 0; index < plan.steps.size(); ++index) {
     for (const Operand& result : plan.steps[index].outputs) {
-      if (result.region.slot != kArena || !IsFloat(result.type.dtype)) continue;
+      if (result.region.slot != kArena || !IsFloat(result.type.dtype) || IsPart(plan, result))
+        continue;
       const Operand* victim = AliveAcross(plan, index, result.region.bytes);
       if (victim == nullptr) continue;
       Plan broken = plan;

@@ -48,7 +48,8 @@ void AddBenchOverlap(CLI::App& bench) {
   AddShapes(command, options.shapes, options.sizes, OverlapShapeNames(), "Default: both");
   AddCount(command, "--tokens", options.tokens, "Of each rank. Default 4096,16384")->delimiter(',');
   command.add_flag("--train", options.train, "Time the backward pass with the forward pass");
-  command.add_flag("--padded", options.padded, "Send whole blocks, as NCCL does, not peer memory's rows");
+  command.add_flag("--padded", options.padded,
+                   "Send whole blocks, as NCCL does, not peer memory's rows");
   command.add_flag("--json", options.json, "Print JSON");
   AddTrace(command, options.trace, "Write a timeline of the last overlapped run, for Perfetto");
   AddTarget(command, options.target);
@@ -95,8 +96,9 @@ void AddBenchModel(CLI::App& bench) {
 }  // namespace
 
 void AddBench(CLI::App& app) {
-  CLI::App& bench = *app.add_subcommand("bench", "Time a product, a layer, a model, overlap or collectives")
-                         ->group("Commands");
+  CLI::App& bench =
+      *app.add_subcommand("bench", "Time a product, a layer, a model, overlap or collectives")
+           ->group("Commands");
   AddBenchGemm(bench);
   AddBenchLayer(bench);
   AddBenchModel(bench);

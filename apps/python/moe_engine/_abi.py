@@ -203,6 +203,22 @@ class moe_messages(Structure):
 moe_host_exchange = CFUNCTYPE(c_int, c_void_p, POINTER(moe_messages), c_double, c_void_p, c_size_t)
 
 
+class moe_group_options(Sized):
+    _fields_ = (
+        ("deadline_seconds", c_double),
+        ("link_bytes_per_second", c_double),
+        ("link_latency_seconds", c_double),
+        ("nccl_library", c_char_p),
+        ("nccl_communicator", c_void_p),
+        ("collective_stream", c_void_p),
+        ("exact_exchange", c_int32),
+        ("peer_memory", c_int64),
+    )
+
+
+MOE_PEER_MEMORY_AUTO, MOE_PEER_MEMORY_ON, MOE_PEER_MEMORY_OFF = range(3)
+
+
 class moe_host_link(Sized):
     _fields_ = (
         ("name", c_char_p),
@@ -237,7 +253,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "moe_checkpoint_open": (ErrorPointer, c_char_p, _OUT),
     "moe_checkpoint_get_info": (ErrorPointer, _HANDLE, POINTER(moe_checkpoint_info)),
     "moe_checkpoint_free": (None, _HANDLE),
-    "moe_group_create": (ErrorPointer, POINTER(moe_host_link), c_void_p, _OUT),
+    "moe_group_create": (ErrorPointer, POINTER(moe_host_link), POINTER(moe_group_options), _OUT),
     "moe_group_all_gather": (ErrorPointer, _HANDLE, c_char_p, c_void_p, c_size_t, c_void_p),
     "moe_group_free": (None, _HANDLE),
     "moe_warm_up": (ErrorPointer, POINTER(moe_target)),

@@ -17,6 +17,11 @@ from ._generation import Generation, Options
 from ._library import Handle, c_int32s, c_string, library
 from ._tokenizer import Detokenizer, Message, Tokenizer
 
+_PEER_MEMORY = {
+    "auto": _abi.MOE_PEER_MEMORY_AUTO,
+    "on": _abi.MOE_PEER_MEMORY_ON,
+    "off": _abi.MOE_PEER_MEMORY_OFF,
+}
 _DTYPES = {"bf16": _abi.MOE_BF16, "f32": _abi.MOE_F32}
 
 
@@ -75,15 +80,21 @@ class Model:
         kernels: str = "auto",
         threads: int = 0,
         tensor_parallel: int = 1,
+        peer_memory: Literal["auto", "on", "off"] = "auto",
     ) -> None:
         """Loads a .moe file or a Hugging Face folder. The options are those of moe_target.
 
-        With a `tensor_parallel` above 1, the ranks are the processes of torch.distributed.
+        With a `tensor_parallel` above 1, the ranks are the processes of torch.distributed, and
+        `peer_memory` is that of moe_group_options.
         """
         if c_int32s("tensor_parallel", [tensor_parallel])[0] < 1:
             raise InvalidArgumentError(f"tensor_parallel is {tensor_parallel}, expected at least 1")
         if dtype not in _DTYPES:
             raise InvalidArgumentError(f"dtype is {dtype!r}, expected 'bf16' or 'f32'")
+        if peer_memory not in _PEER_MEMORY:
+            raise InvalidArgumentError(
+                f"peer_memory is {peer_memory!r}, expected 'auto', 'on' or 'off'"
+            )
         target = _abi.moe_target(
             device=c_string("device", device),
             kernels=c_string("kernels", kernels),
@@ -95,7 +106,7 @@ class Model:
         if tensor_parallel > 1:
             from ._ranks import world  # Only this needs PyTorch.
 
-            self._world = world()
+            self._world = world(_PEER_MEMORY[peer_memory])
             target.group = self._world.handle._as_parameter_
         self._checkpoint = Handle("checkpoint", "moe_checkpoint_open", c_string("the path", path))
         self.info = _describe(self._checkpoint)

@@ -16,9 +16,9 @@ from ._library import Handle, library
 
 
 class World:
-    """This process's rank. Its bytes go through a Gloo group of its own; GPUs then use NCCL."""
+    """This process's rank. What the hosts tell each other goes through a Gloo group of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, peer_memory: int) -> None:
         self._gloo = dist.new_group(backend="gloo")
         self._size = dist.get_world_size()
         self._callback = _abi.moe_host_exchange(self._on_exchange)
@@ -30,7 +30,8 @@ class World:
             local_size=int(os.environ.get("LOCAL_WORLD_SIZE", self._size)),
             exchange=self._callback,
         )
-        self.handle = Handle("group", "moe_group_create", link, None)
+        options = _abi.moe_group_options(peer_memory=peer_memory)
+        self.handle = Handle("group", "moe_group_create", link, options)
 
     def seed(self) -> int:
         """Collective. A random one, the same on all ranks."""
@@ -68,8 +69,8 @@ class World:
 
 
 @functools.cache
-def world() -> World:
+def world(peer_memory: int) -> World:
     """Collective at first. It lasts as long as the process, and so outlives every model."""
     if not dist.is_available() or not dist.is_initialized():
         raise InvalidArgumentError("tensor_parallel needs torch.distributed.init_process_group")
-    return World()
+    return World(peer_memory)

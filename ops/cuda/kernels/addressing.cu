@@ -78,6 +78,10 @@ __global__ void __launch_bounds__(kPickThreads) PickRanksKernel(Pick p) {
     return first;
   };
 
+  // The last loop would otherwise wait for each of its weights in turn.
+  if (const int64_t token = first_token + threadIdx.x; token < tokens)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(p.weights + token * top_k));
+
   int earlier = 0;
   int total = 0;
   for (int token = threadIdx.x; token < tokens; token += kPickThreads) {

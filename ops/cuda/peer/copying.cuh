@@ -38,7 +38,7 @@ __device__ __forceinline__ void Copy(std::byte* target, const std::byte* source,
 }
 
 // Calls visit(part, peer, at, bytes) for this warp's share of the pieces in use. `rows` has each
-// peer's count, or is null. Warps begin with different peers, so that all links are busy at once.
+// peer's count, or is null. Each warp takes the peers in turn, so that all links are busy at once.
 template <typename Visit>
 __device__ __forceinline__ void ForEachPiece(const Delivery& d, const int32_t* rows, Visit visit) {
   const int size = d.signals.context.size;
@@ -46,13 +46,18 @@ __device__ __forceinline__ void ForEachPiece(const Delivery& d, const int32_t* r
   const int warp = WarpIndex() * gridDim.x + blockIdx.x;
   for (int part = 0; part < d.parts; ++part) {
     const Window& window = d.windows[part];
-    for (int turn = 0; turn < size; ++turn) {
-      const int peer = (WarpIndex() + blockIdx.x + turn) % size;
-      const int64_t used = (rows ? rows[peer] : window.blocks.rows) * window.blocks.row_bytes;
-      const int64_t end = min(used - window.begin, window.length);
-      const int64_t first = (warp + peer * (warps / size + 1) + part * (warps / kParts)) % warps;
-      for (int64_t at = first * kPieceBytes; at < end; at += warps * kPieceBytes) {
-        visit(part, peer, at, static_cast<int>(min(end - at, int64_t{kPieceBytes})));
+    bool more = true;
+    for (int64_t round = 0; more; round += warps * kPieceBytes) {
+      more = false;
+      for (int turn = 0; turn < size; ++turn) {
+        const int peer = (WarpIndex() + blockIdx.x + turn) % size;
+        const int64_t used = (rows ? rows[peer] : window.blocks.rows) * window.blocks.row_bytes;
+        const int piece = (warp + peer * (warps / size + 1) + part * (warps / kParts)) % warps;
+        const int64_t at = round + piece * kPieceBytes;
+        const int64_t left = min(used - window.begin, window.length) - at;
+        if (left <= 0) continue;
+        visit(part, peer, at, static_cast<int>(min(left, int64_t{kPieceBytes})));
+        more = true;
       }
     }
   }
@@ -60,8 +65,9 @@ __device__ __forceinline__ void ForEachPiece(const Delivery& d, const int32_t* r
 
 // A block's equal share of an emulated link. It lies in shared memory.
 struct Throttle {
-  __device__ void Start() {
-    start = tiles::detail::Nanoseconds();
+  // Once the handshake that began at `opened` is over, which takes at least the link's latency.
+  __device__ void Start(const Pace& pace, Word opened) {
+    start = max(tiles::detail::Nanoseconds(), opened + pace.latency_nanoseconds);
     carried = 0;
   }
   // A whole warp waits here until the link would have carried `bytes` more.
@@ -69,8 +75,8 @@ struct Throttle {
     if (pace.nanoseconds_a_byte == 0) return;
     if (LaneIndex() == 0) {
       const float all = static_cast<float>(atomicAdd(&carried, bytes) + bytes) * gridDim.x;
-      const auto due = static_cast<Word>(pace.latency_nanoseconds + all * pace.nanoseconds_a_byte);
-      while (tiles::detail::Nanoseconds() - start < due) __nanosleep(200);
+      const Word due = start + static_cast<Word>(all * pace.nanoseconds_a_byte);
+      while (tiles::detail::Nanoseconds() < due) __nanosleep(200);
     }
     __syncwarp();
   }

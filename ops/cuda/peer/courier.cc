@@ -35,31 +35,30 @@ Status Courier::Exchange(Stream& stream, const Transfer& transfer,
   const DeviceScope scope(queue.chip.ordinal);
   const Team team = TeamOf(transfer, heap_.size());
   MOE_ASSIGN_OR_RETURN(const Signals signals, SignalsOf(team));
-  int32_t* const gate = transfer.urgency.gate;
   if (const auto landing = LandingOf(transfer, team)) {
     Delivery delivery = Direct(signals, transfer, *landing);
-    return Deliver(queue, delivery, gate != nullptr, line_up);
+    return Deliver(queue, delivery, line_up);
   }
 
   const tiles::Region inbox = inboxes_->RegionOf(team);
   Delivery delivery;
   for (int64_t round = 0; round < RoundsThrough(transfer, team.size, inbox.bytes); ++round) {
     delivery = Staged(signals, transfer, inbox, round);
-    MOE_RETURN_IF_ERROR(Deliver(queue, delivery, gate != nullptr, line_up));
+    MOE_RETURN_IF_ERROR(Deliver(queue, delivery, line_up));
     MOE_RETURN_IF_ERROR(
         Launched(Unpack(queue, delivery, BlocksFor(delivery, heap_.ranks_per_gpu()))));
   }
+  int32_t* const gate = transfer.urgency.gate;
   return gate != nullptr ? Launched(OpenGate(queue, delivery, gate)) : OkStatus();
 }
 
-Status Courier::Deliver(const Queue& queue, Delivery& delivery, bool gated,
+Status Courier::Deliver(const Queue& queue, Delivery& delivery,
                         absl::FunctionRef<Status()> line_up) const {
   const int sharers = heap_.ranks_per_gpu();
   delivery.logbook = &logbook();
   MOE_RETURN_IF_ERROR(line_up());
-  // A reader that waits at a gate may have left no two multiprocessors that could be paired.
   MOE_RETURN_IF_ERROR(
-      Launched(Send(queue, delivery, BlocksFor(delivery, sharers), !gated && sharers == 1)));
+      Launched(Send(queue, delivery, BlocksFor(delivery, sharers), /*paired=*/sharers == 1)));
   MOE_RETURN_IF_ERROR(line_up());
   return Launched(Receive(queue, delivery));
 }

@@ -29,8 +29,7 @@ class Courier {
 
   StatusOr<Signals> SignalsOf(const Team& team) const;
   std::optional<tiles::Region> LandingOf(const Transfer& transfer, const Team& team) const;
-  Status Deliver(const Queue& queue, Delivery& delivery, bool gated,
-                 absl::FunctionRef<Status()> line_up) const;
+  Status Deliver(const Queue& queue, Delivery& delivery, absl::FunctionRef<Status()> line_up) const;
   Logbook& logbook() const { return *reinterpret_cast<Logbook*>(logbook_.get()); }
 
   SymmetricHeap& heap_;

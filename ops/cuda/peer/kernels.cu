@@ -7,7 +7,7 @@ namespace {
 
 using tiles::Cause;
 
-// Nearly a multiprocessor's registers, with room for Receive's warp.
+// Each has a piece in flight, and together they cover a link's latency.
 constexpr int kSendWarps = 24;
 constexpr int kSendThreads = kSendWarps * kWarp;
 
@@ -31,11 +31,11 @@ __device__ Terms TermsWith(const Delivery& d, int64_t rows) {
 }
 
 // The thread for `peer` reads the counts, and in block 0 invites it. False on failure.
-__device__ __noinline__ bool Open(const Delivery& d, int peer, Word transfer, Shared& shared) {
+__device__ bool Open(const Delivery& d, int peer, Word transfer, Shared& shared) {
   const int sent = d.send_counts ? d.send_counts[peer] : 0;
   const int expected = d.send_counts ? d.receive_counts[peer] : 0;
-  shared.rows[peer] = sent;
   if (!Healthy(d.signals.context)) return false;
+  shared.rows[peer] = sent;
   if (min(sent, expected) < 0 || max(sent, expected) > d.most_rows)
     return Fail(d.signals.context, Cause::kBadCounts, peer);
   if (blockIdx.x != 0) return true;
@@ -47,7 +47,7 @@ __device__ __noinline__ bool Open(const Delivery& d, int peer, Word transfer, Sh
 }
 
 // The same thread learns where `peer` wants its rows. False on failure.
-__device__ __noinline__ bool Accept(const Delivery& d, int peer, Word transfer, Shared& shared) {
+__device__ bool Accept(const Delivery& d, int peer, Word transfer, Shared& shared) {
   const tiles::DeviceContext& context = d.signals.context;
   const Invitation* invitation = d.signals.AwaitInvitation(peer, transfer);
   if (invitation == nullptr) return false;
@@ -61,6 +61,14 @@ __device__ __noinline__ bool Accept(const Delivery& d, int peer, Word transfer, 
     tiles::StoreRelease(&d.logbook->dissenter, 1 + context.first_member + peer * context.stride);
   }
   return Fail(context, Cause::kMismatch, peer);
+}
+
+// Only when the rows have left. Before, Receive would sit on a multiprocessor that a persistent
+// GEMM counts on.
+__device__ void LetReceiveStart() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }
 
 // For a whole warp, as are the next four.
@@ -91,6 +99,7 @@ __device__ void WriteInWaves(const Delivery& d, Shared& shared, int writers, Wor
     }
     FinishWave(d.signals, wave, writers * gridDim.x, transfer);
   }
+  LetReceiveStart();
   if (LaneIndex() == 0) atomicAdd(&shared.writers_done, 1);
 }
 
@@ -126,14 +135,14 @@ __device__ void ThrowOpen(const tiles::DeviceContext& context, int32_t* gate) {
 // No block waits for another of its own rank but block 0, which starts first.
 __global__ void __launch_bounds__(kSendThreads, 1) SendKernel(const __grid_constant__ Delivery d) {
   __shared__ Shared shared;
-  AwaitPreviousKernel();
+  const Word opened = tiles::detail::Nanoseconds();
   const Word transfer = d.signals.Current();
   const bool has_peer = threadIdx.x < d.signals.context.size;
   if (!__syncthreads_and(!has_peer || Open(d, threadIdx.x, transfer, shared))) return;
   if (d.urgency.ids) shared.order.Sort(d, shared.rows);
   const bool accepted = !has_peer || Accept(d, threadIdx.x, transfer, shared);
   if (threadIdx.x == 0) {
-    shared.throttle.Start();
+    shared.throttle.Start(d.pace, opened);
     shared.writers_done = 0;
   }
   if (!__syncthreads_and(accepted)) return;
@@ -143,7 +152,10 @@ __global__ void __launch_bounds__(kSendThreads, 1) SendKernel(const __grid_const
                  [&](int part, int peer, int64_t at, int bytes) {
                    Write(d, shared, part, peer, at, bytes);
                  });
-    return FinishWave(d.signals, 0, kSendWarps * gridDim.x, transfer);
+    __syncthreads();
+    LetReceiveStart();
+    if (WarpIndex() == 0) FinishWave(d.signals, 0, gridDim.x, transfer);
+    return;
   }
   // The last warp keeps the gate until Receive can take over.
   constexpr int kWriters = kSendWarps - 1;
@@ -155,16 +167,20 @@ __global__ void __launch_bounds__(kSendThreads, 1) SendKernel(const __grid_const
   if (LaneIndex() == 0) d.signals.desk->waves_seen = seen;
 }
 
+// It lets no later kernel start early, whose blocks could take what a peer needs of a shared GPU.
 __global__ void __launch_bounds__(kWarp) ReceiveKernel(const __grid_constant__ Delivery d) {
-  // It lets no later kernel start early, whose blocks could take what a peer needs of a shared GPU.
+  Desk& desk = *d.signals.desk;
+  const Word transfer = d.signals.Current();  // Send leaves it as it is.
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-  Desk& desk = *d.signals.desk;
-  const Word transfer = d.signals.Current();
-  const bool arrived = __all_sync(kAllLanes, Healthy(d.signals.context)) &&
-                       WatchWaves(d, d.urgency.ids ? desk.waves_seen : 0, transfer,
-                                  [] { return false; }) == d.terms.waves;
+  // A sender whose last wave is here has left nothing to wait for.
+  const bool early = LaneIndex() >= d.signals.context.size ||
+                     d.signals.HasArrived(LaneIndex(), d.terms.waves - 1, transfer);
+  const bool arrived =
+      __all_sync(kAllLanes, early) || (__all_sync(kAllLanes, Healthy(d.signals.context)) &&
+                                       WatchWaves(d, d.urgency.ids ? desk.waves_seen : 0, transfer,
+                                                  [] { return false; }) == d.terms.waves);
   __syncwarp();
   if (LaneIndex() != 0) return;
   if (d.urgency.ids) ThrowOpen(d.signals.context, d.urgency.gate);

@@ -34,7 +34,7 @@ struct Window {
 // Holds rows back to the speed of a link that is only emulated.
 struct Pace {
   float nanoseconds_a_byte = 0;
-  float latency_nanoseconds = 0;
+  Word latency_nanoseconds = 0;
 };
 
 struct Delivery {
@@ -53,7 +53,7 @@ struct Delivery {
 };
 
 // Invites the peers, and writes to them once they have invited it. It ends when its rows have left.
-// Blocks in pairs leave multiprocessors that a paired GEMM can fill.
+// Blocks in pairs fit together with a GEMM's, whichever come first.
 cudaError_t Send(const Queue& queue, const Delivery& delivery, int blocks, bool paired);
 // One warp, which ends when the peers' rows have arrived or the group has failed.
 cudaError_t Receive(const Queue& queue, const Delivery& delivery);

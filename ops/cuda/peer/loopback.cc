@@ -38,7 +38,7 @@ StatusOr<std::unique_ptr<Loopback>> Loopback::Create(int ordinal, int ranks, con
     signals.in[rank] = signals.out[rank] = &fittings->desk.from[rank];
   loopback->logbook_ = &fittings->logbook;
   loopback->pace_ = {static_cast<float>(1e9 / link.bytes_per_second),
-                     static_cast<float>(1e9 * link.latency_seconds)};
+                     static_cast<Word>(1e9 * link.latency_seconds)};
   return loopback;
 }
 
@@ -51,8 +51,8 @@ Status Loopback::Exchange(Stream& stream, const Transfer& transfer) const {
   Delivery delivery = Direct(signals_, transfer, all);
   delivery.logbook = logbook_;
   delivery.pace = pace_;
-  const bool paired = transfer.urgency.gate == nullptr;
-  const cudaError_t error = Send(queue, delivery, BlocksFor(delivery, /*sharers=*/1), paired);
+  const cudaError_t error =
+      Send(queue, delivery, BlocksFor(delivery, /*sharers=*/1), /*paired=*/true);
   return Check(error != cudaSuccess ? error : Receive(queue, delivery), "launching a transfer");
 }
 

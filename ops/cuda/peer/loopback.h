@@ -8,8 +8,8 @@
 namespace moe::cuda::peer {
 
 // Queues transfers with the kernels of the peer-memory transport, as rank 0 of a group in which it
-// is its own every peer. Each block lands in this rank's receive buffer, no sooner than a link would
-// have carried its rows in use.
+// is its own every peer. Each block lands in this rank's receive buffer, no sooner than a link
+// would have carried its rows in use.
 class Loopback {
  public:
   static StatusOr<std::unique_ptr<Loopback>> Create(int ordinal, int ranks, const Link& link);

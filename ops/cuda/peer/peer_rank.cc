@@ -15,7 +15,7 @@ namespace moe::cuda {
 namespace {
 
 constexpr Link kPeerLink = {.bytes_per_second = 1.5e11,
-                            .latency_seconds = 1e-5,
+                            .latency_seconds = 1.5e-5,
                             .multiprocessors = peer::kSendBlocks,
                             .peer_memory = true};
 

@@ -4,7 +4,7 @@
 // tests, of the host. docs/transports.md has the argument for their order.
 //
 // A receiver invites each sender, saying where its rows are to go. The sender writes them there in
-// one or more waves, and signals each. Every signal is the number of the transfer, so none is reset.
+// one or more waves, and signals each. A signal is the transfer's number, so none is reset.
 
 #include "ops/cuda/stamp.h"
 #include "ops/cuda/tiles/signals.h"
@@ -15,6 +15,16 @@ using tiles::Word;
 
 inline constexpr int kParts = 4;
 inline constexpr int kMaxWaves = 32;
+
+// As tiles::FetchAdd, among the threads of one GPU, whose fences cost far less.
+MOE_TILES_DEVICE Word FetchAddHere(Word* word, Word value) {
+#ifdef __CUDACC__
+  asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], %0;" : "+l"(value) : "l"(word) : "memory");
+  return value;
+#else
+  return tiles::FetchAdd(word, value);
+#endif
+}
 
 // What both ends of a transfer must have alike.
 struct Terms {
@@ -65,7 +75,7 @@ struct Signals {
 
   // Each of `writers` calls it for each wave in turn. True for the last, which must Announce it.
   MOE_TILES_DEVICE bool FinishWave(int wave, int writers) const {
-    if (tiles::FetchAdd(&desk->finishers[wave], 1) + 1 != static_cast<Word>(writers)) return false;
+    if (FetchAddHere(&desk->finishers[wave], 1) + 1 != static_cast<Word>(writers)) return false;
     tiles::StoreRelaxed(&desk->finishers[wave], 0);
     return true;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 // The order in which urgent rows travel. A row belongs to the wave of the first expert that needs
-// it, so when a wave has arrived from all ranks, the experts up to that wave's last have all theirs.
+// it, so when a wave has come from all ranks, the experts up to its last have all theirs.
 
 #include "ops/base/arithmetic.h"
 #include "ops/cuda/kernels/reduce.cuh"
@@ -34,29 +34,43 @@ struct WaveOrder {
 
   // Rows are numbered through all blocks of the window.
   static __device__ int32_t* List(const Delivery& d) {
-    return d.urgency.scratch + blockIdx.x * Places(d);
+    const int each = CeilDiv(static_cast<int>(d.most_rows), int(gridDim.x));
+    return d.urgency.scratch + blockIdx.x * d.signals.context.size * each;
   }
 
   int ends[kMaxWaves];  // In the list.
 
  private:
-  static __device__ int Places(const Delivery& d) {
-    return d.signals.context.size * CeilDiv(static_cast<int>(d.most_rows), int(gridDim.x));
-  }
-
+  // The link is idle meanwhile, so a thread has the ids of several rows in flight.
   template <typename Visit>
-  static __device__ void ForEachRow(const Delivery& d, const int32_t* rows, Visit visit) {
+  static __device__ void ForEachRow(const Delivery& d, const int32_t* counts, Visit visit) {
+    constexpr int kBatch = 4;
     const Urgency& urgency = d.urgency;
     const int size = d.signals.context.size;
-    for (int place = threadIdx.x; place < Places(d); place += blockDim.x) {
-      const int within = place / size * gridDim.x + blockIdx.x;
-      if (within >= rows[place % size]) continue;
-      const int row = place % size * d.most_rows + within;
-      unsigned first = urgency.experts - 1;  // An id of -1 is larger.
-#pragma unroll 8
-      for (int k = 0; k < urgency.top_k; ++k)
-        first = min(first, static_cast<unsigned>(urgency.ids[int64_t{row} * urgency.top_k + k]));
-      visit(row, first * static_cast<int>(d.terms.waves) / urgency.experts);
+    const int most = __reduce_max_sync(kAllLanes, LaneIndex() < size ? counts[LaneIndex()] : 0);
+    const int places = size * CeilDiv(most, int(gridDim.x));
+    for (int start = threadIdx.x; start < places; start += kBatch * blockDim.x) {
+      int rows[kBatch];
+      unsigned firsts[kBatch];  // An id of -1 is larger than any.
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int place = start + i * blockDim.x;
+        const int within = place / size * gridDim.x + blockIdx.x;
+        rows[i] = within < counts[place % size] ? place % size * d.most_rows + within : -1;
+        firsts[i] = urgency.experts - 1;
+      }
+#pragma unroll 4
+      for (int k = 0; k < urgency.top_k; ++k) {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const unsigned id = urgency.ids[int64_t{max(rows[i], 0)} * urgency.top_k + k];
+          firsts[i] = min(firsts[i], id);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (rows[i] >= 0) visit(rows[i], firsts[i] * int(d.terms.waves) / urgency.experts);
+      }
     }
   }
 };

@@ -104,6 +104,11 @@ TEST(ThreadGroup, RefusesBadOptions) {
               HasSubstr("deadline_seconds is -1"));
   EXPECT_THAT(Group::CreateThreads(2, {.collective_stream = &stream}).error().what(),
               HasSubstr("cannot be lent"));
+  const moe_group_options unknown = {.struct_size = sizeof unknown, .peer_memory = 3};
+  std::array<moe_group*, 2> groups = {};
+  moe_error* error = moe_group_create_threads(2, &unknown, groups.data());
+  EXPECT_THAT(moe_error_message(error), HasSubstr("peer_memory is 3"));
+  moe_error_free(error);
 }
 
 TEST(HostLink, IsReleasedOnlyByTheGroupThatTookIt) {

@@ -75,7 +75,7 @@ class PeerProtocol : public testing::Test {
       for (int peer = 0; peer < kRanks; ++peer) {
         const auto arrived = [&] { return signals.HasArrived(peer, wave, transfer); };
         if (!WaitUntil(signals.context, peer, arrived)) return false;
-        for (int writer = 0; Word& row : ranks_[rank].rows[place][peer][wave]) {
+        for (int writer = 0; Word & row : ranks_[rank].rows[place][peer][wave]) {
           if (row != Datum(transfer, peer, rank, wave, writer++)) ++ranks_[rank].wrong_rows;
           row = 0;
         }

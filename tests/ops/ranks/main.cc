@@ -68,9 +68,10 @@ int RankMain(std::span<char*> words) try {
   const Trial trial = {.kind = {.link = words[0], .device = words[1], .mode = words[2]},
                        .scenario = words[3],
                        .deadline_seconds = std::stoi(words[4])};
-  const GroupOptions options = {.deadline_seconds = static_cast<double>(trial.deadline_seconds),
-                                .exact_exchange = trial.kind.mode == "exact",
-                                .peer_memory = trial.kind.over_peer_memory() ? MOE_PEER_MEMORY_ON : MOE_PEER_MEMORY_AUTO};
+  const GroupOptions options = {
+      .deadline_seconds = static_cast<double>(trial.deadline_seconds),
+      .exact_exchange = trial.kind.mode == "exact",
+      .peer_memory = trial.kind.over_peer_memory() ? MOE_PEER_MEMORY_ON : MOE_PEER_MEMORY_AUTO};
   const Group group = launch::JoinLaunchedGroup(options).value().value();
 #ifdef MOE_NCCL
   if (trial.kind.mode == "lent") {

@@ -67,7 +67,8 @@ TEST_P(LongBlocks, PassThroughTheInboxInRounds) {
   EXPECT_THAT(Conduct({GetParam(), "long"}).of_rank, Each("ok"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Ranks, LongBlocks, testing::Values(GroupKind{"threads", "cuda", 16, "peer"}),
+INSTANTIATE_TEST_SUITE_P(Ranks, LongBlocks,
+                         testing::Values(GroupKind{"threads", "cuda", 16, "peer"}),
                          testing::PrintToStringParamName());
 
 class TeamProducts : public Conformance {};

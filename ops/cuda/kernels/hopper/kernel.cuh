@@ -51,7 +51,7 @@ struct Stages {
     [[maybe_unused]] Left left;
     Right right;
     // The experts whose rows are known to have arrived.
-    [[maybe_unused]] int arrived = p.gate.word != nullptr ? 0 : Gate::kOpen;
+    [[maybe_unused]] int arrived = p.gate.word != nullptr ? 0 : moe::Gate::kOpen;
     const bool first_warp = Uniform(WarpIndex()) == 0;
     while (true) {
       const Tile tile = UniformTile(scheduler.Next());
@@ -183,9 +183,11 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
   const int64_t turns = Scheduler<kCluster>::MostTurns(p, call.outputs[0].dims[0]);
   const int room = p.gate.sharers > 1 ? queue.chip.multiprocessors / (2 * p.gate.sharers)
                                       : queue.multiprocessors();
-  const int64_t clusters = std::min<int64_t>(turns, room / kCluster);
+  // Beside a transfer even lone blocks go in pairs, since its own need pairs to be left over.
+  const int cluster = queue.spare > 0 ? 2 : kCluster;
+  const int64_t clusters = std::min<int64_t>(CeilDiv(turns * kCluster, cluster), room / cluster);
   return Launch(GroupedGemmKernel<Scheduler, Left, Right, Epilogue>, queue,
-                {dim3(clusters * kCluster), kThreads, sizeof(Shared), kCluster}, p);
+                {dim3(clusters * cluster), kThreads, sizeof(Shared), cluster}, p);
 }
 
 // A product of rows in the experts' order, whose first result is the call's.

@@ -24,8 +24,8 @@ void OfOwnExperts(Samples& samples) {
 }
 
 void OfPickReplicas(Samples& samples) {
-  samples.Add({"two_ranks",
-               {ExchangedIds(), Ints({5, 3}, {2, 0, 5, 2, 6, 1, 1, 2, 0, 0, 0, 0, 2, 4, 3})}});
+  samples.Add(
+      {"two_ranks", {ExchangedIds(), Ints({5, 3}, {2, 0, 5, 2, 6, 1, 1, 2, 0, 0, 0, 0, 2, 4, 3})}});
 }
 
 void OfCountLoad(Samples& samples) {
