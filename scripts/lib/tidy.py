@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from names import DECLARATION, private_names, stands_alone, words_of_headers
+from names import declared_in, private_names, stands_alone, words_of_headers
 
 BATCH_FILES = 20
 PLUGIN_SOURCE = Path(__file__).resolve().with_name("own_code.cc")
@@ -99,7 +99,7 @@ def joined_text(files: list[Path]) -> str:
     meanings = Counter(
         name
         for file, text in zip(files, texts, strict=True)
-        for name in {*DECLARATION.findall(text), *words_of_headers(file)}
+        for name in {*declared_in(text), *words_of_headers(file)}
     )
     for index, file in enumerate(files):
         if shared := [name for name in private_names(file) if meanings[name] > 1]:
@@ -117,7 +117,7 @@ def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch
         if stands_alone(text):
             alone.append(Batch(flags, [source]))
             continue
-        names = set(DECLARATION.findall(text)) - private_names(source)
+        names = set(declared_in(text)) - private_names(source)
         for batch in batches:
             has_room = len(batch.files) < BATCH_FILES
             if has_room and batch.flags == flags and batch.names.isdisjoint(names):

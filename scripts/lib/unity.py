@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from names import ANONYMOUS, DECLARATION, declared_by_headers, stands_alone
+from names import ANONYMOUS, declared_by_headers, declared_in, stands_alone
 
 # Larger groups would leave cores idle at the end of a build.
 GROUP_BYTES = 120_000
@@ -28,8 +28,8 @@ class Group:
 
 def group_of(file: Path) -> Group:
     text = file.read_text()
-    private = {name for part in ANONYMOUS.findall(text) for name in DECLARATION.findall(part)}
-    seen = {*DECLARATION.findall(text), *declared_by_headers(file)}
+    private = {name for part in ANONYMOUS.findall(text) for name in declared_in(part)}
+    seen = {*declared_in(text), *declared_by_headers(file)}
     return Group(GROUP_BYTES if stands_alone(text) else len(text), private, seen)
 
 
