@@ -9,13 +9,24 @@
 namespace moe::cli {
 namespace {
 
-constexpr std::array<Shape, 4> kShapes = {{
+constexpr std::string_view kGptOss = "gpt-oss-20b";
+
+constexpr size_t kUsualShapes = 4;
+constexpr std::array<Shape, 5> kShapes = {{
     kQwen3,
     {"olmoe", {.hidden = 2048, .width = 1024, .experts = 64, .top_k = 8}},
     {"mixtral", {.hidden = 4096, .width = 14336, .experts = 8, .top_k = 2}},
     // What each of eight ranks holds of DeepSeek-V3.
     {"deepseek-v3-ep8", {.hidden = 7168, .width = 2048, .experts = 32, .top_k = 8}},
+    {kGptOss, {.hidden = 2880, .width = 2880, .experts = 32, .top_k = 4}},
 }};
+
+experimental::LayerBench BenchOf(const Shape& shape, const Target& target) {
+  using experimental::LayerBench;
+  if (shape.name != kGptOss) return LayerBench::Create(shape.sizes, target).value();
+  return LayerBench::CreateBiased(shape.sizes, /*limit=*/7, /*slope=*/1.702, /*shift=*/1, target)
+      .value();
+}
 
 std::vector<int64_t> TokensOf(const BenchLayerOptions& options, bool cpu) {
   if (!options.tokens.empty()) return options.tokens;
@@ -34,12 +45,12 @@ void AddFloor(const Json& ceilings, Json& cell) {
   cell["bound_by"] = computing > moving ? "compute" : "memory";
 }
 
-void PrintHeader(const Json& ceilings) {
+void PrintHeader(const Json& ceilings, const std::string& scheme) {
   Print(Text(ceilings["device_name"]), ", ", Text(ceilings["dtype"]),
-        ceilings["fp8"] == true ? " with FP8 experts" : "", ": dense ",
-        Metric(ceilings["flops_per_second"]), "FLOP/s, copy ", Metric(ceilings["bytes_per_second"]),
-        "B/s\n", Left("shape", 24), Right("tokens", 10), Right("us", 12), Right("floor us", 12),
-        Right("x floor", 9), "  bound by\n");
+        scheme.empty() ? "" : " with " + (scheme == "fp8" ? "FP8" : scheme) + " experts",
+        ": dense ", Metric(ceilings["flops_per_second"]), "FLOP/s, copy ",
+        Metric(ceilings["bytes_per_second"]), "B/s\n", Left("shape", 24), Right("tokens", 10),
+        Right("us", 12), Right("floor us", 12), Right("x floor", 9), "  bound by\n");
 }
 
 void PrintCell(const Json& cell) {
@@ -59,17 +70,22 @@ void PrintCell(const Json& cell) {
 std::vector<std::string> LayerShapeNames() { return NamesOf(kShapes); }
 
 void BenchLayer(const BenchLayerOptions& options) {
+  const std::string scheme = options.fp8 ? "fp8" : options.quantisation.value_or("");
+  const auto quantised = [&](LayerOptions sizes) {
+    if (!scheme.empty()) sizes.quantisation = scheme.c_str();
+    return sizes;
+  };
   // Wrong sizes are refused before anything is measured.
-  if (options.sizes.hidden > 0) Layer::Create(options.sizes, options.target).value();
+  if (options.sizes.hidden > 0) Layer::Create(quantised(options.sizes), options.target).value();
   Json report = Json::parse(experimental::MeasureCeilings(options.target).value());
   const bool cpu = report["device"] == "cpu";
-  report["fp8"] = options.fp8;
-  if (!options.json) PrintHeader(report);
+  report["fp8"] = scheme == "fp8";
+  report["quantisation"] = scheme.empty() ? Json() : Json(scheme);
+  if (!options.json) PrintHeader(report, scheme);
 
-  const auto usual = std::span(kShapes).first(cpu ? 1 : kShapes.size());
-  for (Shape& shape : ChooseShapes(kShapes, options.shapes, options.sizes, usual)) {
-    if (options.fp8) shape.sizes.quantisation = "fp8";
-    auto bench = experimental::LayerBench::Create(shape.sizes, options.target).value();
+  const auto usual = std::span(kShapes).first(cpu ? 1 : kUsualShapes);
+  for (const Shape& shape : ChooseShapes(kShapes, options.shapes, options.sizes, usual)) {
+    auto bench = BenchOf({shape.name, quantised(shape.sizes)}, options.target);
     for (const int64_t tokens : TokensOf(options, cpu)) {
       Json cell = CellOf(shape, tokens);
       cell.update(Json::parse(bench.Run(tokens, options.steps).value()));

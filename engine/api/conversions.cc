@@ -163,13 +163,6 @@ StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options) {
                    .scale = options->scale == 0 ? 1 : options->scale};
 }
 
-StatusOr<bool> AsksForFp8(const moe_layer_options* options) {
-  MOE_READ_STRUCT("moe_layer_options", options);
-  if (options->quantisation == nullptr) return false;
-  if (std::string_view(options->quantisation) == "fp8") return true;
-  return Unsupported("there is no quantisation ", Quoted(options->quantisation), ", only fp8");
-}
-
 StatusOr<LayerOptions> QuantisationOf(const moe_layer_options* options) {
   MOE_READ_STRUCT("moe_layer_options", options);
   if (options->quantisation == nullptr) return LayerOptions{};

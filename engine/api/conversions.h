@@ -20,7 +20,6 @@ StatusOr<Target> OpenLoneTarget(const moe_target* target, std::string_view user)
 Communicator* RanksOf(const moe_target* target);
 Progress ToProgress(moe_progress_callback callback, void* user);
 StatusOr<MoeConfig> ToMoeConfig(const moe_layer_options* options);
-StatusOr<bool> AsksForFp8(const moe_layer_options* options);
 // With only fp8 and packing set.
 StatusOr<LayerOptions> QuantisationOf(const moe_layer_options* options);
 

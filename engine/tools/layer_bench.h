@@ -30,13 +30,17 @@ struct LayerTiming {
 // not find its experts in a cache.
 class LayerBench {
  public:
+  // Of the options, only those of quantisation are read.
   static StatusOr<std::unique_ptr<LayerBench>> Create(const Target& target, int64_t hidden,
-                                                      const MoeConfig& config, bool fp8 = false);
+                                                      const MoeConfig& config,
+                                                      const LayerOptions& options = {});
 
   // With `each_launch`, also times every launch on its own.
   StatusOr<LayerTiming> Run(int64_t tokens, bool each_launch) const;
 
  private:
+  Status DrawWeights(const Layer& layer);
+  Status DrawMatrices(const Layer& layer, const Dims& dims, Tensor& weights, Tensor& scales);
   Status Quantise(const Layer& layer, Tensor& weights, Tensor& scales);
   StatusOr<double> MeanTouchedExperts(Workbench& bench, std::span<const LayerTensors> calls) const;
   StatusOr<std::vector<LayerTiming::Launch>> TimeLaunches(
@@ -44,7 +48,7 @@ class LayerBench {
 
   int64_t hidden_ = 0;
   MoeConfig config_;
-  bool fp8_ = false;
+  LayerOptions options_;
   Graph graph_;  // The layer's, for the ids by which its plans name their operands.
   std::unique_ptr<Workbench> storage_;
   LayerTensors weights_;  // In storage_; x and y are absent.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "graph/passes/precision.h"
+#include "ops/defs/packed/codec.h"
+#include "ops/defs/packed/ops.h"
 #include "scheduler/executor.h"
 
 namespace moe::tools {
@@ -11,7 +13,6 @@ namespace {
 // A tensor is made of runs from random places in a pool, since drawing each element of a large one
 // would take longer than the benchmark.
 constexpr int64_t kPoolElements = int64_t{1} << 20;
-constexpr int64_t kRunElements = kPoolElements / 2;
 
 // A round repeats short work for this long, so that starting it counts for little.
 constexpr double kRoundSeconds = 2e-3;
@@ -43,24 +44,54 @@ StatusOr<Tensor> Workbench::Empty(const Dims& dims) {
 }
 
 StatusOr<Tensor> Workbench::Normal(const Dims& dims, double deviation) {
-  MOE_ASSIGN_OR_RETURN(const Tensor tensor, Empty(dims));
-  const int64_t size = SizeOf(tensor.dtype);
+  return Normal(dims, deviation, target_.dtype);
+}
+
+StatusOr<Tensor> Workbench::Normal(const Dims& dims, double deviation, DType dtype) {
+  std::vector<std::byte> pool(kPoolElements * SizeOf(dtype));
+  Convert(DType::kF32, ScaledPool(deviation).data(), dtype, pool.data(), kPoolElements);
+  return FromPool({dtype, dims}, pool, SizeOf(dtype), random_);
+}
+
+StatusOr<std::array<Tensor, 2>> Workbench::Packed(const Dims& dims, double deviation,
+                                                  Packing packing) {
+  const std::vector<float> values = ScaledPool(deviation);
+  const defs::PackedTypes types = defs::PackedTypesOf(packing, dims);
+  const int64_t scale_bytes = SizeOf(types.scales.dtype);
+  std::vector<std::byte> codes(kPoolElements / CodesPerByte(packing));
+  std::vector<std::byte> scales(kPoolElements / kPackedGroup * scale_bytes);
+  ChooseScales(packing, values, scales.data());
+  PackCodes(packing, values, scales.data(), codes.data());
+
+  std::array<Tensor, 2> packed;
+  std::mt19937_64 same_places = random_;
+  MOE_ASSIGN_OR_RETURN(packed[0], FromPool(types.codes, codes, GroupBytes(packing), random_));
+  MOE_ASSIGN_OR_RETURN(packed[1], FromPool(types.scales, scales, scale_bytes, same_places));
+  return packed;
+}
+
+std::vector<float> Workbench::ScaledPool(double deviation) const {
   std::vector<float> scaled = normal_;
   for (float& value : scaled) value *= static_cast<float>(deviation);
-  MOE_ASSIGN_OR_RETURN(const Buffer pool,
-                       target_.device->Allocate(kPoolElements * size, Memory::kStaging));
-  Convert(DType::kF32, scaled.data(), tensor.dtype, pool.get(), kPoolElements);
+  return scaled;
+}
+
+StatusOr<Tensor> Workbench::FromPool(const TensorType& type, std::span<const std::byte> pool,
+                                     int64_t unit, std::mt19937_64& places) {
+  const int64_t pool_bytes = std::ssize(pool), run_bytes = pool_bytes / 2;
+  MOE_ASSIGN_OR_RETURN(const auto memory, Allocate(type.Bytes()));
+  MOE_ASSIGN_OR_RETURN(const Buffer staged, target_.device->Allocate(pool_bytes, Memory::kStaging));
+  std::ranges::copy(pool, staged.get());
 
   Status status;
-  for (int64_t done = 0; done < dims.Count() && status.ok(); done += kRunElements) {
-    const int64_t count = std::min(kRunElements, dims.Count() - done);
-    const uint64_t start = random_() % (kPoolElements - count);
-    status = stream_->Copy(tensor.as<std::byte>() + done * size, pool.get() + start * size,
-                           count * size);
+  for (int64_t done = 0; done < type.Bytes() && status.ok(); done += run_bytes) {
+    const int64_t bytes = std::min(run_bytes, type.Bytes() - done);
+    const uint64_t start = places() % ((pool_bytes - bytes) / unit) * unit;
+    status = stream_->Copy(memory.data() + done, staged.get() + start, bytes);
   }
   status.Update(stream_->Synchronize());
   MOE_RETURN_IF_ERROR(status);
-  return tensor;
+  return Tensor{memory.data(), type.dtype, type.dims};
 }
 
 StatusOr<std::function<Status()>> Workbench::Prepare(Graph graph, int64_t tokens,

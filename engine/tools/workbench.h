@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <random>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "engine/target.h"
+#include "ops/defs/packed/packing.h"
 
 namespace moe::tools {
 
@@ -22,6 +24,9 @@ class Workbench {
   StatusOr<std::span<std::byte>> Allocate(int64_t bytes);
   StatusOr<Tensor> Empty(const Dims& dims);
   StatusOr<Tensor> Normal(const Dims& dims, double deviation = 1);
+  // The same in another type, and as the codes and the scales of packed weights.
+  StatusOr<Tensor> Normal(const Dims& dims, double deviation, DType dtype);
+  StatusOr<std::array<Tensor, 2>> Packed(const Dims& dims, double deviation, Packing packing);
 
   // Plans a logical graph at `tokens` rows and returns a function that queues it. `operands` are
   // the addresses of its inputs and then of its outputs, and it has no parameters.
@@ -34,6 +39,12 @@ class Workbench {
 
  private:
   Workbench(Target target, uint64_t seed) : target_(std::move(target)), random_(seed) {}
+
+  std::vector<float> ScaledPool(double deviation) const;
+  // A tensor of runs of `pool`, which each start at a multiple of `unit` bytes. The same `places`
+  // give the same runs of a pool that has as many units.
+  StatusOr<Tensor> FromPool(const TensorType& type, std::span<const std::byte> pool, int64_t unit,
+                            std::mt19937_64& places);
 
   Target target_;
   std::mt19937_64 random_;

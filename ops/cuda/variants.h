@@ -18,4 +18,10 @@ void AddExpertVariants(KernelTable& table);
 void AddHeadVariants(KernelTable& table, const MultiplierChooser& cublaslt);
 void AddTrainingVariants(KernelTable& table);
 
+// Of a grouped product. From about 128 rows an expert on, arithmetic and not memory sets the pace.
+bool HasBusyExperts(const Problem& problem, int64_t rows_an_expert = 128);
+// Of routed_experts in any of its forms. Streaming reads an expert once for each token that chose
+// it, so it wants few experts shared.
+bool SharesFewExperts(const Problem& problem);
+
 }  // namespace moe::cuda

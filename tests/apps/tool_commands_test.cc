@@ -106,8 +106,9 @@ TEST_F(ToolCommands, BenchLayerCountsTheLeastWork) {
 }
 
 TEST_F(ToolCommands, BenchLayerCountsCodesAndScales) {
-  const Json report = JsonOutput({"bench", "layer", "--hidden=64", "--width=32", "--experts=8",
-                                  "--top-k=2", "--tokens=1", "--quantize=mxfp4", "--steps", "--json"});
+  const Json report =
+      JsonOutput({"bench", "layer", "--hidden=64", "--width=32", "--experts=8", "--top-k=2",
+                  "--tokens=1", "--quantize=mxfp4", "--steps", "--json"});
   EXPECT_EQ(report["quantisation"], "mxfp4");
   const Json& one = report["results"][0];
   EXPECT_EQ(one["bytes"], 2 * 3 * 64 * 17 + 2 * (2 + 8) * 64);  // 17 bytes hold 32 weights.

@@ -2,16 +2,15 @@
 
 #include "ops/cuda/kernels/fp8/launchers.h"
 #include "ops/cuda/preparing.h"
+#include "ops/cuda/variants.h"
 
 namespace moe::cuda {
 namespace {
 
-// Streaming reads an expert once for each token that chose it, so it wants few experts shared.
 bool FitsScaledStreaming(const Problem& problem) {
   const Dims& w_out = problem.inputs[2].dims;
   const Dims& ids = problem.outputs[0].dims;
-  const bool few = ids[0] == 1 || (ids[0] <= kMaxStreamingTokens && 2 * ids.Count() <= w_out[0]);
-  return few &&
+  return SharesFewExperts(problem) &&
          std::max(ScaleBlocks(w_out[1]), ids[1] * ScaleBlocks(w_out[2])) <= kMaxStreamingBlocks;
 }
 

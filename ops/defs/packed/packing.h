@@ -7,7 +7,8 @@
 //   int8     The byte, signed               bf16, of either sign
 //   int4     The nibble less 8              bf16, of either sign
 //   mxfp4    E2M1: 0, .5, 1, 1.5, 2, 3, 4,  E8M0: 2 to the power of the byte less 127. Kernels may
-//            6, and the top bit negates     take the byte 0 for zero; 255 is infinite
+//            6, and the top bit negates     take a scale under 2^-90 for zero, and one over 2^33
+//                                           for infinite, which the byte 255 always is
 //
 // Weight 2i is in the low half of byte i, as in published MXFP4 checkpoints.
 

@@ -49,14 +49,19 @@ PackedOperands::PackedOperands(Packing packing, const Dims& dims, std::vector<in
   }
 }
 
-PackedOperands PackedOperands::Random(probe::Random& random, Packing packing, const Dims& dims) {
+PackedOperands PackedOperands::Random(probe::Random& random, PackedForm form, const Dims& dims) {
+  const Packing packing = form.packing;
   const defs::PackedTypes types = defs::PackedTypesOf(packing, dims);
   // About the deviation of a code's value.
   const float spread = packing == Packing::kInt8 ? 74 : packing == Packing::kInt4 ? 4.6F : 2;
   const float usual = 1 / (spread * std::sqrt(static_cast<float>(dims[2])));
+  // A code and its scale share the eight bits of a bf16.
+  const int bits = form.any_scales ? 8 : packing == Packing::kInt8 ? 1 : 5;
   std::vector<float> scales(types.scales.dims.Count());
   for (float& scale : scales) {
     scale = usual * static_cast<float>(64 + random.Below(128)) / 128;
+    const float step = std::ldexp(1.F, std::ilogb(scale) + 1 - bits);
+    scale = std::floor(scale / step) * step;
     if (packing != Packing::kMxfp4 && random.Below(2) == 0) scale = -scale;
   }
   return {packing, dims, random.Indices(types.codes.dims, 256).ints, std::move(scales)};
@@ -66,7 +71,7 @@ Attributes AttributesOf(Packing packing) { return WithGlu({packing}); }
 
 Case PackedGemmCase(Random& random, const Routing& routing, Matrix matrix, PackedForm form) {
   const Dims dims = {routing.experts, matrix.out, matrix.in};
-  const auto [codes, scales] = PackedOperands::Random(random, form.packing, dims);
+  const auto [codes, scales] = PackedOperands::Random(random, form, dims);
   return {.name = NameOfCase(form, routing.Name(), matrix),
           .inputs = {InEightBits(random, routing.Rows(random, matrix.in)), codes, routing.offsets,
                      scales, BiasOf(random, form, dims)},
@@ -77,7 +82,7 @@ Case PackedGemmCase(Random& random, const Routing& routing, Matrix matrix, Packe
 Case PackedSwigluCase(Random& random, const Routing& routing, Matrix matrix, PackedForm form,
                       bool gathered) {
   const Dims dims = {routing.experts, 2 * matrix.out, matrix.in};
-  const auto [codes, scales] = PackedOperands::Random(random, form.packing, dims);
+  const auto [codes, scales] = PackedOperands::Random(random, form, dims);
   const Operand x = gathered ? ByToken(random.Values({routing.tokens, matrix.in}))
                              : routing.Rows(random, matrix.in);
   return {.name = NameOfCase(form, routing.Name() + (gathered ? "_gathered" : ""), matrix),
@@ -90,8 +95,8 @@ Case PackedSwigluCase(Random& random, const Routing& routing, Matrix matrix, Pac
 Case PackedRoutedExpertsCase(Random& random, int64_t tokens, int64_t experts, Matrix w_out,
                              PackedForm form, const RouteOptions& options) {
   const Dims first = {experts, 2 * w_out.in, w_out.out}, second = {experts, w_out.out, w_out.in};
-  const auto in = PackedOperands::Random(random, form.packing, first);
-  const auto out = PackedOperands::Random(random, form.packing, second);
+  const auto in = PackedOperands::Random(random, form, first);
+  const auto out = PackedOperands::Random(random, form, second);
   return {.name = NameOfCase(form, Cat("T", tokens, "_k", options.top_k, "_E", experts), w_out),
           .inputs = {InEightBits(random, ByToken(random.Values({tokens, w_out.out}))), in.codes,
                      out.codes, ClearLogits(random, tokens, experts, kAbsent, options), kAbsent,

@@ -10,6 +10,8 @@ namespace moe::probe {
 struct PackedForm {
   Packing packing;
   bool biased = false;  // With biases and, where there is one, a clamped GLU.
+  // Otherwise every weight is exact in bf16, so a kernel that rounds them needs no wider tolerance.
+  bool any_scales = false;
 };
 
 // The operands that stand for weights of `dims`, from codes as bytes and scales as values. Those of
@@ -18,7 +20,7 @@ struct PackedOperands {
   PackedOperands(Packing packing, const Dims& dims, std::vector<int32_t> bytes,
                  std::vector<float> scales);
   // With any codes, scaled so that a product with Random::Values is of order 1.
-  static PackedOperands Random(probe::Random& random, Packing packing, const Dims& dims);
+  static PackedOperands Random(probe::Random& random, PackedForm form, const Dims& dims);
 
   Operand codes, scales;
 };

@@ -1,0 +1,4 @@
+moe_kernels(hopper_packed_kernels packed_products.cu)
+target_link_libraries(moe_hopper_packed_kernels PUBLIC moe_hopper_kernels)
+target_include_directories(moe_hopper_packed_kernels SYSTEM PRIVATE ${ENGINE_CUTLASS_INCLUDE_DIR})
+set_target_properties(moe_hopper_packed_kernels PROPERTIES CUDA_ARCHITECTURES 90a-real)
