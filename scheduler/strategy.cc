@@ -111,7 +111,8 @@ class Candidates {
     if (strategy.slices > 1) schedule.slices = SliceReturns(graph, strategy.slices);
     if (options_.link.peer_memory) ExpectRowsInUse(graph);
     const CostModel model{options_.speeds, options_.link};
-    FuseWithCollectives(graph, schedule.sizes, kernels_, model);
+    // Such a kernel takes the whole GPU while it waits for its peers, so nothing may run beside it.
+    if (strategy.serial) FuseWithCollectives(graph, schedule.sizes, kernels_, model);
     const bool reorder = options_.ranks > 1 && !strategy.serial;
     schedule.timeline = reorder ? ScheduleNodes(graph, schedule.sizes, model)
                                 : SerialTimeline(graph, schedule.sizes, model);

@@ -8,7 +8,7 @@ namespace moe {
 
 // Fuses a product with the collective beside it (see ops/defs/team/products.h) where the link has
 // peer memory, the device has a kernel for the pair, and that kernel is asked for or is expected to
-// be quicker. Only sizes decide, so all ranks agree.
+// be quicker. Only sizes decide, so all ranks agree. The graph must then run serially.
 void FuseWithCollectives(Graph& graph, const Sizes& sizes, const Selector& kernels,
                          const CostModel& model);
 

@@ -138,7 +138,8 @@ TEST_F(FusedInAGraph_cuda, EachOpIsOneKernelUnlessThatIsTurnedOff) {
   const std::vector<float> wanted = RunTraced(ChainOfProducts(false), ExactCpu(), input).result;
   const Checkpoint chain = ChainOfProducts(true);
   for (const std::string kernels : {"auto", "-hopper"}) {
-    const Target target = {.device = "cuda", .kernels = kernels, .tensor_parallel = 2};
+    const Target target = {
+        .device = "cuda", .kernels = kernels, .overlap = Overlap::kOff, .tensor_parallel = 2};
     OnTeam(2, target, [&](int /*rank*/, const Target& own) {
       const Traced run = RunTraced(chain, own, input);
       EXPECT_LT(RelativeError(run.result, wanted), 2e-2);
@@ -149,15 +150,18 @@ TEST_F(FusedInAGraph_cuda, EachOpIsOneKernelUnlessThatIsTurnedOff) {
   }
 }
 
-TEST_F(FusedInAGraph_cuda, ATensorParallelModelTakesThem) {
+TEST_F(FusedInAGraph_cuda, ATensorParallelModelTakesThemUnlessItOverlaps) {
   const Checkpoint model = Checkpoint::Open(Fixture("models/llama")).value();
   const Tensors expected =
       experimental::ReadSafetensors(Fixture("models/llama/expected.safetensors")).value();
-  OnTeam(2, {.device = "cuda", .tensor_parallel = 2}, [&](int /*rank*/, const Target& own) {
-    const Traced run = RunTraced(model, own, {"input_ids", *expected.Find("input_ids")});
-    EXPECT_LT(RelativeError(run.result, expected.Find("logits")->values<float>()), 2e-2);
-    EXPECT_THAT(run.trace, HasSubstr("gemm_all_reduce"));
-  });
+  for (const int chunks : {0, 2}) {
+    const Target target = {.device = "cuda", .chunks = chunks, .tensor_parallel = 2};
+    OnTeam(2, target, [&](int /*rank*/, const Target& own) {
+      const Traced run = RunTraced(model, own, {"input_ids", *expected.Find("input_ids")});
+      EXPECT_LT(RelativeError(run.result, expected.Find("logits")->values<float>()), 2e-2);
+      EXPECT_EQ(run.trace.find("gemm_all_reduce") != std::string::npos, chunks == 0);
+    });
+  }
 }
 
 TEST(TeamGemm, SumsTheRanksProductsAndAddsTheBiasOnce) {
