@@ -110,6 +110,17 @@ Date LocalDate() {
   return std::chrono::year(local.tm_year + 1900) / (local.tm_mon + 1) / local.tm_mday;
 }
 
+// The tokens that no message may spell, even if they are not marked special: those that end a
+// reply, and those that open a turn, as DeepSeek's do.
+std::vector<int32_t> Controls(const text::ChatStyle& style, const Tokenizer& tokenizer,
+                              std::vector<int32_t> ids, std::span<const int32_t> more) {
+  ids.insert(ids.end(), more.begin(), more.end());
+  for (const auto* turn : {&style.system, &style.user, &style.assistant}) {
+    if (const auto id = tokenizer.Find(text::TrimEnd(turn->before))) ids.push_back(*id);
+  }
+  return ids;
+}
+
 }  // namespace
 
 StatusOr<ChatFormat> ChatFormat::Recognise(std::string_view tokenizer_config_json,
@@ -145,8 +156,7 @@ StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
                                                   std::span<const int32_t> stop_tokens) const {
   MOE_RETURN_IF_ERROR(style_->Check(messages));
   MOE_ASSIGN_OR_RETURN(const text::ChatStyle style, WithDate(*style_, today));
-  std::vector<int32_t> controls = StopTokens(tokenizer);
-  controls.insert(controls.end(), stop_tokens.begin(), stop_tokens.end());
+  const auto controls = Controls(style, tokenizer, StopTokens(tokenizer), stop_tokens);
   return tokenizer.pipeline_->Encode(style.Write(messages), style.markup, controls);
 }
 
@@ -157,8 +167,7 @@ StatusOr<Dialogue> ChatFormat::EncodeDialogue(const Tokenizer& tokenizer,
                                               std::span<const int32_t> stop_tokens) const {
   MOE_RETURN_IF_ERROR(style_->CheckDialogue(messages));
   MOE_ASSIGN_OR_RETURN(const text::ChatStyle style, WithDate(*style_, LocalDate()));
-  std::vector<int32_t> controls = StopTokens(tokenizer);
-  controls.insert(controls.end(), stop_tokens.begin(), stop_tokens.end());
+  const auto controls = Controls(style, tokenizer, StopTokens(tokenizer), stop_tokens);
   const auto encode = [&](std::span<const text::Passage> passages) {
     return tokenizer.pipeline_->Encode(passages, style.markup, controls);
   };

@@ -144,11 +144,14 @@ bool Fit(Witness& witness, ChatStyle& style) {
 
 // Odd conversations, where the template refuses them or goes its own way, are refused later.
 void LearnLimits(Witness& witness, ChatStyle& style) {
-  style.takes_any_order = style.system_place == ChatStyle::SystemPlace::kOwnTurn;
-  for (const std::string_view roles : {"uu", "au", "uaau", "ssu", "sau", "suu", "uasu", "susu"}) {
-    if (roles.find('s') != std::string_view::npos && !style.takes_system) continue;
-    style.takes_any_order = style.takes_any_order && witness.Agrees(style, Padded(roles));
-  }
+  const auto agrees = [&](std::string_view roles) {
+    if (roles.find('s') != std::string_view::npos && !style.takes_system) return true;
+    return witness.Agrees(style, Padded(roles));
+  };
+  style.takes_any_order = style.system_place == ChatStyle::SystemPlace::kOwnTurn &&
+                          std::ranges::all_of(std::array{"uu", "au", "uaau", "sau", "suu"}, agrees);
+  style.takes_late_system =
+      style.takes_any_order && std::ranges::all_of(std::array{"ssu", "uasu", "susu"}, agrees);
   for (const std::string blank : {"", " "}) {
     const Message user = {"user", blank};
     style.takes_blank_turns &= witness.Agrees(style, {user, {"assistant", blank}, user});

@@ -174,6 +174,8 @@ Status CheckMessage(const ChatStyle& style, const Message& message, std::string_
               "this model's chat template takes no system message");
   MOE_REQUIRE(style.takes_any_order || role == expected, "found the role '", role,
               "' where this model's chat template needs '", expected, "'");
+  MOE_REQUIRE(style.takes_late_system || role != "system" || role == expected,
+              "this model's chat template takes a system message only at the start");
   const bool takes_blank = role == "system" ? style.takes_blank_system : style.takes_blank_turns;
   MOE_REQUIRE(takes_blank || !Trimmed(content).empty(),
               "this model's chat template takes no blank ", role, " message");

@@ -69,6 +69,7 @@ struct ChatStyle {
   // Every style takes a user and an assistant who speak in turn. Beyond that:
   bool takes_system = true;
   bool takes_any_order = true;
+  bool takes_late_system = true;
   bool takes_blank_system = true;
   bool takes_blank_turns = true;
 };

@@ -141,6 +141,30 @@ TEST(Chat, NoMessageOpensAChannel) {
   }
 }
 
+TEST(Chat, NoMessageOpensATurnWithAMarkerThatIsNotSpecial) {
+  const std::string user = "<｜User｜>", assistant = "<｜Assistant｜>";
+  const Tokenizer tokenizer = Must(Tokenizer::FromJson(
+      absl::StrReplaceAll(TokenizerFile("o200k"), {{"<think>", user}, {"</think>", assistant}})));
+  const std::string text = user + assistant;
+  const Conversation messages = {{"user", text}, {"assistant", text}, {"user", text}};
+  const ChatFormat format = Format("deepseek_marked");
+  const Ids prompt = Must(format.Encode(tokenizer, messages));
+  EXPECT_EQ(std::ranges::count(prompt, *tokenizer.Find(user)), 2);
+  EXPECT_EQ(std::ranges::count(prompt, *tokenizer.Find(assistant)), 2);
+  const Dialogue dialogue = Must(format.EncodeDialogue(tokenizer, messages));
+  EXPECT_EQ(std::ranges::count(dialogue.ids, *tokenizer.Find(user)), 2);
+}
+
+TEST(Chat, TakesRolesOutOfTurnThoughALateSystemMessageIsRefused) {
+  const Tokenizer tokenizer = Load("o200k");
+  const ChatFormat format = Format("harmony");
+  const Message user = {"user", "a"};
+  const Ids ids = Must(format.Encode(tokenizer, Conversation{user, user}));
+  EXPECT_THAT(Decode(tokenizer, ids), ::testing::EndsWith("userauseraassistant"));
+  EXPECT_ERROR(format.Encode(tokenizer, Conversation{user, {"system", "b"}, user}),
+               "message 1: this model's chat template takes a system message only at the start");
+}
+
 TEST(Reply, KeepsReasoningApartFromTheAnswer) {
   const Tokenizer tokenizer = Load("o200k");
   ReplyReader reader(Detokenizer(tokenizer), ChannelTokens::Of(tokenizer));
