@@ -8,6 +8,7 @@ namespace moe {
 namespace {
 
 using einsum::Contraction;
+using einsum::Term;
 using enum DirectEinsum::Role;
 
 constexpr int64_t kAmaxSlots = 2;
@@ -22,7 +23,7 @@ class ScaledEinsumBuilder {
       : c_(contraction), e_(contraction.equation()), config_(config), graph_{.activation = dtype} {}
 
   StatusOr<Graph> Build(WantedGradients wanted) && {
-    const einsum::Term a = Input(kA, e_.a), b = Input(kB, e_.b);
+    const Term a = Input(kA, e_.a), b = Input(kB, e_.b);
     if (config_.fp8 == Fp8Recipe::kDelayed) RecallAmaxes();
     offsets_ = Apply(einsum::kEvenOffsets, {a.id},
                      {{"groups", experts_}, {"columns", c_.CountOf(depth_)}});
@@ -45,7 +46,7 @@ class ScaledEinsumBuilder {
     DType format;
   };
 
-  void AddGradients(const einsum::Term& a, const einsum::Term& b, WantedGradients wanted) {
+  void AddGradients(const Term& a, const Term& b, WantedGradients wanted) {
     const Rows dy = RowsOf(Input(kGradD, e_.d), columns_, /*slot=*/1, GradientFormat(config_.fp8));
     if (wanted.a) Output(kGradA, e_.a, {Product(dy, b, depth_, columns_), batch_ + rows_ + depth_});
     if (!wanted.b) return;
@@ -81,13 +82,13 @@ class ScaledEinsumBuilder {
                        .offset = first * SizeOf(value.type.dtype)});
   }
 
-  einsum::Term Input(int role, const std::string& labels) {
+  Term Input(int role, const std::string& labels) {
     return {graph_.Add({NameOfRole(role), Role::kInput, c_.TypeOf(labels, graph_.activation)}),
             labels};
   }
 
   // The node that computes `result` comes to write a view of the output.
-  void Output(int role, const std::string& labels, const einsum::Term& result) {
+  void Output(int role, const std::string& labels, const Term& result) {
     const ValueId id = Arranged(result, labels);
     if (!status_.ok()) return;
     const ValueId whole =
@@ -96,7 +97,7 @@ class ScaledEinsumBuilder {
     graph_.values[id].whole = whole;
   }
 
-  ValueId Arranged(const einsum::Term& term, const std::string& labels) {
+  ValueId Arranged(const Term& term, const std::string& labels) {
     if (c_.LieAlike(term.labels, labels)) return term.id;
     return Apply(einsum::kPermute, {term.id}, c_.Permuting(term.labels, labels));
   }
@@ -112,7 +113,7 @@ class ScaledEinsumBuilder {
     past_ = Apply("expert_amax", {columns});
   }
 
-  Rows RowsOf(const einsum::Term& term, const std::string& line, int64_t slot, DType format) {
+  Rows RowsOf(const Term& term, const std::string& line, int64_t slot, DType format) {
     const ValueId id = View(Arranged(term, batch_ + rows_ + line),
                             {experts_ * c_.CountOf(rows_), c_.CountOf(line)});
     if (config_.fp8 == Fp8Recipe::kBlock) return {id, kAbsent, format};
@@ -131,7 +132,7 @@ class ScaledEinsumBuilder {
   }
 
   // To [experts, out, in]. The quantiser can turn them as it goes.
-  Values QuantiseWeights(const einsum::Term& b, const std::string& out, const std::string& in) {
+  Values QuantiseWeights(const Term& b, const std::string& out, const std::string& in) {
     const bool transposed =
         !c_.LieAlike(b.labels, batch_ + out + in) && c_.LieAlike(b.labels, batch_ + in + out);
     const std::string &rows = transposed ? in : out, &columns = transposed ? out : in;
@@ -149,8 +150,7 @@ class ScaledEinsumBuilder {
     return Apply(op, {first[0], second[0], offsets_, first[1], second[1]}, std::move(attributes));
   }
 
-  ValueId Product(const Rows& x, const einsum::Term& b, const std::string& out,
-                  const std::string& in) {
+  ValueId Product(const Rows& x, const Term& b, const std::string& out, const std::string& in) {
     const Values weights = QuantiseWeights(b, out, in);
     return Multiply("scaled_gemm", Quantise("quantise_rows", x), weights);
   }
@@ -174,12 +174,12 @@ StatusOr<Graph> EinsumGraph(const Contraction& contraction, DType dtype, WantedG
   const einsum::Equation& e = contraction.equation();
   GraphBuilder builder;
   const auto input = [&](int role, const std::string& labels) {
-    return einsum::Term{builder.Input(NameOfRole(role), contraction.TypeOf(labels)), labels};
+    return Term{builder.Input(NameOfRole(role), contraction.TypeOf(labels)), labels};
   };
-  const einsum::Term a = input(kA, e.a), b = input(kB, e.b);
+  const Term a = input(kA, e.a), b = input(kB, e.b);
   einsum::Lowering lowering(builder, contraction);
   if (wanted.a || wanted.b) {
-    const einsum::Term dd = input(kGradD, e.d);
+    const Term dd = input(kGradD, e.d);
     if (wanted.a) builder.Output(NameOfRole(kGradA), lowering.Multiply(dd, b, e.a));
     if (wanted.b) builder.Output(NameOfRole(kGradB), lowering.Multiply(a, dd, e.b));
   } else {
@@ -187,7 +187,7 @@ StatusOr<Graph> EinsumGraph(const Contraction& contraction, DType dtype, WantedG
   }
   MOE_ASSIGN_OR_RETURN(Graph graph, std::move(builder).Finish());
   // One gradient alone reads only the other operand.
-  for (const einsum::Term& operand : {a, b}) graph.values[operand.id].type.dtype = dtype;
+  for (const Term& operand : {a, b}) graph.values[operand.id].type.dtype = dtype;
   MOE_RETURN_IF_ERROR(SetPrecision(graph, dtype, [&](const Value&) { return dtype; }));
   return graph;
 }

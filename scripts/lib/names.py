@@ -10,6 +10,7 @@ DECLARATION = re.compile(
     r"\w.*?(?<![:\w])(?!__launch_bounds__|const |noexcept )(\w+)(?:[({;[]| [={:]| final)",
     re.MULTILINE,
 )
+USING = re.compile(r"^using [\w:]+::(\w+);", re.MULTILINE)
 PLAIN_ENUM = re.compile(r"^enum (?!class )[^{;]*\{(.*?)\};", re.MULTILINE | re.DOTALL)
 ENUMERATOR = re.compile(r"\bk[A-Z]\w*")
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
@@ -20,7 +21,7 @@ INCLUDE_ROOTS = (".", "apps", "engine/include")
 
 def declared_in(text: str) -> frozenset[str]:
     enumerators = (name for body in PLAIN_ENUM.findall(text) for name in ENUMERATOR.findall(body))
-    return frozenset((*DECLARATION.findall(text), *enumerators))
+    return frozenset((*DECLARATION.findall(text), *USING.findall(text), *enumerators))
 
 
 def stands_alone(text: str) -> bool:
