@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <engine/experimental/tiles.cuh>
 #include <future>
+#include <mutex>
 #include <stdexcept>
 #include <vector>
 
@@ -32,7 +33,10 @@ __host__ __device__ float Dot(int row, int column, int first, int count) {
   return sum;
 }
 
-__global__ void Product(tiles::DeviceContext context, tiles::TensorView<float> out) {
+constexpr int kThreads = kTileRows * kTileColumns;
+
+__global__ void __launch_bounds__(kThreads)
+    Product(tiles::DeviceContext context, tiles::TensorView<float> out) {
   __shared__ __align__(16) float partial[kTileRows][kTileColumns];
   constexpr tiles::TileShape kShape = {kTileRows, kTileColumns};
   for (int64_t index = blockIdx.x; index < out.CountTiles(kShape); index += gridDim.x) {
@@ -49,12 +53,21 @@ void Must(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
 
+// Threads that share a GPU and launch at the same moment can be given one hardware queue.
+void Launch(const tiles::DeviceContext& context, tiles::TensorView<float> out,
+            cudaStream_t stream) {
+  static std::mutex turn;
+  const std::lock_guard lock(turn);
+  Product<<<context.blocks, dim3(kTileColumns, kTileRows), 0, stream>>>(context, out);
+  Must(cudaGetLastError());
+}
+
 // Returns how many of this rank's results are wrong.
 int RunRank(const moe::Group& group, int gpu) {
   auto heap = moe::experimental::SymmetricHeap::Create(group, {.gpu = gpu}).value();
 
-  // Allocating, and the first launch of a kernel or on a stream, can block behind a peer's kernel
-  // that waits for this rank. So they come before the last collective call.
+  // Allocating, and a kernel's first launch, can block behind a peer's kernel that waits for this
+  // rank. So both come before the last collective call.
   std::vector<float> result(kRows * kColumns);
   const size_t bytes = result.size() * sizeof(float);
   float* out = nullptr;
@@ -62,13 +75,11 @@ int RunRank(const moe::Group& group, int gpu) {
   Must(cudaSetDevice(gpu));
   Must(cudaMalloc(&out, bytes));
   Must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  Product<<<1, 1, 0, stream>>>({}, {});  // It has no tiles.
+  Launch({.blocks = 1}, {}, stream);  // It has no tiles.
   Must(cudaStreamSynchronize(stream));
   const tiles::DeviceContext context = heap.NewContext().value();
 
-  Product<<<context.blocks, dim3(kTileColumns, kTileRows), 0, stream>>>(context,
-                                                                        {out, kRows, kColumns});
-  Must(cudaGetLastError());
+  Launch(context, {out, kRows, kColumns}, stream);
   Must(cudaStreamSynchronize(stream));
   heap.Check().value();
   group.AllGather<char>("waiting for all kernels", {}).value();

@@ -1,6 +1,7 @@
 #include "engine/tools/collective_bench.h"
 
 #include <array>
+#include <mutex>
 
 #include "engine/kernels/devices.h"
 #include "engine/tools/json.h"
@@ -78,6 +79,13 @@ class CollectiveBench {
     return version;
   }
 
+  // Threads whose streams start at the same moment can be given one hardware queue.
+  Status FillInTurn(const cuda::SymmetricBuffer& buffer) {
+    static std::mutex turn;
+    const std::lock_guard lock(turn);
+    return stream_->Fill(buffer.data(), 0x3c, buffer.bytes());
+  }
+
   Status TimeSize(int64_t asked, Json& results) {
     const int size = ranks_.size();
     const int64_t row_of_each = int64_t{Trial::kRowBytes} * size;
@@ -91,7 +99,7 @@ class CollectiveBench {
                    .in = in->data(),
                    .out = out->data(),
                    .counts = reinterpret_cast<int32_t*>(out->data() + bytes)};
-    MOE_RETURN_IF_ERROR(stream_->Fill(in->data(), 0x3c, bytes));
+    MOE_RETURN_IF_ERROR(FillInTurn(*in));
     MOE_RETURN_IF_ERROR(stream_->Copy(trial.counts, counts.data(), count_bytes));
     MOE_RETURN_IF_ERROR(stream_->Synchronize());
     MOE_RETURN_IF_ERROR(ranks_.AllGather("starting a benchmark", {}, {}));

@@ -46,21 +46,22 @@ class Directory {
   std::map<const std::byte*, std::weak_ptr<std::byte>> entries_;
 };
 
-StatusOr<std::shared_ptr<std::byte>> AllocateZeros(int ordinal, int64_t bytes,
+StatusOr<std::shared_ptr<std::byte>> AllocateZeros(const Neighbours& neighbours, int64_t bytes,
                                                    std::shared_ptr<void> rider) {
   MOE_REQUIRE(bytes >= 0 && bytes <= kMaxBytes, "bytes is ", bytes, ", expected 0 to ", kMaxBytes);
   const int64_t whole = std::max<int64_t>((bytes + kPageBytes - 1) / kPageBytes, 1) * kPageBytes;
   void* data = nullptr;
   MOE_RETURN_IF_ERROR(Check(cudaMalloc(&data, whole), "allocating " + ByteCount(whole)));
   // The directory keeps the deleter past its call, so it drops the rider itself.
-  std::shared_ptr<std::byte> memory(static_cast<std::byte*>(data),
-                                    [ordinal, rider = std::move(rider)](std::byte* held) mutable {
-                                      const DeviceScope scope(ordinal);
-                                      const BesideCaptures beside;
-                                      cudaFree(held);
-                                      rider.reset();
-                                    });
-  MOE_RETURN_IF_ERROR(Initialise(data, nullptr, whole));
+  std::shared_ptr<std::byte> memory(
+      static_cast<std::byte*>(data),
+      [ordinal = neighbours.ordinal, rider = std::move(rider)](std::byte* held) mutable {
+        const DeviceScope scope(ordinal);
+        const BesideCaptures beside;
+        cudaFree(held);
+        rider.reset();
+      });
+  MOE_RETURN_IF_ERROR(neighbours.filler->Fill(data, nullptr, whole));
   Directory::Get().Add(memory);
   return memory;
 }
@@ -90,22 +91,10 @@ StatusOr<std::shared_ptr<std::byte>> Import(int ordinal, const Offer& offer) {
 
 }  // namespace
 
-Status Initialise(void* target, const void* bytes, int64_t count) {
-  cudaStream_t stream = nullptr;
-  MOE_RETURN_IF_ERROR(
-      Check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream"));
-  const Owned<cudaStream_t, cudaStreamDestroy> owned(stream);
-  MOE_RETURN_IF_ERROR(Check(bytes == nullptr
-                                ? cudaMemsetAsync(target, 0, count, stream)
-                                : cudaMemcpyAsync(target, bytes, count, cudaMemcpyDefault, stream),
-                            "filling memory"));
-  return Check(cudaStreamSynchronize(stream), "filling memory");
-}
-
 StatusOr<std::shared_ptr<Mapping>> Mapping::Create(const HeapRanks& ranks,
                                                    const Neighbours& neighbours, int64_t bytes,
                                                    std::shared_ptr<void> rider) {
-  const auto own = AllocateZeros(neighbours.ordinal, bytes, std::move(rider));
+  const auto own = AllocateZeros(neighbours, bytes, std::move(rider));
   const bool exported = std::ranges::count(neighbours.in_process, false) > 0;
   MOE_ASSIGN_OR_RETURN(
       const std::vector<Offer> offers,

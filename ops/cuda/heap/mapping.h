@@ -30,7 +30,4 @@ class Mapping {
   std::vector<std::shared_ptr<std::byte>> all_;
 };
 
-// Sets device memory from `bytes`, or to zeros if that is null. It waits for no other stream.
-Status Initialise(void* target, const void* bytes, int64_t count);
-
 }  // namespace moe::cuda

@@ -82,7 +82,10 @@ StatusOr<Neighbours> Neighbours::Survey(const HeapRanks& ranks, int ordinal) {
                        GatherOrFail(ranks, "comparing GPUs", PlaceOn(ordinal)));
   MOE_ASSIGN_OR_RETURN(const std::vector<bool> atomics,
                        GatherOrFail(ranks, "reaching peer memory", Reach(places, ordinal)));
+  const auto filler = Filler::Of(ordinal);
+  MOE_RETURN_IF_ERROR(AllSucceed(ranks, "making a stream", filler.status()));
   Neighbours neighbours = {.ordinal = ordinal,
+                           .filler = *filler,
                            .multiprocessors = std::numeric_limits<int>::max(),
                            .atomics = std::ranges::count(atomics, false) == 0};
   for (const Place& place : places) {

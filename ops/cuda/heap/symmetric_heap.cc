@@ -92,8 +92,9 @@ class Heap final : public SymmetricHeap {
                           .rank = rank(),
                           .size = size()};
     for (int peer = 0; peer < size(); ++peer) watch.all[peer] = WatchOn(peer);
-    MOE_RETURN_IF_ERROR(AllSucceed(ranks_, "starting a symmetric heap",
-                                   Initialise(WatchOn(rank()), &watch, sizeof watch)));
+    MOE_RETURN_IF_ERROR(
+        AllSucceed(ranks_, "starting a symmetric heap",
+                   neighbours_.filler->Fill(WatchOn(rank()), &watch, sizeof watch)));
     MOE_ASSIGN_OR_RETURN(product_flags_, Allocate(kProductFlagBytes));
     return OkStatus();
   }

@@ -147,7 +147,7 @@ struct Element<float> {
 // The f32 sums for one pack of T. In memory they take kPacks packs, `pitch` apart.
 template <typename T>
 struct Sums {
-  static constexpr int kPacks = sizeof(float) / sizeof(T);
+  static constexpr int kPacks = 4 / sizeof(T);
   static constexpr int kCount = 4 * kPacks;
 
   float values[kCount];

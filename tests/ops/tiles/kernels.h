@@ -6,8 +6,8 @@
 
 namespace moe::test {
 
-// Loads the kernels onto the current GPU, and runs one on `stream`. A kernel's first launch, and a
-// stream's, can block behind a waiting peer.
+// Loads the kernels onto the current GPU, as a first launch would do behind a waiting peer. It also
+// runs one, which gives `stream` a hardware queue.
 cudaError_t WarmUp(cudaStream_t stream);
 
 cudaError_t QueueJob(const tiles::DeviceContext& context, const Job& job, int threads,

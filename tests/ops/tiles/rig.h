@@ -13,7 +13,7 @@ namespace moe::test {
 struct RigOptions {
   cuda::LaneOptions lanes;
   std::optional<Team> team;  // Default: all ranks.
-  std::chrono::milliseconds deadline = std::chrono::seconds(20);
+  std::chrono::milliseconds deadline = std::chrono::seconds(10);
   int threads = 256;
   int late_rank = -1;
 };

@@ -8,7 +8,6 @@ namespace moe::test {
 namespace {
 
 using namespace std::chrono_literals;
-using tiles::Algorithm;
 
 // With CUDA's default of 8 hardware queues, a rank could be queued behind one that waits for it.
 [[maybe_unused]] const int kQueuesSet = setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
