@@ -56,7 +56,7 @@ class PeerRank final : public Communicator {
   Status Attach(std::shared_ptr<Device> device) override {
     if (heap_) return CheckSameDevice(*device_, *device);
     if (!declined_) {
-      const Status status = Connect(device);
+      Status status = Connect(device);
       if (options_.required) return Within("peer memory was asked for", status);
       if (!absl::IsUnimplemented(status)) return status;
       declined_ = true;
