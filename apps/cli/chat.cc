@@ -78,6 +78,7 @@ class Conversation {
         tokenizer_(Tokenizer::Create(checkpoint).value()),
         stop_tokens_(StopTokens(tokenizer_)) {
     if (options.system) EncodeNamed(tokenizer_, "--system", *options.system);
+    CheckEffort(tokenizer_, options);
     Reset();
   }
 
@@ -152,10 +153,14 @@ class Conversation {
 
   void Reset() { messages_ = Opening(); }
 
+  Result<Tokens> Encode(const std::vector<Message>& messages) const {
+    return tokenizer_.EncodeChat(messages, options_.reasoning_effort);
+  }
+
   // A message that cannot be answered is explained, forgotten, and gives false.
   bool Accept(const std::string& text) {
     messages_.push_back({"user", text});
-    const Result<Tokens> prompt = tokenizer_.EncodeChat(messages_);
+    const Result<Tokens> prompt = Encode(messages_);
     if (prompt && std::ssize(*prompt) < context_length_) {
       prompt_ = *prompt;
       return true;
@@ -173,7 +178,7 @@ class Conversation {
     const int64_t room = std::max<int64_t>(context_length_ - 1 - (total - length), 0);
     std::vector<Message> afresh = Opening();
     afresh.push_back({"user", text});
-    const bool fits_afresh = std::ssize(tokenizer_.EncodeChat(afresh).value()) < context_length_;
+    const bool fits_afresh = std::ssize(Encode(afresh).value()) < context_length_;
     return Cat("the message has ", Count(length, "token"), ", but the context of ", context_length_,
                " has room for ", room, "; ", fits_afresh ? "/reset makes room" : "shorten it",
                ", or pass a larger --context");

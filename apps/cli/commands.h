@@ -28,6 +28,7 @@ struct RankedOptions : ModelOptions {
 // What `generate` and `chat` share.
 struct TextOptions : RankedOptions {
   std::optional<std::string> system;
+  std::optional<std::string> reasoning_effort;
   int64_t max_tokens = 512;  // Of one answer.
   Sampling sampling;
   std::vector<std::string> sampler_options;  // Those given of --top-k, --top-p and --seed.

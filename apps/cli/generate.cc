@@ -35,10 +35,11 @@ Request MakeRequest(const GenerateOptions& options, const std::string& text,
     const bool offers_raw = cause.find("--raw") != std::string_view::npos;
     throw Failure(cause, offers_raw ? "" : "; pass --raw to continue the prompt as plain text");
   }
+  CheckEffort(tokenizer, options);
   std::vector<Message> messages;
   if (options.system) messages.push_back({"system", *options.system});
   messages.push_back({"user", text});
-  request.prompt = tokenizer.EncodeChat(messages).value();
+  request.prompt = tokenizer.EncodeChat(messages, options.reasoning_effort).value();
   request.stop_tokens = *stop_tokens;
   request.is_chat = true;
   if (!options.json) request.stream_reasoning = WriteToError;

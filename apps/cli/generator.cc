@@ -39,6 +39,12 @@ Tokens EncodeNamed(const Tokenizer& tokenizer, std::string_view source, std::str
   return *ids;
 }
 
+void CheckEffort(const Tokenizer& tokenizer, const TextOptions& options) {
+  if (!options.reasoning_effort) return;
+  const Result<Tokens> ids = tokenizer.EncodeChat({{"user", "a"}}, options.reasoning_effort);
+  if (!ids) throw Failure("--reasoning-effort: ", ids.error().message());
+}
+
 void NoteIdleSettings(const TextOptions& options, const Checkpoint& checkpoint) {
   const Result<std::string> ignored = experimental::IgnoredSettings(checkpoint);
   if (ignored && !ignored->empty()) {

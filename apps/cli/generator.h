@@ -49,6 +49,9 @@ struct Answer {
 // The ids of plain text. A failure names `source`: the option, file or line that the text is from.
 Tokens EncodeNamed(const Tokenizer& tokenizer, std::string_view source, std::string_view text);
 
+// Fails, naming the option, unless the chat format takes the --reasoning-effort that was given.
+void CheckEffort(const Tokenizer& tokenizer, const TextOptions& options);
+
 // Names the model's settings and the user's options that will have no effect on the answers.
 void NoteIdleSettings(const TextOptions& options, const Checkpoint& checkpoint);
 

@@ -189,7 +189,9 @@ Message ReadMessage(const Field& field) {
   fields.Lack("tool_calls", {Body::array()});
   // Clients send a reply back as they got it. Earlier reasoning is no part of a prompt.
   for (const char* key : {"annotations", "reasoning_content"}) fields.Find(key);
-  message.content = ReadContent(fields.Require("content"));
+  if (message.role != "assistant" || fields.Find("content")) {
+    message.content = ReadContent(fields.Require("content"));
+  }
   fields.RejectOthers();
   return message;
 }
@@ -210,8 +212,12 @@ void ReadChatFields(Fields& fields, Request& request) {
   for (const char* key : {"tool_choice", "function_call"}) fields.Lack(key, {"none", "auto"});
   fields.Lack("response_format", {Body::object({{"type", "text"}})});
   fields.Lack("modalities", {Body::array({"text"})});
-  for (const char* key : {"audio", "reasoning_effort", "verbosity", "web_search_options"}) {
-    fields.Lack(key);
+  for (const char* key : {"audio", "verbosity", "web_search_options"}) fields.Lack(key);
+  if (const auto field = fields.Find("reasoning_effort")) {
+    const std::string& effort = request.reasoning_effort.emplace(field->String());
+    if (effort != "low" && effort != "medium" && effort != "high") {
+      field->Expected("low, medium or high");
+    }
   }
 }
 

@@ -20,6 +20,7 @@ struct Request {
   std::optional<std::string> model;
   std::vector<std::variant<std::string, Tokens>> prompts;  // Of completions; at least one.
   std::vector<Message> messages;                           // Of chat; at least one.
+  std::optional<std::string> reasoning_effort;
   std::optional<int64_t> max_tokens;
   int64_t n = 1;
   Sampling sampling = {.temperature = 1};  // Without its seed.

@@ -23,10 +23,17 @@ Tokens EncodedOrRefused(Result<Tokens> ids, const char* field) {
   throw ApiError(400, ids.error().what(), field, "invalid_value");
 }
 
-std::vector<Tokens> PromptsOf(const ServedModel& model, const Request& request) {
-  if (request.endpoint == Endpoint::kChat) {
-    return {EncodedOrRefused(model.tokenizer.EncodeChat(request.messages), "messages")};
+Tokens ChatPromptOf(const Tokenizer& tokenizer, const Request& request) {
+  Result<Tokens> ids = tokenizer.EncodeChat(request.messages, request.reasoning_effort);
+  if (!ids && request.reasoning_effort && ids.error().code() == MOE_UNSUPPORTED) {
+    throw ApiError(400, "'reasoning_effort' is not supported by this model; leave it out",
+                   "reasoning_effort", "unsupported_parameter");
   }
+  return EncodedOrRefused(std::move(ids), "messages");
+}
+
+std::vector<Tokens> PromptsOf(const ServedModel& model, const Request& request) {
+  if (request.endpoint == Endpoint::kChat) return {ChatPromptOf(model.tokenizer, request)};
   std::vector<Tokens> prompts;
   for (const auto& prompt : request.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);

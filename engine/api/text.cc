@@ -87,14 +87,23 @@ MOE_API moe_error* moe_tokenizer_encode(const moe_tokenizer* tokenizer, const ch
 MOE_API moe_error* moe_tokenizer_encode_chat(const moe_tokenizer* tokenizer,
                                              const moe_message* messages, size_t message_count,
                                              moe_buffer** ids) {
+  return moe_tokenizer_encode_chat_with_effort(tokenizer, messages, message_count, nullptr, ids);
+}
+
+MOE_API moe_error* moe_tokenizer_encode_chat_with_effort(const moe_tokenizer* tokenizer,
+                                                         const moe_message* messages,
+                                                         size_t message_count,
+                                                         const char* reasoning_effort,
+                                                         moe_buffer** ids) {
   return Produce(ids, [&]() -> StatusOr<moe_buffer*> {
     MOE_REQUIRE_POINTER(tokenizer);
     MOE_REQUIRE_ARRAY(messages, message_count);
-    MOE_RETURN_IF_ERROR(tokenizer->chat.status());
+    StatusOr<ChatFormat> chat = tokenizer->chat;
+    if (chat.ok() && reasoning_effort != nullptr) chat = chat->WithEffort(reasoning_effort);
+    MOE_RETURN_IF_ERROR(chat.status());
     MOE_ASSIGN_OR_RETURN(const auto conversation, ToConversation({messages, message_count}));
-    MOE_ASSIGN_OR_RETURN(
-        const auto encoded,
-        tokenizer->chat->Encode(tokenizer->tokenizer, conversation, tokenizer->stop_tokens));
+    MOE_ASSIGN_OR_RETURN(const auto encoded,
+                         chat->Encode(tokenizer->tokenizer, conversation, tokenizer->stop_tokens));
     return new moe_buffer(encoded);
   });
 }

@@ -145,6 +145,17 @@ std::string_view ChatFormat::name() const { return style_->name; }
 
 bool ChatFormat::has_channels() const { return style_->has_channels; }
 
+StatusOr<ChatFormat> ChatFormat::WithEffort(std::string_view effort) const {
+  const auto& openings = style_->opening_by_effort;
+  if (openings.empty()) return Unsupported("this model's chat format has no reasoning effort");
+  const auto found = openings.find(std::string(effort));
+  MOE_REQUIRE(found != openings.end(), "unknown reasoning effort ", Quoted(effort),
+              "; expected 'low', 'medium' or 'high'");
+  auto style = std::make_shared<text::ChatStyle>(*style_);
+  style->opening = found->second;
+  return ChatFormat(std::move(style));
+}
+
 StatusOr<std::vector<int32_t>> ChatFormat::Encode(const Tokenizer& tokenizer,
                                                   std::span<const Message> messages,
                                                   std::span<const int32_t> stop_tokens) const {

@@ -41,6 +41,10 @@ class ChatFormat {
   // Its replies are framed as reply.h says.
   bool has_channels() const;
 
+  // This format, asking for "low", "medium" or "high" reasoning effort. Unsupported where the
+  // template has no such setting.
+  StatusOr<ChatFormat> WithEffort(std::string_view effort) const;
+
   // The ids of a conversation that ends with a user's message, then of the generation prompt. The
   // text of a message never becomes a control token, one of StopTokens or one of the checkpoint's
   // `stop_tokens`. Some formats state the date: `today`, or else the local one.

@@ -99,6 +99,7 @@ ChatStyle Harmony(std::string_view after_instructions) {
           .generation_prompt = "<|start|>assistant",
           .last_closing = "<|return|>",
           .has_channels = true,
+          .has_developer = true,
           .stop_tokens = {"<|return|>", "<|call|>", "<|endoftext|>"}};
 }
 

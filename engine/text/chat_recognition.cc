@@ -38,7 +38,8 @@ class Witness {
  public:
   explicit Witness(std::span<const jinja::Tag> tags) : tags_(tags) {}
 
-  const std::optional<std::string>& Write(const ChatStyle& style, const Conversation& messages) {
+  const std::optional<std::string>& Write(const ChatStyle& style, const Conversation& messages,
+                                          std::string_view effort = "") {
     // As object_t, since a Value that is made from a list of pairs leaks if memory runs out.
     jinja::Value variables = jinja::Value::object_t{{"messages", jinja::Value::array()},
                                                     {"add_generation_prompt", true},
@@ -46,6 +47,7 @@ class Witness {
                                                     {"documents", nullptr},
                                                     {"bos_token", style.bos},
                                                     {"eos_token", style.eos}};
+    if (!effort.empty()) variables["reasoning_effort"] = std::string(effort);
     for (const auto& [role, content] : messages) {
       variables["messages"].push_back(jinja::Value::object_t{{"role", role}, {"content", content}});
     }
@@ -57,10 +59,10 @@ class Witness {
     return entry->second;
   }
 
-  bool Agrees(const ChatStyle& style, const Conversation& messages) {
+  bool Agrees(const ChatStyle& style, const Conversation& messages, std::string_view effort = "") {
     std::string ours;
     for (const Passage& passage : style.Write(messages)) ours += passage.text;
-    return Write(style, messages) == ours;
+    return Write(style, messages, effort) == ours;
   }
 
   const std::set<std::string>& sought() const { return sought_; }
@@ -159,6 +161,22 @@ void LearnLimits(Witness& witness, ChatStyle& style) {
   }
 }
 
+// The reasoning effort can be set if each one changes the opening, and nothing else.
+void LearnEfforts(Witness& witness, ChatStyle& style) {
+  std::map<std::string, std::string> openings;
+  std::set<std::string> distinct;
+  ChatStyle trial = style;
+  for (const char* effort : {"low", "medium", "high"}) {
+    const auto& text = witness.Write(style, Padded("u"), effort);
+    if (!text) return;
+    trial.opening = text->substr(0, text->find(style.user.before));
+    if (!witness.Agrees(trial, Padded("suau"), effort)) return;
+    if (!distinct.insert(trial.opening).second) return;
+    openings[effort] = trial.opening;
+  }
+  style.opening_by_effort = std::move(openings);
+}
+
 // Whatever the template spells as <tag> or [TAG] is markup, if the tokenizer has it as a token.
 void LearnMarkup(std::string_view source, ChatStyle& style) {
   for (size_t at = 0; (at = source.find_first_of("<[", at)) != std::string_view::npos; ++at) {
@@ -184,6 +202,7 @@ StatusOr<ChatStyle> RecogniseStyle(const ChatTemplate& chat_template) {
     MOE_RETURN_IF_ERROR(Within(kUnknown, witness.obstacle()));
     if (!fits) continue;
     LearnLimits(witness, style);
+    if (style.has_channels) LearnEfforts(witness, style);
     LearnMarkup(chat_template.source, style);
     return std::move(style);
   }

@@ -27,6 +27,18 @@ std::string_view WithoutReasoning(std::string_view reply, ChatStyle::Drop drop) 
   return reply;
 }
 
+std::string_view RoleOf(const ChatStyle& style, const Message& message) {
+  if (style.has_developer && message.role == "developer") return "system";
+  return message.role;
+}
+
+// How many messages at the start make up the system prompt.
+size_t CountInstructions(const ChatStyle& style, std::span<const Message> messages) {
+  size_t count = 0;
+  while (count < messages.size() && RoleOf(style, messages[count]) == "system") ++count;
+  return style.has_developer ? count : std::min<size_t>(count, 1);
+}
+
 class Writer {
  public:
   explicit Writer(const ChatStyle& style)
@@ -47,13 +59,9 @@ class Writer {
 
  private:
   void Conversation(std::span<const Message> messages) {
-    std::optional<Passage> system;
-    if (messages.front().role == "system") {
-      system = {messages.front().content, Trust::kPlain};
-      messages = messages.subspan(1);
-    } else if (style_.default_system) {
-      system = {*style_.default_system, Trust::kFull};
-    }
+    const auto instructions = messages.first(CountInstructions(style_, messages));
+    messages = messages.subspan(instructions.size());
+    const std::vector<Passage> system = SystemPrompt(instructions);
     const Message* host = nullptr;
     if (style_.system_place == ChatStyle::SystemPlace::kInFirstUserTurn) host = &messages.front();
     if (style_.system_place == ChatStyle::SystemPlace::kInLastUserTurn) {
@@ -62,18 +70,31 @@ class Writer {
 
     Markup(style_.start);
     Markup(style_.opening);
-    if (system && host == nullptr) SystemTurn(style_.system_preamble, *system);
+    if (!system.empty() && host == nullptr) SystemTurn(style_.system_preamble, system);
     for (const Message& message : messages) {
       if (message.role == "assistant") {
         Reply(message.content, &message == &messages.back() ? nullptr : &message + 1);
-      } else if (message.role == "system") {
-        SystemTurn("", {message.content, Trust::kPlain});
-      } else if (system && &message == host) {
-        UserTurnWithSystem(message.content, *system);
+      } else if (RoleOf(style_, message) == "system") {
+        SystemTurn("", {{message.content, Trust::kPlain}});
+      } else if (!system.empty() && &message == host) {
+        UserTurnWithSystem(message.content, system.front());
       } else {
         Turn(style_.user, {trims_all_ ? Trimmed(message.content) : message.content, Trust::kPlain});
       }
     }
+  }
+
+  std::vector<Passage> SystemPrompt(std::span<const Message> instructions) const {
+    std::vector<Passage> parts;
+    if (instructions.empty() && style_.default_system) {
+      parts.push_back({*style_.default_system, Trust::kFull});
+    }
+    for (const Message& message : instructions) {
+      if (style_.has_developer && message.content.empty()) continue;
+      if (!parts.empty()) parts.push_back({"\n\n", Trust::kFull});
+      parts.push_back({message.content, Trust::kPlain});
+    }
+    return parts;
   }
 
   void Markup(std::string_view text) { passages_.push_back({text, Trust::kFull}); }
@@ -84,11 +105,13 @@ class Writer {
     Markup(turn.after);
   }
 
-  void SystemTurn(std::string_view preamble, Passage content) {
-    if (trims_all_ && content.trust != Trust::kFull) content.text = Trimmed(content.text);
+  void SystemTurn(std::string_view preamble, const std::vector<Passage>& parts) {
     Markup(style_.system.before);
     Markup(preamble);
-    passages_.push_back(content);
+    for (Passage part : parts) {
+      if (trims_all_ && part.trust != Trust::kFull) part.text = Trimmed(part.text);
+      passages_.push_back(part);
+    }
     Markup(style_.system.after);
   }
 
@@ -166,7 +189,8 @@ class Writer {
 };
 
 Status CheckMessage(const ChatStyle& style, const Message& message, std::string_view expected) {
-  const auto& [role, content] = message;
+  const std::string_view role = RoleOf(style, message);
+  const std::string& content = message.content;
   MOE_REQUIRE(role == "system" || role == "user" || role == "assistant", "unknown role ",
               Quoted(role), "; expected 'system', 'user' or 'assistant'");
   MOE_RETURN_IF_ERROR(CheckUtf8(content));
@@ -183,7 +207,7 @@ Status CheckMessage(const ChatStyle& style, const Message& message, std::string_
 }
 
 Status CheckMessages(const ChatStyle& style, std::span<const Message> messages) {
-  const size_t first_user = !messages.empty() && messages.front().role == "system" ? 1 : 0;
+  const size_t first_user = CountInstructions(style, messages);
   for (size_t i = 0; i < messages.size(); ++i) {
     const std::string_view in_turn = (i + first_user) % 2 == 0 ? "user" : "assistant";
     const Status status = CheckMessage(style, messages[i], i < first_user ? "system" : in_turn);

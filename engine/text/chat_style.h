@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -54,6 +55,9 @@ struct ChatStyle {
   // start of a user's turn, and the assistant speaks it after each reply.
   std::string last_closing;
   bool has_channels = false;
+  // "developer" is another name for "system". All such messages at the start share one turn, which
+  // is left out if they are empty.
+  bool has_developer = false;
   SystemPlace system_place = SystemPlace::kOwnTurn;
   std::vector<std::string> stop_tokens;  // besides `eos`
   std::set<std::string> markup;          // stays text in all but the assistant's messages
@@ -62,6 +66,7 @@ struct ChatStyle {
   std::string opening;          // comes after `start` in every conversation
   std::string system_preamble;  // comes before the first system message
   std::optional<std::string> default_system;
+  std::map<std::string, std::string> opening_by_effort;  // empty if the effort cannot be set
 
   Trim trim = Trim::kNothing;
   Drop drop = Drop::kNothing;

@@ -153,6 +153,23 @@ TEST_F(TextCommands, AStopTokenThatIsNotSpecialStaysTextInAMessage) {
   EXPECT_EQ(std::ranges::count(ids, 0), 0);
 }
 
+TEST_F(TextCommands, TheReasoningEffortReachesThePromptOrIsRefused) {
+  const std::string model =
+      Patched("harmony", "tokenizer_config.json",
+              {{"chat_template", ReadFile(Fixture("text/templates/harmony.jinja"))}});
+  const Tokenizer tokenizer = Tokenizer::Create(Checkpoint::Open(model).value()).value();
+  const size_t length = tokenizer.EncodeChat({{"user", "a"}}, "medium").value().size();
+  ASSERT_NE(length, tokenizer.EncodeChat({{"user", "a"}}).value().size());
+  const std::string effort = "--reasoning-effort=medium";
+  const Json answer =
+      JsonOutput({"generate", model, "-p", "a", "--max-tokens=1", "--json", effort});
+  EXPECT_EQ(answer["prompt_ids"].size(), length);
+  EXPECT_THAT(Engine({"chat", model, "--max-tokens=1", effort}, {.input = "a\n"}).err,
+              HasSubstr("read " + std::to_string(length) + " tokens"));
+  ExpectFailure(Engine({"generate", model_, "-p", "a", effort}), "has no reasoning effort");
+  ExpectFailure(Engine({"chat", model, "--reasoning-effort=most"}), "--reasoning-effort: unknown");
+}
+
 TEST_F(TextCommands, SettingsWithoutEffectAreNamed) {
   const std::string model = Patched("tuned", "generation_config.json",
                                     {{"do_sample", true},

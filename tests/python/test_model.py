@@ -62,6 +62,23 @@ def test_a_chat_is_answered_as_by_transformers(model, their_tokenizer):
     assert "".join(model.stream_chat(MESSAGES, max_tokens=12)) == their_tokenizer.decode(answer.ids)
 
 
+def test_a_reasoning_effort_is_written_as_by_transformers(model, tmp_path):
+    folder = shutil.copytree(GRANITE, tmp_path / "harmony")
+    shutil.copy(FIXTURES.parent / "text/templates/harmony.jinja", folder / "chat_template.jinja")
+    ours = moe_engine.Model(folder, device="cpu", dtype="f32")
+    prompt = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        [{"role": "assistant", "content": ""}, MESSAGES[1]],
+        add_generation_prompt=True,
+        reasoning_effort="low",
+    )["input_ids"]
+    messages = [{"role": "assistant", "content": None}, MESSAGES[1]]
+    assert ours.tokenizer.encode_chat(messages, reasoning_effort="low") == prompt
+    with pytest.raises(moe_engine.InvalidArgumentError, match="unknown reasoning effort"):
+        ours.chat(messages, reasoning_effort="most")
+    with pytest.raises(moe_engine.UnsupportedError, match="no reasoning effort"):
+        model.chat(MESSAGES, reasoning_effort="low")
+
+
 def test_streams_compute_on_demand_and_apart(model):
     first, second = model.stream("a", max_tokens=40), model.stream("b", max_tokens=40)
     assert (first.ids, first.finish) == ([], None)

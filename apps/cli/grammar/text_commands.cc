@@ -34,6 +34,9 @@ void AddSampling(CLI::App& command, TextOptions& options) {
 
 void AddText(CLI::App& command, TextOptions& options) {
   AddOptional(command, "--system", options.system, "A system message");
+  AddOptional(command, "--reasoning-effort", options.reasoning_effort,
+              "Of gpt-oss: low, medium or high. Default: the chat template's")
+      ->type_name("LEVEL");
   AddSampling(command, options);
 }
 
@@ -68,7 +71,7 @@ void AddGenerate(CLI::App& app) {
       .add_flag("--raw", options.raw,
                 "Continue the text, with no chat format. The tokenizer's start token is added,\n"
                 "and the text of a control token becomes that token")
-      ->excludes("--system");
+      ->excludes("--system", "--reasoning-effort");
   command.add_flag("--json", options.json, "Print ids, text, finish reason and speeds at the end");
   command.add_flag("--expert-load", options.expert_load, "Print how many tokens each expert took");
   AddTrace(command, options.trace);

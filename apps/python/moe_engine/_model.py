@@ -15,7 +15,7 @@ from . import _abi
 from ._errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from ._generation import Generation, Options
 from ._library import Handle, c_int32s, c_string, library
-from ._tokenizer import Detokenizer, Message, Tokenizer
+from ._tokenizer import Detokenizer, Message, ReasoningEffort, Tokenizer
 
 _PEER_MEMORY = {
     "auto": _abi.MOE_PEER_MEMORY_AUTO,
@@ -139,13 +139,25 @@ class Model:
         options["stop_tokens"] = self._stop_tokens(options, self.info.stop_tokens)
         return self._start(c_int32s("token id", ids), detokenizer, options)
 
-    def chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> Generation:
+    def chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        reasoning_effort: ReasoningEffort | None = None,
+        **options: Unpack[Options],
+    ) -> Generation:
         """The assistant's next turn."""
-        return _completed(self.stream_chat(messages, **options))
+        return _completed(self.stream_chat(messages, reasoning_effort=reasoning_effort, **options))
 
-    def stream_chat(self, messages: Sequence[Message], **options: Unpack[Options]) -> Generation:
+    def stream_chat(
+        self,
+        messages: Sequence[Message],
+        *,
+        reasoning_effort: ReasoningEffort | None = None,
+        **options: Unpack[Options],
+    ) -> Generation:
         """As `chat`, but computes as the caller iterates over the result."""
-        ids = self.tokenizer.encode_chat(messages)
+        ids = self.tokenizer.encode_chat(messages, reasoning_effort=reasoning_effort)
         options["stop_tokens"] = self._stop_tokens(options, self.tokenizer.chat_stop_tokens())
         reader = Detokenizer(self.tokenizer, continues_text=False, reply=True)
         return self._start(ids, reader, options)

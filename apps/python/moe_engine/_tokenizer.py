@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Mapping, Sequence
-from typing import SupportsIndex, TypedDict
+from typing import Literal, SupportsIndex, TypedDict
 
 from . import _abi
 from ._errors import InvalidArgumentError
@@ -10,12 +10,17 @@ from ._library import Handle, c_int32s, c_string, library
 
 _MESSAGE_FORM = "{'role': 'user', 'content': '...'}"
 
+ReasoningEffort = Literal["low", "medium", "high"]
+
 
 class Message(TypedDict):
-    """One turn of a conversation. The role is "system", "user" or "assistant"."""
+    """One turn of a conversation. The role is "system", "user" or "assistant".
+
+    gpt-oss also takes "developer". An assistant's content may be None, which counts as empty.
+    """
 
     role: str
-    content: str
+    content: str | None
 
 
 def _checked_text(what: str, text: object) -> str:
@@ -31,7 +36,8 @@ def _c_message(what: str, message: object) -> _abi.moe_message:
         if key not in message:
             raise InvalidArgumentError(f"{what} has no {key!r}, expected {_MESSAGE_FORM}")
     role = _checked_text(f"{what}['role']", message["role"])
-    content = _checked_text(f"{what}['content']", message["content"]).encode()
+    text = "" if role == "assistant" and message["content"] is None else message["content"]
+    content = _checked_text(f"{what}['content']", text).encode()
     return _abi.moe_message(c_string("a role", role), content, len(content))
 
 
@@ -84,14 +90,26 @@ class Tokenizer:
         data = _checked_text("the text", text).encode()
         return _ids("moe_tokenizer_encode", self._handle, data, len(data), flags)
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        """Up to where the assistant speaks. No message's text becomes a control token."""
+    def encode_chat(
+        self, messages: Sequence[Message], *, reasoning_effort: ReasoningEffort | None = None
+    ) -> list[int]:
+        """Up to where the assistant speaks. No message's text becomes a control token.
+
+        A `reasoning_effort` raises UnsupportedError unless the format has one, as gpt-oss's does.
+        """
         if isinstance(messages, str | bytes) or not isinstance(messages, Sequence):
             raise TypeError(f"messages is {type(messages).__name__}, expected [{_MESSAGE_FORM}]")
         array = (_abi.moe_message * len(messages))()
         for index, message in enumerate(messages):
             array[index] = _c_message(f"messages[{index}]", message)
-        return _ids("moe_tokenizer_encode_chat", self._handle, array, len(array))
+        effort = None
+        if reasoning_effort is not None:
+            effort = c_string(
+                "reasoning_effort", _checked_text("reasoning_effort", reasoning_effort)
+            )
+        return _ids(
+            "moe_tokenizer_encode_chat_with_effort", self._handle, array, len(array), effort
+        )
 
     def chat_stop_tokens(self) -> list[int]:
         """The ids that end the assistant's turn."""

@@ -216,10 +216,10 @@ typedef struct moe_balance {
   int64_t moved; /* Copies of experts that were made, on all ranks. */
 } moe_balance;
 
-/* Collective. Places the experts of a model that was loaded with balance_experts, and replicates the
- * busiest, to even out `load`: this rank's counts from moe_context_get_load, or their growth of late.
- * Contexts and captured graphs stay valid, and results change only by rounding. No step may run
- * meanwhile. `balance` may be NULL. */
+/* Collective. Places the experts of a model that was loaded with balance_experts, and replicates
+ * the busiest, to even out `load`: this rank's counts from moe_context_get_load, or their growth of
+ * late. Contexts and captured graphs stay valid, and results change only by rounding. No step may
+ * run meanwhile. `balance` may be NULL. */
 MOE_API moe_error* moe_model_balance(moe_model* model, const int64_t* load, size_t count,
                                      moe_balance* balance);
 MOE_API void moe_model_free(moe_model* model);
@@ -455,6 +455,14 @@ MOE_API moe_error* moe_tokenizer_encode(const moe_tokenizer* tokenizer, const ch
 MOE_API moe_error* moe_tokenizer_encode_chat(const moe_tokenizer* tokenizer,
                                              const moe_message* messages, size_t message_count,
                                              moe_buffer** ids);
+/* Likewise, with a `reasoning_effort` of "low", "medium" or "high", or NULL for the template's own.
+ * MOE_UNSUPPORTED also means that the format has no such setting. That of gpt-oss has, and also
+ * takes the role "developer". */
+MOE_API moe_error* moe_tokenizer_encode_chat_with_effort(const moe_tokenizer* tokenizer,
+                                                         const moe_message* messages,
+                                                         size_t message_count,
+                                                         const char* reasoning_effort,
+                                                         moe_buffer** ids);
 /* A whole conversation, to train on. `spoken` gets an int32_t for each id: 1 within what the
  * assistant says and on the tokens that end its turns, else 0. */
 MOE_API moe_error* moe_tokenizer_encode_dialogue(const moe_tokenizer* tokenizer,

@@ -6,6 +6,8 @@
 #include <random>
 
 #include "serve/api_error.h"
+#include "serve/served_model.h"
+#include "tests/support/files.h"
 
 namespace moe::serve {
 namespace {
@@ -97,9 +99,34 @@ TEST(ParseRequest, NamesTheFieldAtFault) {
   EXPECT_THAT(chat(R"({"role": "user", "content": [{"type": "image_url"}]})"),
               HasSubstr("'messages[0].content[0].type'"));
   EXPECT_THAT(chat(user, R"(, "tools": [{}])"), HasSubstr("'tools' is not supported"));
+  EXPECT_THAT(chat(R"({"role": "user", "content": null})"), HasSubstr("content' is required"));
+  EXPECT_THAT(chat(user, R"(, "reasoning_effort": "most")"),
+              HasSubstr("'reasoning_effort' must be low, medium or high"));
   EXPECT_THAT(chat(user, R"(, "top_logprobs": 2)"), HasSubstr("needs 'logprobs'"));
   EXPECT_THAT(chat(user, R"(, "max_tokens": 1, "max_completion_tokens": 2)"),
               HasSubstr("contradicts"));
+}
+
+TEST(ServedModel, TakesAnEffortOnlyIfItsFormatDoes) {
+  const Request request = ParseRequest(Endpoint::kChat, R"({"reasoning_effort": "low", "messages": [
+    {"role": "system", "content": "a"}, {"role": "developer", "content": "b"},
+    {"role": "assistant", "content": null}, {"role": "user", "content": "c"}]})");
+  const test::TempDir dir;
+  std::filesystem::copy(test::Fixture("models/granitemoe"), dir.path());
+  const auto prompt = [&] {
+    const ServedModel model{
+        .tokenizer = Tokenizer::Create(Checkpoint::Open(dir.path()).value()).value(),
+        .context = 512};
+    Detokenizer reader = Detokenizer::Create(model.tokenizer).value();
+    const std::vector<Job> jobs = model.JobsFor(request, 1);
+    std::string text;
+    for (const int32_t id : jobs.at(0).prompt) text += reader.Push(id).value();
+    return text;
+  };
+  EXPECT_THAT(prompt, testing::ThrowsMessage<ApiError>(HasSubstr("'reasoning_effort' is not")));
+  std::filesystem::copy(test::Fixture("text/templates/harmony.jinja"), dir / "chat_template.jinja");
+  EXPECT_THAT(prompt(), testing::AllOf(HasSubstr("Effort: low"), HasSubstr("a\n\nb"),
+                                       HasSubstr("final<|message|><|end|>")));
 }
 
 TEST(ParseRequest, RefusesBodiesThatAreNotSmallObjects) {

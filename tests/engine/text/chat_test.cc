@@ -165,6 +165,41 @@ TEST(Chat, TakesRolesOutOfTurnThoughALateSystemMessageIsRefused) {
                "message 1: this model's chat template takes a system message only at the start");
 }
 
+TEST(Chat, WritesEachEffortAndItsInstructionsAsTransformersDoes) {
+  const Tokenizer tokenizer = Load("o200k");
+  const ChatFormat harmony = Format("harmony");
+  for (const char* effort : {"low", "medium", "high"}) {
+    const ChatFormat format = Must(harmony.WithEffort(effort));
+    size_t index = 0;
+    for (const Json& conversation : Expected().at("harmony_conversations")) {
+      Conversation messages;
+      for (const Json& pair : conversation) messages.push_back({pair[0], pair[1]});
+      EXPECT_EQ(Must(format.Encode(tokenizer, messages, kToday)),
+                Expected().at("efforts").at(effort).at("ids").at(index++).get<Ids>())
+          << effort << conversation;
+    }
+  }
+}
+
+TEST(Chat, RefusesAnEffortThatItsTemplateLacks) {
+  EXPECT_ERROR(Format("harmony").WithEffort("most"), "unknown reasoning effort 'most'");
+  EXPECT_TRUE(absl::IsUnimplemented(Format("chatml_plain").WithEffort("low").status()));
+  const std::string deaf = absl::StrReplaceAll(Template("harmony"), {{"reasoning_effort", "x"}});
+  EXPECT_ERROR(Must(ChatFormat::Recognise("", deaf)).WithEffort("low"), "no reasoning effort");
+}
+
+TEST(Chat, OnlyHarmonyJoinsItsInstructions) {
+  const Tokenizer tokenizer = Load("o200k");
+  const ChatFormat format = Format("harmony");
+  const Message user = {"user", "c"};
+  const Conversation apart = {{"system", "a."}, {"system", ""}, {"developer", "b"}, user};
+  EXPECT_EQ(Must(format.Encode(tokenizer, apart, kToday)),
+            Must(format.Encode(tokenizer, Conversation{{"system", "a.\n\nb"}, user}, kToday)));
+  EXPECT_ERROR(format.Encode(tokenizer, Conversation{user, {"developer", "b"}, user}),
+               "message 1: this model's chat template takes a system message only at the start");
+  EXPECT_ERROR(Format("glm").Encode(tokenizer, apart), "message 2: unknown role 'developer'");
+}
+
 TEST(Reply, KeepsReasoningApartFromTheAnswer) {
   const Tokenizer tokenizer = Load("o200k");
   ReplyReader reader(Detokenizer(tokenizer), ChannelTokens::Of(tokenizer));

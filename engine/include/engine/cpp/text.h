@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -62,6 +63,15 @@ class Tokenizer {
     const std::vector<moe_message> views = internal::ToC(messages);
     return internal::ReceiveBuffer<Tokens>(moe_tokenizer_encode_chat, get(), views.data(),
                                            views.size());
+  }
+  // With a `reasoning_effort` of "low", "medium" or "high", or none for the template's own.
+  // MOE_UNSUPPORTED also means that the format has no such setting.
+  Result<Tokens> EncodeChat(const std::vector<Message>& messages,
+                            const std::optional<std::string>& reasoning_effort) const {
+    const std::vector<moe_message> views = internal::ToC(messages);
+    return internal::ReceiveBuffer<Tokens>(moe_tokenizer_encode_chat_with_effort, get(),
+                                           views.data(), views.size(),
+                                           reasoning_effort ? reasoning_effort->c_str() : nullptr);
   }
 
   // A whole conversation, to train on. It needs a message from the assistant.
