@@ -98,7 +98,9 @@ Status RehearseServing(std::shared_ptr<const Checkpoint> checkpoint, const Targe
   MOE_ASSIGN_OR_RETURN(const ServingProgram program,
                        ServingProgram::Make(model->checkpoint(), model->graph(), target, {}));
   MOE_RETURN_IF_ERROR(program.MakePlan(target, 1, /*decode=*/true).status());
-  const int64_t history = tuner.HasContest("paged_attention") ? request.length - 1 : 0;
+  const bool attends =
+      tuner.HasContest("paged_attention") || tuner.HasContest("paged_latent_attention");
+  const int64_t history = attends ? request.length - 1 : 0;
   // Decoding goes first, or a prompt of one token would be timed in its place.
   MOE_RETURN_IF_ERROR(RehearseDecoding(model, request, history));
   return RehearsePrompts(model, info, request);

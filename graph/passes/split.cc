@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/builder.h"
+#include "graph/passes/serving.h"
 
 namespace moe {
 namespace {
@@ -24,7 +25,7 @@ class Splitter {
     for (int chunk = 0; chunk < twins_.size(); ++chunk) {
       MOE_ASSIGN_OR_RETURN(const ValueId clipped, ClipSequences(chunk));
       for (Node node : repeated_) {
-        if (node.Is("paged_attention")) {
+        if (IsPagedAttention(node)) {
           node.inputs[kSequences] = clipped;
           node.attributes["decode"] = false;
         }
@@ -97,8 +98,7 @@ class Splitter {
   // All layers of a chunk share one table of its sequences, some of which then have no rows. It
   // comes first, so that it parts no nodes that could be fused.
   StatusOr<ValueId> ClipSequences(int chunk) {
-    const auto attention = std::ranges::find_if(
-        repeated_, [](const Node& node) { return node.Is("paged_attention"); });
+    const auto attention = std::ranges::find_if(repeated_, IsPagedAttention);
     if (attention == repeated_.end()) return kAbsent;
     const ValueId sequences = attention->inputs[kSequences];
     const ValueId clipped = graph_.Add({.type = graph_.values[sequences].type});

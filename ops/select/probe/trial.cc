@@ -23,6 +23,7 @@ DType DTypeOf(Element element, const Operand& operand, Precision precision) {
   if (operand.dtype) return *operand.dtype;
   if (element == Element::kAny) return operand.ints.empty() ? precision.activation : DType::kI32;
   if (element == Element::kFp8) return DType::kE4M3;
+  if (element == Element::kU8) return DType::kU8;
   if (element == Element::kActivation) return precision.activation;
   if (element == Element::kWeight) return precision.weight;
   if (element == Element::kF32) return DType::kF32;
