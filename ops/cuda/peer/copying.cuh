@@ -65,9 +65,9 @@ __device__ __forceinline__ void ForEachPiece(const Delivery& d, const int32_t* r
 
 // A block's equal share of an emulated link. It lies in shared memory.
 struct Throttle {
-  // Once the handshake that began at `opened` is over, which takes at least the link's latency.
-  __device__ void Start(const Pace& pace, Word opened) {
-    start = max(tiles::detail::Nanoseconds(), opened + pace.latency_nanoseconds);
+  // Once the handshake is over.
+  __device__ void Start(const Pace& pace) {
+    start = tiles::detail::Nanoseconds() + pace.latency_nanoseconds;
     carried = 0;
   }
   // A whole warp waits here until the link would have carried `bytes` more.

@@ -135,14 +135,13 @@ __device__ void ThrowOpen(const tiles::DeviceContext& context, int32_t* gate) {
 // No block waits for another of its own rank but block 0, which starts first.
 __global__ void __launch_bounds__(kSendThreads, 1) SendKernel(const __grid_constant__ Delivery d) {
   __shared__ Shared shared;
-  const Word opened = tiles::detail::Nanoseconds();
   const Word transfer = d.signals.Current();
   const bool has_peer = threadIdx.x < d.signals.context.size;
   if (!__syncthreads_and(!has_peer || Open(d, threadIdx.x, transfer, shared))) return;
   if (d.urgency.ids) shared.order.Sort(d, shared.rows);
   const bool accepted = !has_peer || Accept(d, threadIdx.x, transfer, shared);
   if (threadIdx.x == 0) {
-    shared.throttle.Start(d.pace, opened);
+    shared.throttle.Start(d.pace);
     shared.writers_done = 0;
   }
   if (!__syncthreads_and(accepted)) return;
