@@ -10,11 +10,11 @@ namespace moe::tiles {
 enum class Algorithm { kAuto, kAtomic, kSpinlock, kOneShot, kTwoShot, kRing };
 
 // What kAuto does for a tile of `bytes`. Two-shot costs a second round, and wins once it saves more
-// bytes than a block can send in that time.
+// bytes than a block can send in that time, which grows with the ranks that meet.
 MOE_TILES_ANYWHERE Algorithm ChooseAlgorithm(int ranks, int64_t bytes) {
-  constexpr int64_t kBytesWorthARound = int64_t{40} << 10;
+  const int64_t worth_a_round = ranks * (int64_t{10} << 10);
   const int64_t saved = bytes * (ranks - 1) * (ranks - 2) / ranks;
-  return saved > kBytesWorthARound ? Algorithm::kTwoShot : Algorithm::kOneShot;
+  return saved > worth_a_round ? Algorithm::kTwoShot : Algorithm::kOneShot;
 }
 
 namespace detail {

@@ -318,7 +318,7 @@ TEST(Signalling, ABlockWithoutALaneIsRefused) {
 }
 
 TEST(Signalling, TheAutomaticChoiceTakesTwoShotWhereItSavesBytes) {
-  EXPECT_EQ(tiles::ChooseAlgorithm(8, 1 << 10), tiles::Algorithm::kOneShot);
+  EXPECT_EQ(tiles::ChooseAlgorithm(8, 8 << 10), tiles::Algorithm::kOneShot);
   EXPECT_EQ(tiles::ChooseAlgorithm(8, 1 << 20), tiles::Algorithm::kTwoShot);
   // Between two ranks both send the whole tile once.
   EXPECT_EQ(tiles::ChooseAlgorithm(2, 1 << 30), tiles::Algorithm::kOneShot);
