@@ -11,7 +11,7 @@
 namespace moe::api {
 namespace {
 
-constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16, DType::kI32,
+constexpr std::array kDTypes = {DType::kF32, DType::kBF16, DType::kF16,  DType::kI32,
                                 DType::kI64, DType::kE4M3, DType::kE5M2, DType::kU8};
 // More than an address space holds, and far from overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 56;

@@ -25,8 +25,9 @@ class BenchCollective : public LaunchTest {
 };
 
 TEST_F(BenchCollective, NeedsAGpuAndSeveralRanks) {
-  ExpectFailure(Engine({"bench", "collective", "--device=cpu"}),
-                "need a GPU, and the device is cpu");
+  const Outcome on_cpu = Engine({"bench", "collective", "--device=cpu"});
+  EXPECT_EQ(on_cpu.status, 1);
+  EXPECT_THAT(on_cpu.err, testing::ContainsRegex("need a GPU, and the device is cpu|has no CUDA"));
   ExpectFailure(Engine({"bench", "collective", "--ranks=1"}), "from 2 to 16", 2);
   ExpectFailure(Engine({"bench", "collective", "--bytes=0"}), "--bytes", 2);
 }

@@ -230,6 +230,9 @@ TEST_F(TrainData, WindowsLoseNoLineAndAResumeReadsOnlyItsOwn) {
 }
 
 TEST_F(TrainData, AFileLargerThanMemoryIsShuffled) {
+#ifdef MOE_SANITIZED
+  GTEST_SKIP() << "a sanitizer reserves more address space than any limit leaves";
+#endif
   const std::string header =
       R"({"input_ids":{"dtype":"I32","shape":[536870912,8],"data_offsets":[0,17179869184]}})";
   const auto size = static_cast<char>(header.size());

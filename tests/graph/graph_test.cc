@@ -64,7 +64,7 @@ TEST(Validate, NamesEachKindOfDamage) {
       {[](Graph& g) { g.values[1].name = "a\"b\n"; }, "letters, digits"},
       {[](Graph& g) { g.values[1].type.dtype = DType::kBF16; }, "a stored graph is f32"},
       {[](Graph& g) { g.nodes[1].attributes["top_k"] = 2.0; }, "top_k is a float"},
-      {[](Graph& g) { g.nodes[1].attributes["groups"] = true; }, "unknown attribute 'groups'"},
+      {[](Graph& g) { g.nodes[1].attributes["colour"] = true; }, "unknown attribute 'colour'"},
       {[](Graph& g) { g.nodes[1].attributes["scale"] = std::nan(""); }, "scale is not finite"},
       {[](Graph& g) { g.nodes[4].op = FindOp("grouped_swiglu"); }, "cannot be stored"},
       // Indices that a kernel would follow out of bounds.

@@ -22,6 +22,8 @@ Graph LoneAttention() {
   return Must(std::move(b).Finish());
 }
 
+constexpr int kLogSums = 6;  // Among the operands of attention_grad.
+
 const Node& AttentionGradientIn(const Graph& graph) {
   return *std::ranges::find(graph.nodes, FindOp("attention_grad"), &Node::op);
 }
@@ -39,7 +41,7 @@ TEST(KeepLogSums, HandsThemToTheGradientFromEitherPass) {
     EXPECT_EQ(forward.stage.index, 5);
     EXPECT_EQ(forward.stage.backward, recomputed);
     EXPECT_EQ(Cat(graph.values[forward.outputs[1]].type), "f32[tokens, 6]");
-    EXPECT_EQ(AttentionGradientIn(graph).inputs.back(), forward.outputs[1]);
+    EXPECT_EQ(AttentionGradientIn(graph).inputs[kLogSums], forward.outputs[1]);
   }
 }
 
@@ -52,7 +54,7 @@ TEST(KeepLogSums, ChangesNothingWithoutAGradientOrAKernel) {
   const size_t values = graph.values.size();
   KeepLogSums(graph, [](const Node&) { return false; });
   EXPECT_TRUE(graph.nodes[0].Is("attention"));
-  EXPECT_EQ(AttentionGradientIn(graph).inputs.back(), kAbsent);
+  EXPECT_EQ(AttentionGradientIn(graph).inputs[kLogSums], kAbsent);
   EXPECT_EQ(graph.values.size(), values);
 }
 

@@ -110,12 +110,12 @@ constexpr std::string_view kInvariantOps[] = {"absorb_queries",
 
 // These choose a form by the number of rows, unless Launch::invariant is set.
 constexpr std::string_view kOpsWithInvariantForm[] = {
-    "grouped_gemm",           "grouped_swiglu", "linear",       "paged_attention",
-    "paged_latent_attention", "scaled_gemm",    "scaled_swiglu", "packed_gemm", "packed_swiglu"};
+    "grouped_gemm", "grouped_swiglu", "linear",      "paged_attention", "paged_latent_attention",
+    "scaled_gemm",  "scaled_swiglu",  "packed_gemm", "packed_swiglu"};
 
 // A tile holds these to one of the forms of GemmForm.
-constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu", "packed_gemm", "packed_swiglu",
-                                              "linear"};
+constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu",
+                                              "packed_gemm",  "packed_swiglu",  "linear"};
 
 bool Takes(const Entry& entry, const Problem& problem) {
   return std::ranges::none_of(problem.inputs | std::views::drop(entry.operands),

@@ -63,10 +63,11 @@ class Trial::Placement {
 
     const bool misalign = trial_.fit_ == Fit::kShrunk && device_.info().shares_host_memory;
     for (const Slot& slot : trial_.slots_) {
-      MOE_ASSIGN_OR_RETURN(std::byte* const block, Allocate(std::ssize(slot.image) + 2));
+      const int64_t element = SizeOf(slot.tensor.dtype);
+      MOE_ASSIGN_OR_RETURN(std::byte* const block, Allocate(std::ssize(slot.image) + element));
       const bool weight =
           !slot.written && slot.symbol == Symbol::kNone && IsFloat(slot.tensor.dtype);
-      images_.push_back(block + (misalign && weight ? 2 : 0));
+      images_.push_back(block + (misalign && weight ? element : 0));
       MOE_RETURN_IF_ERROR(stream_.Copy(images_.back(), slot.image.data(), slot.image.size()));
 
       Tensor& tensor = slot.output ? call_.outputs[slot.index] : call_.inputs[slot.index];

@@ -15,7 +15,7 @@ namespace moe::probe {
 // How a launch relates to the problem that its kernel was prepared for.
 enum class Fit {
   kExact,   // Both have the case's sizes.
-  kShrunk,  // The problem is much larger. On host memory, parameters are only 2-byte aligned.
+  kShrunk,  // The problem is much larger. On host memory, parameters are barely aligned.
   kPadded,  // Both are a bucket larger than the case, and the live counts are on the device.
 };
 std::string_view NameOf(Fit fit);

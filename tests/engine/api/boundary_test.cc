@@ -30,15 +30,12 @@ TEST(Boundary, ExportsTheDeclaredFunctionsAndNothingElse) {
                               (folder / "symbols").string() + "'";
   ASSERT_EQ(std::system(command.c_str()), 0);
 
-  const auto headers = SourceDir() / "engine/include/engine";
-  std::set<std::string> declared = Matches(
-      ReadFile(headers / "c_api.h") + ReadFile(headers / "ranks.h") +
-          ReadFile(headers / "einsum.h") + ReadFile(headers / "gemm.h") +
-          ReadFile(headers / "experimental/gemm.h") + ReadFile(headers / "graph.h") +
-          ReadFile(headers / "step.h") + ReadFile(headers / "train.h") +
-          ReadFile(headers / "experimental/doctor.h") + ReadFile(headers / "experimental/c_api.h") +
-          ReadFile(headers / "experimental/tune.h"),
-      std::regex(R"(\nMOE_API [^(]*\s(moe_\w+)\()"));
+  std::string headers;
+  for (const auto& entry :
+       std::filesystem::recursive_directory_iterator(SourceDir() / "engine/include/engine")) {
+    if (entry.is_regular_file()) headers += ReadFile(entry);
+  }
+  std::set<std::string> declared = Matches(headers, std::regex(R"(\nMOE_API [^(]*\s(moe_\w+)\()"));
   declared.insert("ENGINE_1");  // The name of the symbols' version.
   EXPECT_EQ(Matches(ReadFile(folder / "symbols"), std::regex(R"( \w ([^@\s]+))")), declared);
 }

@@ -3,6 +3,7 @@
 #include "ops/select/back_end.h"
 
 #include "ops/cpu/cpu_device.h"
+#include "ops/defs/glu.h"
 #include "tests/engine/kernels/planted.h"
 #include "tests/engine/train/training.h"
 
@@ -36,6 +37,7 @@ class ThirdDevice : public DerivedDevice {
                       {{.op = "swiglu_grad",
                         .name = "own",
                         .needs = {.types = {DType::kF32}},
+                        .supports = [](const Problem& p) { return GluOf(p.attributes).plain(); },
                         .prepare = [](const Problem&) { return Kernel{OwnSwigluGrad}; }}}) {
     Must(table().DeclareUnfit("rope", "highway", "its sines are imprecise"));
   }

@@ -125,7 +125,8 @@ class Checkpoint {
             info.experts,    info.top_k,          {info.stop_tokens, info.stop_token_count}};
   }
 
-  // The same model with its routed experts in `scheme`, such as "int4". See moe_checkpoint_quantise.
+  // The same model with its routed experts in `scheme`, such as "int4". See
+  // moe_checkpoint_quantise.
   Result<Checkpoint> Quantise(const std::string& scheme, const Progress& progress = {}) const {
     return internal::Receive<Checkpoint, moe_checkpoint*>(moe_checkpoint_quantise, get(),
                                                           scheme.c_str(), internal::Report,
