@@ -3,25 +3,49 @@
 
 set(ENGINE_UNITY "" CACHE STRING "Matches the targets whose C++ files are compiled in groups")
 
-function(moe_join_sources target)
+# The absolute paths of a target's C++ files that have no flags of their own, and all its others.
+function(moe_sort_sources target joinable_result others_result)
   get_target_property(sources ${target} SOURCES)
   get_target_property(folder ${target} SOURCE_DIR)
-  list(FILTER sources INCLUDE REGEX "\\.cc$")
-  set(paths)
   foreach(source IN LISTS sources)
-    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder})
-    list(APPEND paths ${source})
+    cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${folder} OUTPUT_VARIABLE path)
+    set(own_flags "")
+    foreach(property COMPILE_DEFINITIONS COMPILE_OPTIONS INCLUDE_DIRECTORIES)
+      get_property(value SOURCE ${path} TARGET_DIRECTORY ${target} PROPERTY ${property})
+      string(APPEND own_flags "${value}")
+    endforeach()
+    if(path MATCHES "\\.cc$" AND own_flags STREQUAL "")
+      list(APPEND joinable ${path})
+    else()
+      list(APPEND others ${source})
+    endif()
   endforeach()
+  set(${joinable_result} ${joinable} PARENT_SCOPE)
+  set(${others_result} ${others} PARENT_SCOPE)
+endfunction()
+
+# CMake's own unity files hold absolute paths, so ccache would not serve another checkout.
+function(moe_join_sources target)
+  moe_sort_sources(${target} paths kept)
   list(LENGTH paths count)
   if(count LESS 2)
     return()
   endif()
-  execute_process(COMMAND ${ENGINE_PYTHON} scripts/lib/unity.py ${paths}
+  execute_process(COMMAND ${ENGINE_PYTHON} -B scripts/lib/unity.py ${paths}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE groups COMMAND_ERROR_IS_FATAL ANY)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set(folder ${PROJECT_BINARY_DIR}/joined)
   foreach(path group IN ZIP_LISTS paths groups)
-    set_source_files_properties(${path} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP g${group})
+    cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${folder})
+    string(APPEND includes_${group} "#include \"${path}\"\n")
   endforeach()
+  list(REMOVE_DUPLICATES groups)
+  foreach(group IN LISTS groups)
+    file(CONFIGURE OUTPUT ${folder}/${target}_${group}.cc CONTENT "${includes_${group}}")
+    list(APPEND kept ${folder}/${target}_${group}.cc)
+  endforeach()
+  set_property(TARGET ${target} PROPERTY SOURCES ${kept})
+  # GCC takes an included file for a header, in which an unnamed namespace would be a mistake.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # For the targets of `folder` and below.

@@ -133,7 +133,7 @@ StatusOr<Balance> Balancer::Rearrange(std::span<const int64_t> load,
     }
     return OkStatus();
   };
-  const Status done = Agree(target_.ranks.get(), "moving experts", rearrange());
+  Status done = Agree(target_.ranks.get(), "moving experts", rearrange());
   if (done.ok()) return balance;
   // The ranks' tables may now differ from their weights, so no step must follow.
   target_.ranks->Abort(done);

@@ -118,7 +118,7 @@ void Predict(const PlanOptions& options, const Checkpoint& checkpoint) {
     wanted.ranks = ranks;
     Json& plan = plans.emplace_back(MakePlan(checkpoint, options.target, wanted));
     plan["predicted_tokens_per_second"] =
-        1e6 * (ranks / team) * wanted.tokens / plan["predicted_us"].get<double>();
+        1e6 * ranks / team * wanted.tokens / plan["predicted_us"].get<double>();
   }
   if (plans.empty()) throw Failure("--predict needs a --tensor-parallel that divides 256");
   options.json ? PrintJson({{"predictions", plans}}) : PrintPredictions(plans);

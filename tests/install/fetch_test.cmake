@@ -9,7 +9,7 @@ set(git git --git-dir=${SCRATCH}/origin.git)
 run(${git} init --bare --initial-branch=main)
 list(APPEND git -C ${ROOT} --work-tree=. -c core.looseCompression=0
   -c user.name=test -c user.email=test@localhost -c commit.gpgSign=false)
-run(${git} add CMakeLists.txt cmake apps engine graph ops scheduler serialization tests)
+run(${git} add CMakeLists.txt cmake apps engine graph ops scheduler scripts serialization tests)
 run(${git} commit --no-verify --message "The working tree")
 
 set(clone ${SCRATCH}/engine)

@@ -114,7 +114,7 @@ class CodeVector {
   static __device__ __forceinline__ __nv_bfloat162 AsPair(uint32_t bits) {
     return reinterpret_cast<const __nv_bfloat162&>(bits);
   }
-  static __device__ __forceinline__ uint32_t AsBits(__nv_bfloat162 pair) {
+  static __device__ __forceinline__ uint32_t AsBits(const __nv_bfloat162& pair) {
     return reinterpret_cast<const uint32_t&>(pair);
   }
   static __device__ __forceinline__ uint4 Times(uint4 pairs, uint32_t factor) {
