@@ -105,11 +105,13 @@ TEST_F(Load, NothingIsLostOrChangedAndMemoryStaysFlat) {
   Serve({"--batch", "32", "--cache-tokens", "768", "--queue", "1024", "--max-body-bytes",
          std::to_string(kBodyLimit)});
   AskAlone();
+#ifdef MOE_SANITIZED  // It holds freed memory back.
+  Swarm(1000);
+#else
   const double warm = Swarm(2000);
   const double later = Swarm(10000);
   std::cout << "resident: " << warm / 1e6 << " MB, then " << later / 1e6 << " MB; "
             << Metric("process_cpu_seconds_total") << " s of the server's CPU\n";
-#ifndef MOE_SANITIZED  // It holds freed memory back.
   EXPECT_LT(later - warm, 3e6);
 #endif
   EXPECT_GT(Metric("engine_cached_tokens_total"), 0);
