@@ -1,5 +1,7 @@
 #include "ops/base/attributes.h"
 
+#include <algorithm>
+
 #include <array>
 
 #include "absl/strings/str_join.h"
@@ -8,13 +10,18 @@
 namespace moe {
 namespace {
 
+// No op takes a longer list, but a damaged file can put one in an error.
+constexpr size_t kMaxShown = 32;
+
 struct Printer {
   std::string operator()(bool value) const { return value ? "true" : "false"; }
   std::string operator()(int64_t value) const { return Cat(value); }
   std::string operator()(double value) const { return Cat(value); }
   std::string operator()(const std::string& value) const { return Quoted(value); }
   std::string operator()(const std::vector<int64_t>& value) const {
-    return Cat("[", absl::StrJoin(value, ", "), "]");
+    const size_t shown = std::min(value.size(), kMaxShown);
+    return Cat("[", absl::StrJoin(value.begin(), value.begin() + shown, ", "),
+               shown < value.size() ? ", ...]" : "]");
   }
 };
 
