@@ -1,9 +1,8 @@
 // Work on the `blocks` equal runs of rows that a collective sends or receives.
 //
 // join_blocks sets them side by side, and keeps the first `columns`.
-// split_blocks is its inverse: block b has the `columns` of x from b * columns on, and zeros where
-// x
-//   has no such column or the row is not live.
+// split_blocks is its inverse: block b has the `columns` of x from b * columns on, and zeros
+//   where x has no such column or the row is not live.
 // biased_sum is sum_blocks with an f32 bias, added before the one rounding. The bias is one or more
 //   runs of a row's length, which the rows take in turn, beginning with `first_run`.
 
