@@ -6,16 +6,15 @@ import json
 import math
 import sys
 from collections.abc import Iterator
-from html import escape
 from pathlib import Path
 from statistics import fmean
+
+from _svg import GRID, INK, label, picture
 
 WIDTH, HEIGHT = 720, 340
 LEFT, RIGHT, TOP, BOTTOM = 48, WIDTH - 28, 44, HEIGHT - 40
 MOST_POINTS = 200
 
-# The picture brings its own background, so that it reads the same on light and dark pages.
-PAPER, BORDER, GRID, INK, FAINT_INK = "#ffffff", "#d0d7de", "#e6eaef", "#1f2328", "#59636e"
 CURVES = (("loss", "training", "#2f7fc9"), ("eval_loss", "held out", "#d9730d"))
 
 Point = tuple[float, float]
@@ -37,11 +36,6 @@ def ticks(low: float, high: float) -> list[float]:
     return [gap * index for index in range(first, max(math.ceil(high / gap), first + 1) + 1)]
 
 
-def label(x: float, y: float, words: str, anchor: str, colour: str = FAINT_INK) -> str:
-    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
-    return f'<text {place} fill="{colour}">{escape(words)}</text>'
-
-
 def draw(curves: dict[str, list[Point]], title: str) -> Iterator[str]:
     xs, ys = zip(*(point for curve in curves.values() for point in curve), strict=True)
     steps, losses = ticks(0, max(xs)), ticks(min(ys), max(ys))
@@ -50,11 +44,6 @@ def draw(curves: dict[str, list[Point]], title: str) -> Iterator[str]:
         height = (loss - losses[0]) / (losses[-1] - losses[0])
         return LEFT + (RIGHT - LEFT) * step / steps[-1], BOTTOM - (BOTTOM - TOP) * height
 
-    yield (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" '
-        f'viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="12">'
-    )
-    yield f'<rect width="{WIDTH}" height="{HEIGHT}" fill="{PAPER}" stroke="{BORDER}"/>'
     yield label(LEFT, 24, title, "start", INK)
     for loss in losses:
         y = place(0, loss)[1]
@@ -72,7 +61,6 @@ def draw(curves: dict[str, list[Point]], title: str) -> Iterator[str]:
         yield f'<circle cx="{points[-1][0]:.1f}" cy="{points[-1][1]:.1f}" r="3" fill="{colour}"/>'
         ending = f"{name}, ending at {curves[key][-1][1]:.2f}"
         yield label(RIGHT, TOP + 18 * (index + 1), ending, "end", colour)
-    yield "</svg>"
 
 
 def main() -> None:
@@ -91,7 +79,7 @@ def main() -> None:
         }
         if not curves["loss"]:
             sys.exit(f"{arguments.log}: no step has a loss")
-        arguments.output.write_text("\n".join(draw(curves, arguments.title)) + "\n", "utf-8")
+        arguments.output.write_text(picture(WIDTH, HEIGHT, draw(curves, arguments.title)), "utf-8")
     except OSError as error:
         sys.exit(str(error))
     except (ValueError, KeyError, AttributeError) as error:

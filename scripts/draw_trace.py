@@ -7,8 +7,9 @@ import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
+
+from _svg import FAINT_INK, GRID, box, picture, text
 
 WIDTH = 880
 MARGIN = 16
@@ -21,8 +22,6 @@ LABEL_SIZES = (11, 9)
 CHARACTER_WIDTH = 0.53  # Of the font's size, on average.
 STREAMS = ("compute", "collective")
 
-# The picture brings its own background, so that it reads the same on light and dark pages.
-PAPER, BORDER, GRID, INK, FAINT_INK = "#ffffff", "#d0d7de", "#e6eaef", "#1f2328", "#59636e"
 CHUNK_COLOURS = (
     "#8ec3f0",
     "#f6bd7c",
@@ -61,14 +60,6 @@ def read_slices(path: Path) -> list[Slice]:
         for e in json.loads(path.read_text())["traceEvents"]
         if e["ph"] == "X"
     ]
-
-
-def text(x: float, y: float, words: str, style: str = "", fill: str = INK) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" fill="{fill}" {style}>{escape(words)}</text>'
-
-
-def box(x: float, y: float, width: float, height: float, style: str) -> str:
-    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height}" {style}/>'
 
 
 def colour(chunk: int) -> str:
@@ -138,17 +129,7 @@ def draw(slices: list[Slice], window: Window, title: str) -> str:
     if len(chunks := sorted({piece.chunk for piece in slices})) > 1:
         y += 24
         shapes += draw_legend(chunks, y)
-    height = y + MARGIN
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
-            f'viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif" '
-            'font-size="12">',
-            box(0.5, 0.5, WIDTH - 1, height - 1, f'rx="6" fill="{PAPER}" stroke="{BORDER}"'),
-            *shapes,
-            "</svg>\n",
-        ]
-    )
+    return picture(WIDTH, y + MARGIN, shapes)
 
 
 def main() -> None:
