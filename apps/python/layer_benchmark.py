@@ -27,10 +27,23 @@ SHAPES = {
 }
 ROUNDS, RUNS = 5, 5
 CHECKED_TOKENS, LARGEST_ERROR = 256, 0.02
-# bf16 logits may choose otherwise where the last chosen expert leads the next by less.
-CLEAR_LEAD = 0.05
+# Tokens whose last chosen expert leads the next by less are left out: bf16 may choose otherwise.
+CLEAR_LEAD = 0.04
 
 Run = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Trial:
+    run: Run
+    kept_mib: float = 0  # Between forward and backward.
+
+
+@dataclass(frozen=True)
+class Figures:
+    us: float  # The median round's.
+    spread: float  # By what share the slowest round exceeds the fastest.
+    kept_mib: float
 
 
 @dataclass(frozen=True)
@@ -39,11 +52,23 @@ class Cell:
     tokens: int
     backward: bool
     floor_us: float
-    us: dict[str, float]  # By layer; one that failed or does not train is missing.
+    layers: dict[str, Figures]  # One that failed or does not train is missing.
 
 
 def noise(*size: int) -> Tensor:
     return torch.randn(size, device="cuda", dtype=torch.bfloat16)
+
+
+def sample(rows: Tensor) -> Tensor:
+    return rows[:: max(1, len(rows) // CHECKED_TOKENS)]
+
+
+def check(what: str, rows: Tensor, wanted: Tensor) -> None:
+    """`wanted` is for the sample of the rows. A small row's error counts against a usual size."""
+    sizes = wanted.norm(dim=1)
+    error = ((sample(rows) - wanted).norm(dim=1) / sizes.maximum(sizes.mean())).max()
+    if not error < LARGEST_ERROR:
+        raise RuntimeError(f"a token's {what} is off by {error:.1%}")
 
 
 def microseconds(run: Run) -> float:
@@ -79,9 +104,14 @@ class Workload:
 
     def batches(self, tokens: int) -> Tensor:
         """So many that the cache does not keep one's weights until it comes again."""
-        x = noise(16 if tokens <= 128 else 2, tokens, self.hidden)
-        x[..., -1] = 1
-        return x
+        count = 16 if tokens <= 128 else 2
+        x = noise(0, self.hidden)
+        while len(x) < count * tokens:
+            drawn = noise(count * tokens, self.hidden)
+            drawn[:, -1] = 1
+            best = (drawn.float() @ self.weights[0].float().T).topk(self.top_k + 1).values
+            x = torch.cat([x, drawn[best[:, -2] - best[:, -1] > CLEAR_LEAD]])
+        return x[: count * tokens].view(count, tokens, self.hidden)
 
     def floor_us(self, batches: Tensor, ceilings: dict[str, float]) -> float:
         tokens, expert = batches.shape[1], 3 * self.hidden * self.width
@@ -91,56 +121,77 @@ class Workload:
         computing = 2 * tokens * self.top_k * expert / ceilings["flops_per_us"]
         return float(max(computing, 2 * elements / ceilings["bytes_per_us"]))
 
-    def check(self, x: Tensor, y: Tensor) -> None:
-        sample = slice(None, None, max(1, len(x) // CHECKED_TOKENS))
-        x, y = x[sample], y[sample]
-        best = (x.float() @ self.weights[0].float().T).topk(self.top_k + 1).values
-        clear = best[:, -2] - best[:, -1] > CLEAR_LEAD
-        wanted = exact(x, *self.weights, self.top_k)
-        errors = (y - wanted).norm(dim=1) / wanted.norm(dim=1)
-        if not (errors[clear] < LARGEST_ERROR).all():
-            raise RuntimeError(f"a token's result is off by {errors[clear].max():.1%}")
 
-    def forward(self, rival: Rival, batches: Tensor) -> Run:
-        """A CUDA graph of all the batches."""
-        inputs = [x.clone() for x in batches]
+class Forward:
+    """The layer on all the batches, as one CUDA graph."""
+
+    def __init__(self, work: Workload, batches: Tensor) -> None:
+        self.work, self.calls = work, len(batches)
+        self.inputs = [x.clone() for x in batches]
+        self.wanted = exact(sample(batches.flatten(0, 1)), *work.weights, work.top_k)
+
+    def prepare(self, rival: Rival) -> Trial:
+        def run() -> list[Tensor]:
+            return [rival.layer(x, *self.work.weights, self.work.top_k) for x in self.inputs]
+
+        outputs, replay = run(), None
+        if rival.captures:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                outputs = run()
+            replay = graph.replay
+            replay()
+        check("result", torch.cat(outputs), self.wanted)
+        return Trial(replay or run)
+
+
+class ForwardAndBackward:
+    """The layer on the first batch, and its gradients, with the second as the result's."""
+
+    def __init__(self, work: Workload, batches: Tensor) -> None:
+        self.top_k, self.upstream, self.calls = work.top_k, batches[1], 1
+        self.leaves = [each.detach().requires_grad_() for each in (batches[0], *work.weights)]
+        x = sample(batches[0]).float().requires_grad_()
+        y = exact(x, *work.weights, work.top_k)
+        (self.wanted,) = torch.autograd.grad(y, x, sample(self.upstream).float())
+
+    def prepare(self, rival: Rival) -> Trial:
+        x, router, w_in, w_out = self.leaves
+
+        def forward() -> Tensor:
+            return rival.layer(x, router, w_in, w_out, self.top_k)
 
         def run() -> list[Tensor]:
-            return [rival.layer(x, *self.weights, self.top_k) for x in inputs]
+            return list(torch.autograd.grad(forward(), self.leaves, self.upstream))
 
-        run()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            outputs = run()
-        graph.replay()
-        self.check(torch.cat(inputs), torch.cat(outputs))
-        return lambda: (graph.replay(), inputs)
-
-    def forward_and_backward(self, rival: Rival, batches: Tensor) -> Run:
-        x, router, w_in, w_out = (t.detach().requires_grad_() for t in (batches[0], *self.weights))
-        leaves = (x, router, w_in, w_out)
-        self.check(batches[0], rival.layer(*leaves, self.top_k).detach())
-        return lambda: torch.autograd.grad(rival.layer(*leaves, self.top_k), leaves, batches[1])
+        check("gradient", run()[0], self.wanted)
+        before = torch.cuda.memory_allocated()
+        y = forward()
+        return Trial(run, (torch.cuda.memory_allocated() - before - y.nbytes) / 2**20)
 
 
-def time_in_turns(
-    work: Workload, rivals: list[Rival], batches: Tensor, backward: bool
-) -> dict[str, float]:
-    prepare = work.forward_and_backward if backward else work.forward
-    runs = {}
-    for rival in (each for each in rivals if each.trains or not backward):
+def time_in_turns(task: Forward | ForwardAndBackward, rivals: list[Rival]) -> dict[str, Figures]:
+    """Turns give all of them an equally hot GPU."""
+    trials = {}
+    for rival in rivals:
         try:
-            runs[rival.name] = prepare(rival, batches)
+            trials[rival.name] = task.prepare(rival)
         except Exception as error:  # The others' figures are still wanted.
-            print(f"{rival.name} failed on {batches.shape[1]} tokens: {error}", file=sys.stderr)
-    rounds = [{name: microseconds(run) for name, run in runs.items()} for _ in range(ROUNDS)]
-    calls = 1 if backward else len(batches)
-    return {name: statistics.median(each[name] for each in rounds) / calls for name in runs}
+            print(f"{rival.name} failed: {error!r}", file=sys.stderr)
+    rounds: dict[str, list[float]] = {name: [] for name in trials}
+    for _ in range(ROUNDS):
+        for name, trial in trials.items():
+            rounds[name].append(microseconds(trial.run) / task.calls)
+    return {
+        name: Figures(statistics.median(times), max(times) / min(times) - 1, trials[name].kept_mib)
+        for name, times in rounds.items()
+    }
 
 
 def measure(
     options: argparse.Namespace, rivals: list[Rival], ceilings: dict[str, float]
 ) -> Iterator[Cell]:
+    trainers = [rival for rival in rivals if rival.trains]
     for shape in options.shapes:
         work = Workload(shape, options.skew)
         for backward, counts in ((False, options.tokens), (True, options.backward_tokens)):
@@ -148,8 +199,9 @@ def measure(
                 torch.compiler.reset()
                 batches = work.batches(tokens)
                 floor = work.floor_us(batches, ceilings) * (3 if backward else 1)
-                times = time_in_turns(work, rivals, batches, backward)
-                yield Cell(shape, tokens, backward, floor, times)
+                task = (ForwardAndBackward if backward else Forward)(work, batches)
+                layers = time_in_turns(task, trainers if backward else rivals)
+                yield Cell(shape, tokens, backward, floor, layers)
 
 
 def print_row(*cells: str) -> None:
@@ -191,13 +243,13 @@ def main() -> int:
     cells = []
     for cell in measure(options, rivals, ceilings):
         cells.append(asdict(cell))
-        ratios = (f"{cell.us[n] / cell.floor_us:.2f}" if n in cell.us else "" for n in names)
+        ratios = {name: f"{each.us / cell.floor_us:.2f}" for name, each in cell.layers.items()}
         tokens = f"{cell.tokens}{', with backward' if cell.backward else ''}"
-        print_row(cell.shape, tokens, f"{cell.floor_us:.1f}", *ratios)
+        print_row(cell.shape, tokens, f"{cell.floor_us:.1f}", *(ratios.get(n, "") for n in names))
         if options.json:
             report = {**setting, "skew": options.skew, "cells": cells}
             options.json.write_text(json.dumps(report, indent=1) + "\n", "utf-8")
-    return 0 if all("engine" in cell["us"] for cell in cells) else 1
+    return 0 if all("engine" in cell["layers"] for cell in cells) else 1
 
 
 if __name__ == "__main__":
