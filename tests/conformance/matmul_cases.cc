@@ -18,7 +18,7 @@ using Block = std::vector<int64_t>;
 void MatmulByHand(Suite& suite) {
   // [1 2] [3 4]' = 11, and [5 6]' [7] = [35 42]'. The last group has no depth.
   suite.run(
-      {.name = "by hand",
+      {.name = "written out",
        .inputs = {Floats({4}, {1, 2, 5, 6}), Floats({3}, {3, 4, 7}),
                   Floats({5}, {NAN, 1, 2, 3, NAN}), Floats({3}, {2, -1, 9}), Floats({3}, {0, 1, 4}),
                   Ints({3}, {1, 2, 1}), kAbsent, Ints({4}, {5, 7, 8, 8})},

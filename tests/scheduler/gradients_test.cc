@@ -161,7 +161,7 @@ TEST_P(Gradients, AreZeroWhenNoRankHasTokens) {
   }
 }
 
-// The layer has no scale in a sum or a dense product, so this one is worked out by hand.
+// The layer has no scale in a sum or a dense product, so these values come from the formulas.
 TEST_P(Gradients, TakeEachScaleOnce) {
   GraphBuilder b;
   const TensorType rows = {DType::kF32, {1, 1}, Symbol::kTokens};

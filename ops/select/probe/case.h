@@ -23,7 +23,7 @@ struct Case {
   std::vector<Operand> inputs;
   Attributes attributes;
 
-  // Worked out by hand. When it is given it stands in for the reference, which is judged too.
+  // From the op's formula. When it is given it stands in for the reference, which is judged too.
   Results expected;
   // Or a property of the results: gives what is wrong with them, or nothing.
   std::function<std::string(const Results&)> check;
