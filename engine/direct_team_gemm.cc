@@ -60,7 +60,7 @@ Status DirectTeamGemm::MakeGraph(const TeamGemmConfig& config) {
   graph_.Add({"bias", Role::kInput, {DType::kF32, {config.weight_rows / owners}}});
   graph_.Add({"y", Role::kOutput});
   biased_ = config.biased;
-  const std::vector<ValueId> operands = {kX, kWeight, biased_ ? kBias : kAbsent};
+  const ValueIds operands = {kX, kWeight, biased_ ? kBias : kAbsent};
   if (ranks == 1) {
     MOE_ASSIGN_OR_RETURN(graph_.nodes.emplace_back(), MakeNode("linear", operands, {kY}));
   } else {

@@ -38,7 +38,7 @@ class ScaledEinsumBuilder {
   }
 
  private:
-  using Values = std::vector<ValueId>;
+  using Values = ValueIds;
   // A matrix of the experts' rows, one below the other, and how to quantise it.
   struct Rows {
     ValueId id;

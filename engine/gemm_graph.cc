@@ -147,7 +147,7 @@ class GemmGraphBuilder {
 
   const GemmConfig& config_;
   GemmGraph built_;
-  std::vector<ValueId> inputs_ = std::vector<ValueId>(DirectGemm::kD, kAbsent);
+  ValueIds inputs_ = ValueIds(DirectGemm::kD, kAbsent);
   Attributes attributes_;
 };
 

@@ -95,7 +95,7 @@ Sizes ServingProgram::Bucket(int64_t tokens) const {
 StatusOr<Plan> ServingProgram::MakePlan(const Target& target, int64_t tokens, bool decode) const {
   Graph step = graph;
   if (decode) SpecialiseForDecode(step);
-  return target.MakePlan(step, Bucket(tokens));
+  return target.MakePlan(std::move(step), Bucket(tokens));
 }
 
 int64_t ServingProgram::MaxTableEntries() const {

@@ -77,8 +77,8 @@ Target Target::Imagine(int size, const Link& link, int tensor_ranks) const {
   return imagined;
 }
 
-StatusOr<Plan> Target::MakePlan(const Graph& graph, const Sizes& bucket) const {
-  StatusOr<Plan> plan = moe::MakePlan(graph, bucket, kernels->selector(), planning);
+StatusOr<Plan> Target::MakePlan(Graph graph, const Sizes& bucket) const {
+  StatusOr<Plan> plan = moe::MakePlan(std::move(graph), bucket, kernels->selector(), planning);
   kernels->Settle().IgnoreError();
   return plan;
 }

@@ -42,7 +42,7 @@ struct Target {
   // A view for planning alone, as rank 0 of `size` ranks joined by `link`.
   Target Imagine(int size, const Link& link, int tensor_ranks = 1) const;
 
-  StatusOr<Plan> MakePlan(const Graph& graph, const Sizes& bucket) const;
+  StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket) const;
   // Device memory, refused at once if the device lacks that much. `purpose` names it in the error.
   StatusOr<Buffer> Allocate(int64_t bytes, std::string_view purpose) const;
 

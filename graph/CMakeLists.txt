@@ -42,4 +42,4 @@ moe_library(graph
     passes/team_products.cc
     text_form.cc
     validate.cc
-  DEPS moe_defs)
+  DEPS moe_defs absl::inlined_vector)

@@ -5,8 +5,8 @@
 
 namespace moe {
 
-StatusOr<Node> MakeNode(std::string_view op, std::vector<ValueId> inputs,
-                        std::vector<ValueId> outputs, Attributes attributes) {
+StatusOr<Node> MakeNode(std::string_view op, ValueIds inputs, ValueIds outputs,
+                        Attributes attributes) {
   const OpDef* def = FindOp(op);
   if (def == nullptr) return Unsupported("unknown op ", Quoted(op));
   MOE_RETURN_IF_ERROR(CompleteAttributes(*def, attributes));
@@ -14,8 +14,8 @@ StatusOr<Node> MakeNode(std::string_view op, std::vector<ValueId> inputs,
   return Node{def, std::move(inputs), std::move(outputs), std::move(attributes)};
 }
 
-StatusOr<std::vector<ValueId>> AppendNode(Graph& graph, std::string_view op,
-                                          std::vector<ValueId> inputs, Attributes attributes) {
+StatusOr<ValueIds> AppendNode(Graph& graph, std::string_view op, ValueIds inputs,
+                              Attributes attributes) {
   MOE_ASSIGN_OR_RETURN(Node node, MakeNode(op, std::move(inputs), {}, std::move(attributes)));
   MOE_ASSIGN_OR_RETURN(const std::vector<TensorType> types, graph.Infer(node));
   for (const TensorType& type : types) {
@@ -48,20 +48,18 @@ void GraphBuilder::Output(std::string name, ValueId value) {
   graph_.values[value].role = Role::kOutput;
 }
 
-ValueId GraphBuilder::Apply(std::string_view op, std::vector<ValueId> inputs,
-                            Attributes attributes) {
-  const std::vector<ValueId> results = ApplyAll(op, std::move(inputs), std::move(attributes));
+ValueId GraphBuilder::Apply(std::string_view op, ValueIds inputs, Attributes attributes) {
+  const ValueIds results = ApplyAll(op, std::move(inputs), std::move(attributes));
   return results.empty() ? kAbsent : results.front();
 }
 
-std::vector<ValueId> GraphBuilder::ApplyAll(std::string_view op, std::vector<ValueId> inputs,
-                                            Attributes attributes) {
+ValueIds GraphBuilder::ApplyAll(std::string_view op, ValueIds inputs, Attributes attributes) {
   if (status_.ok()) {
     auto results = AppendNode(graph_, op, std::move(inputs), std::move(attributes));
     if (results.ok()) return *std::move(results);
     status_ = Within(op, results.status());
   }
-  std::vector<ValueId> none(kMaxOutputs, kAbsent);
+  ValueIds none(kMaxOutputs, kAbsent);
   return none;
 }
 

@@ -10,12 +10,12 @@ namespace moe {
 
 // A node of the named op, which must exist, with its attributes completed and trailing optional
 // operands left out as needed.
-StatusOr<Node> MakeNode(std::string_view op, std::vector<ValueId> inputs,
-                        std::vector<ValueId> outputs, Attributes attributes = {});
+StatusOr<Node> MakeNode(std::string_view op, ValueIds inputs, ValueIds outputs,
+                        Attributes attributes = {});
 
 // Adds such a node to the end of `graph`, with a new temporary for each result, and returns those.
-StatusOr<std::vector<ValueId>> AppendNode(Graph& graph, std::string_view op,
-                                          std::vector<ValueId> inputs, Attributes attributes = {});
+StatusOr<ValueIds> AppendNode(Graph& graph, std::string_view op, ValueIds inputs,
+                              Attributes attributes = {});
 
 // Builds a logical graph. The first error sticks and is returned by Finish, so a model reads as a
 // plain list of calls.
@@ -26,10 +26,9 @@ class GraphBuilder {
   void Output(std::string name, ValueId value);
 
   // Adds a node and returns its only result.
-  ValueId Apply(std::string_view op, std::vector<ValueId> inputs, Attributes attributes = {});
+  ValueId Apply(std::string_view op, ValueIds inputs, Attributes attributes = {});
   // Adds a node and returns all of its results.
-  std::vector<ValueId> ApplyAll(std::string_view op, std::vector<ValueId> inputs,
-                                Attributes attributes = {});
+  ValueIds ApplyAll(std::string_view op, ValueIds inputs, Attributes attributes = {});
 
   // The columns of a matrix; 1 after an error.
   int64_t Columns(ValueId value) const;

@@ -2,8 +2,24 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
+
+#include "ops/device/call.h"
 
 namespace moe {
+namespace {
+
+// To read a part is to read the whole.
+template <typename Visit>
+void ForEachRead(const Graph& graph, int index, Visit visit) {
+  for (const ValueId id : graph.nodes[index].inputs) {
+    if (id == kAbsent) continue;
+    visit(id);
+    if (graph.Root(id) != id) visit(graph.Root(id));
+  }
+}
+
+}  // namespace
 
 std::string_view NameOf(Role role) {
   constexpr std::array kNames = {"input", "output", "parameter", "temporary", "state"};
@@ -17,6 +33,12 @@ std::string_view NameOf(StreamKind stream) {
 ValueId Graph::Add(Value value) {
   values.push_back(std::move(value));
   return static_cast<ValueId>(values.size()) - 1;
+}
+
+std::vector<Node> Graph::TakeNodes() {
+  std::vector<Node> room;
+  room.reserve(nodes.size() + nodes.size() / 2);
+  return std::exchange(nodes, std::move(room));
 }
 
 ValueId Graph::Find(std::string_view name) const {
@@ -39,7 +61,7 @@ std::string Graph::Label(ValueId id) const {
 }
 
 OutputTypes Graph::Infer(const Node& node) const {
-  std::vector<std::optional<TensorType>> types(node.inputs.size());
+  absl::InlinedVector<std::optional<TensorType>, kMaxInputs> types(node.inputs.size());
   for (size_t i = 0; i < types.size(); ++i) {
     if (node.inputs[i] != kAbsent) types[i] = values[node.inputs[i]].type;
   }
@@ -58,6 +80,8 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
                   .activation = activation,
                   .expert_stride = node.expert_stride,
                   .follows = node.gate != kAbsent && !node.op->collective};
+  problem.inputs.reserve(node.inputs.size());
+  problem.outputs.reserve(node.outputs.size());
   std::ranges::transform(node.inputs, std::back_inserter(problem.inputs), describe);
   std::ranges::transform(node.outputs, std::back_inserter(problem.outputs), describe);
   return problem;
@@ -65,13 +89,26 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
 
 Uses::Uses(const Graph& graph) : producer(graph.values.size(), -1), consumers(graph.values.size()) {
   for (int index = 0; index < graph.nodes.size(); ++index) {
-    for (const ValueId id : graph.nodes[index].inputs) {
-      if (id == kAbsent) continue;
-      consumers[id].push_back(index);
-      // To read a part is to read the whole.
-      if (graph.Root(id) != id) consumers[graph.Root(id)].push_back(index);
-    }
+    ForEachRead(graph, index, [&](ValueId id) { consumers[id].push_back(index); });
     for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
+  }
+}
+
+void Uses::Add(const Graph& graph, int index) {
+  producer.resize(graph.values.size(), -1);
+  consumers.resize(graph.values.size());
+  ForEachRead(graph, index, [&](ValueId id) {
+    consumers[id].insert(std::ranges::upper_bound(consumers[id], index), index);
+  });
+  for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
+}
+
+void Uses::Remove(const Graph& graph, int index) {
+  ForEachRead(graph, index, [&](ValueId id) {
+    consumers[id].erase(std::ranges::lower_bound(consumers[id], index));
+  });
+  for (const ValueId id : graph.nodes[index].outputs) {
+    if (producer[id] == index) producer[id] = -1;
   }
 }
 

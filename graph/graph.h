@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "ops/defs/op_def.h"
 
 namespace moe {
@@ -13,6 +14,11 @@ namespace moe {
 // same in a graph and in all that is derived from it.
 using ValueId = int32_t;
 inline constexpr ValueId kAbsent = -1;
+// A node's operands or results. They are held inline, so that a pass over a large graph reads
+// memory in order and allocates little.
+using ValueIds = absl::InlinedVector<ValueId, 6>;
+// Indices into Graph::nodes. With another inline size GCC 12 warns, wrongly, of array bounds.
+using NodeList = absl::InlinedVector<int, 6>;
 
 enum class Role : uint8_t {
   kInput,
@@ -47,8 +53,8 @@ struct Stage {
 
 struct Node {
   const OpDef* op = nullptr;
-  std::vector<ValueId> inputs;  // One for each operand of the op; kAbsent for one left out.
-  std::vector<ValueId> outputs;
+  ValueIds inputs;  // One for each operand of the op; kAbsent for one left out.
+  ValueIds outputs;
   Attributes attributes;
   StreamKind stream = StreamKind::kCompute;
   double occupancy = 1;    // See Problem.
@@ -71,6 +77,8 @@ struct Graph {
   DType activation = DType::kF32;
 
   ValueId Add(Value value);
+  // For a pass that writes the nodes anew: leaves none, but room for them and some more.
+  std::vector<Node> TakeNodes();
   // kAbsent when no value has that name.
   ValueId Find(std::string_view name) const;
   std::vector<ValueId> WithRole(Role role) const;
@@ -88,8 +96,12 @@ struct Graph {
 struct Uses {
   explicit Uses(const Graph& graph);
 
-  std::vector<int> producer;  // -1 for none.
-  std::vector<std::vector<int>> consumers;
+  // These keep it true of a graph whose node at `index` has just come, or is about to go.
+  void Add(const Graph& graph, int index);
+  void Remove(const Graph& graph, int index);
+
+  std::vector<int> producer;        // -1 for none.
+  std::vector<NodeList> consumers;  // In order, and once for each operand.
 };
 
 }  // namespace moe

@@ -17,12 +17,11 @@ int64_t Arena::Allocate(int64_t bytes, StreamKind stream, const Clock& after) {
   }
   for (FreeSpace& space : free_) space.Remove(offset, offset + bytes);
   bytes_ = std::max(bytes_, offset + bytes);
-  lengths_[offset] = bytes;
   return offset;
 }
 
-void Arena::Release(int64_t offset, const Clock& last_use) {
-  const int64_t end = offset + lengths_.extract(offset).mapped();
+void Arena::Release(int64_t offset, int64_t bytes, const Clock& last_use) {
+  const int64_t end = offset + RoundUp(bytes, kBufferAlignment);
   for (FreeSpace& space : free_) space.Add(offset, end, last_use);
 }
 

@@ -21,7 +21,7 @@ class Arena {
   // `after` holds the last node of each stream that has finished when the new owner starts on
   // `stream`. It never goes back on one stream, except to kStart for space that no one has used.
   int64_t Allocate(int64_t bytes, StreamKind stream, const Clock& after);
-  void Release(int64_t offset, const Clock& last_use);
+  void Release(int64_t offset, int64_t bytes, const Clock& last_use);
 
   int64_t bytes() const { return bytes_; }
 
@@ -53,7 +53,6 @@ class Arena {
   };
 
   std::array<FreeSpace, kStreamCount> free_;
-  std::map<int64_t, int64_t> lengths_;  // Of the buffers in use.
   int64_t bytes_ = 0;
 };
 

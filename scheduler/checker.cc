@@ -25,25 +25,31 @@ struct History {
 // The histories of a slot, each reaching from its key to the next.
 class ByteMap {
  public:
+  // With `alike`, the visits must leave the region's runs with one history, and they become one.
   template <typename Visit>
-  Status ForEach(const Region& region, Visit visit) {
-    const auto end = Split(region.offset + region.bytes);
-    for (auto run = Split(region.offset); run != end; ++run)
+  Status ForEach(const Region& region, bool alike, Visit visit) {
+    if (region.bytes <= 0) return OkStatus();
+    const int64_t end = region.offset + region.bytes;
+    const auto first = Split(std::prev(runs_.upper_bound(region.offset)), region.offset);
+    auto run = first;
+    for (; run->first < end; ++run) {
+      const auto next = std::next(run);
+      if (next == runs_.end() || next->first > end) Split(run, end);
       MOE_RETURN_IF_ERROR(visit(run->second));
+    }
+    if (alike) runs_.erase(std::next(first), run);
     return OkStatus();
   }
 
-  // For a region whose runs have just been given one history.
-  void Merge(const Region& region) {
-    runs_.erase(runs_.upper_bound(region.offset), runs_.find(region.offset + region.bytes));
-  }
-
  private:
-  std::map<int64_t, History>::iterator Split(int64_t at) {
-    return runs_.emplace(at, std::prev(runs_.upper_bound(at))->second).first;
+  using Runs = std::map<int64_t, History>;
+
+  // Returns the part of `run` that starts `at`.
+  Runs::iterator Split(Runs::iterator run, int64_t at) {
+    return run->first == at ? run : runs_.emplace_hint(std::next(run), at, run->second);
   }
 
-  std::map<int64_t, History> runs_ = {{0, {}}};
+  Runs runs_ = {{0, {}}};
 };
 
 class Checker {
@@ -137,7 +143,8 @@ class Checker {
   // A reader that waits at `gate` may run beside the writer that raises it.
   Status Read(const Operand& operand, int stream, ValueId gate = kAbsent) {
     MOE_RETURN_IF_ERROR(RequireInside(operand.region));
-    return slots_[operand.region.slot].ForEach(operand.region, [&](History& history) -> Status {
+    ByteMap& bytes = slots_[operand.region.slot];
+    return bytes.ForEach(operand.region, /*alike=*/false, [&](History& history) -> Status {
       MOE_REQUIRE(gate == kAbsent || gate == history.gate, "waits at a gate that nothing raises");
       if (gate == kAbsent) MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
       MOE_REQUIRE(operand.region.slot != kArena || history.holds == operand.value,
@@ -151,15 +158,13 @@ class Checker {
     if (region.bytes == 0) return OkStatus();
     MOE_RETURN_IF_ERROR(RequireInside(region));
     ByteMap& bytes = slots_[region.slot];
-    MOE_RETURN_IF_ERROR(bytes.ForEach(region, [&](History& history) -> Status {
+    return bytes.ForEach(region, /*alike=*/true, [&](History& history) -> Status {
       MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
       MOE_RETURN_IF_ERROR(RequireAfter(history.read, stream));
       history = {.holds = value, .gate = gate};
       history.written[stream] = clocks_[stream][stream];
       return OkStatus();
-    }));
-    bytes.Merge(region);
-    return OkStatus();
+    });
   }
 
   const Plan& plan_;

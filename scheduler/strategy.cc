@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <unordered_map>
 
 #include "graph/passes/arrivals.h"
 #include "graph/passes/fp8.h"
@@ -47,6 +48,28 @@ double KernelSeconds(const Schedule& schedule) {
   return seconds;
 }
 
+// Makes equal attributes one, so that they stay in the cache however many layers there are.
+void ShareAttributes(Graph& graph) {
+  constexpr size_t kMostOfAnOp = 16;
+  std::unordered_map<const OpDef*, std::vector<Attributes>> seen;
+  for (Node& node : graph.nodes) {
+    std::vector<Attributes>& known = seen[node.op];
+    if (const auto same = std::ranges::find(known, node.attributes); same != known.end()) {
+      node.attributes = *same;
+    } else if (known.size() < kMostOfAnOp) {
+      known.push_back(node.attributes);
+    }
+  }
+}
+
+// A copy to which passes can add values without moving them all.
+Graph RoomyCopy(const Graph& graph) {
+  Graph copy;
+  copy.values.reserve(2 * graph.values.size());
+  copy = graph;
+  return copy;
+}
+
 class Candidates {
  public:
   Candidates(const Sizes& bucket, const Selector& kernels, const PlanOptions& options)
@@ -56,12 +79,21 @@ class Candidates {
     return chunks == 1 || bucket_[Symbol::kTokens] % (chunks * kChunkGranule) == 0;
   }
 
+  // The rank's own graph, which is the same for all strategies that agree on `keep_own`.
+  StatusOr<Graph> Sharded(Graph graph, bool keep_own = false) const {
+    MOE_RETURN_IF_ERROR(Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks,
+                                      keep_own, options_.tensor_ranks}));
+    ShareAttributes(graph);
+    return graph;
+  }
+
   // With the quicker of the ways to keep what backward needs, where there is a choice.
-  StatusOr<Schedule> Make(Graph graph, const Strategy& strategy) const {
+  StatusOr<Schedule> Make(StatusOr<Graph> sharded, const Strategy& strategy) const {
+    MOE_ASSIGN_OR_RETURN(Graph graph, std::move(sharded));
     if (options_.keeping != Keeping::kCheaper || !SavesReceivedRows(graph)) {
       return Make(std::move(graph), strategy, options_.keeping);
     }
-    MOE_ASSIGN_OR_RETURN(Schedule tokens, Make(graph, strategy, Keeping::kTokens));
+    MOE_ASSIGN_OR_RETURN(Schedule tokens, Make(RoomyCopy(graph), strategy, Keeping::kTokens));
     MOE_ASSIGN_OR_RETURN(Schedule products, Make(std::move(graph), strategy, Keeping::kProducts));
     return std::move(products.timeline.total < tokens.timeline.total ? products : tokens);
   }
@@ -80,10 +112,6 @@ class Candidates {
                       .keeps_own = strategy.keep_own && options_.teams() > 1,
                       .resends = trains && keeping == Keeping::kProducts,
                       .serial = strategy.serial};
-    if (options_.ranks > 1) {
-      MOE_RETURN_IF_ERROR(Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks,
-                                        strategy.keep_own, options_.tensor_ranks}));
-    }
     if (schedule.resends) {
       MOE_RETURN_IF_ERROR(KeepProducts(graph));
     } else if (trains) {
@@ -135,7 +163,8 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
               ", expected 1 to ", kMaxChunks, ", or 0 to leave it to the cost model");
   if (options.ranks == 1) return candidates.Make(std::move(graph), {});
   MOE_REQUIRE(options.link.bytes_per_second > 0, "the link's speed must be more than 0");
-  if (!overlap.enabled) return candidates.Make(std::move(graph), {.serial = true});
+  if (!overlap.enabled)
+    return candidates.Make(candidates.Sharded(std::move(graph)), {.serial = true});
 
   // Keeping its own tokens apart makes the order of a token's sum depend on which rank holds it.
   const bool may_keep_own = !kernels.policy().invariant_only;
@@ -146,19 +175,23 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
                 "invariant kernels");
     int chunks = overlap.chunks;
     while (!candidates.Divides(chunks)) --chunks;
-    StatusOr<Schedule> asked = candidates.Make(
-        graph, {chunks, overlap.keep_own, /*serial=*/false, may_follow, overlap.slices});
+    StatusOr<Schedule> asked =
+        candidates.Make(candidates.Sharded(graph, overlap.keep_own),
+                        {chunks, overlap.keep_own, /*serial=*/false, may_follow, overlap.slices});
     // A graph that cannot be split still overlaps what it can.
-    return absl::IsUnimplemented(asked.status()) ? candidates.Make(std::move(graph), {}) : asked;
+    if (!absl::IsUnimplemented(asked.status())) return asked;
+    return candidates.Make(candidates.Sharded(std::move(graph)), {});
   }
 
-  MOE_ASSIGN_OR_RETURN(Schedule best, candidates.Make(graph, {.serial = true}));
+  MOE_ASSIGN_OR_RETURN(const Graph sharded, candidates.Sharded(RoomyCopy(graph)));
+  MOE_ASSIGN_OR_RETURN(Schedule best, candidates.Make(RoomyCopy(sharded), {.serial = true}));
   const double layers =
       std::ranges::count_if(graph.nodes, [](const Node& node) { return node.Is("ep_prepare"); });
   const double serial =
       best.timeline.total - layers * kLaunchesSaved * options.speeds.launch_seconds;
   const auto consider = [&](const Strategy& strategy) {
-    StatusOr<Schedule> schedule = candidates.Make(graph, strategy);
+    StatusOr<Schedule> schedule = candidates.Make(
+        strategy.keep_own ? candidates.Sharded(graph, true) : RoomyCopy(sharded), strategy);
     if (!schedule.ok()) return std::numeric_limits<double>::infinity();
     const double total = schedule->timeline.total;
     if (total + kKernelDoubt * KernelSeconds(*schedule) < serial &&
@@ -182,7 +215,7 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
   // Following hides a dispatch and slices hide a combine, with no weight read twice.
   const auto consider_following = [&](int chunks) {
     double least = consider({.chunks = chunks, .follow = true});
-    for (int slices = 2; chunks * slices <= kMaxSlices; slices *= 2) {
+    for (int slices = 2; slices <= kMaxSlices; slices *= 2) {
       const double total = consider({.chunks = chunks, .follow = true, .slices = slices});
       if (total >= least) break;
       least = total;

@@ -7,12 +7,8 @@
 #include <map>
 #include <tuple>
 
-#include "absl/container/inlined_vector.h"
-
 namespace moe {
 namespace {
-
-using NodeList = absl::InlinedVector<int, 4>;
 
 // A product that follows a transfer starts when this share of the transfer is over, and has this
 // share of its own work left when all of it is.
@@ -201,9 +197,12 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
     timeline.total = std::max(timeline.total, end);
     for (const int next : successors[index]) {
       const bool follows = gate != kAbsent && graph.nodes[next].gate == gate;
-      if (follows) least_end[next] = end + kFollowersLag * seconds[next];
-      inputs_done[next] =
-          std::max(inputs_done[next], follows ? start + kFollowersLag * seconds[index] : end);
+      if (!follows) {
+        inputs_done[next] = std::max(inputs_done[next], end);
+      } else if (graph.nodes[next].occupancy > 0) {  // One without rows waits for none.
+        inputs_done[next] = std::max(inputs_done[next], start + kFollowersLag * seconds[index]);
+        least_end[next] = end + kFollowersLag * seconds[next];
+      }
       if (--awaited[next] == 0) ready.Add(next);
     }
     ordered.push_back(std::move(graph.nodes[index]));

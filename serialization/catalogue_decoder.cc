@@ -106,8 +106,8 @@ class Decoder {
     if (stored.version() != node.op->version) {
       return TooNew("needs version ", stored.version(), " of the op ", node.op->name);
     }
-    MOE_ASSIGN_OR_RETURN(node.inputs, Copy<std::vector<ValueId>>(stored.inputs()));
-    MOE_ASSIGN_OR_RETURN(node.outputs, Copy<std::vector<ValueId>>(stored.outputs()));
+    MOE_ASSIGN_OR_RETURN(node.inputs, Copy<ValueIds>(stored.inputs()));
+    MOE_ASSIGN_OR_RETURN(node.outputs, Copy<ValueIds>(stored.outputs()));
     // The op may have gained optional operands since the file was written.
     node.inputs.resize(std::max(node.inputs.size(), node.op->inputs.size()), kAbsent);
     MOE_RETURN_IF_ERROR(Fill(node.attributes, *stored.attributes()));
@@ -162,10 +162,10 @@ class Decoder {
 
   Status Fill(Attributes& attributes, const Tables<schema::Attribute>& list) {
     for (const schema::Attribute* stored : list) {
-      MOE_ASSIGN_OR_RETURN(std::string name, Copy<std::string>(stored->name()));
-      MOE_ASSIGN_OR_RETURN(Attribute value, DecodeValue(*stored));
-      MOE_REQUIRE(attributes.emplace(std::move(name), std::move(value)).second, "attribute ",
-                  Quoted(View(stored->name())), " is stored twice");
+      MOE_ASSIGN_OR_RETURN(const std::string name, Copy<std::string>(stored->name()));
+      MOE_ASSIGN_OR_RETURN(const Attribute value, DecodeValue(*stored));
+      MOE_REQUIRE(attributes.emplace(name, value), "attribute ", Quoted(View(stored->name())),
+                  " is stored twice");
     }
     return OkStatus();
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "ops/base/arithmetic.h"
 #include "serialization/descriptor.h"
@@ -72,5 +73,14 @@ void Prefetch(std::span<const std::byte> bytes) {
 }
 
 void DropPages(std::span<const std::byte> bytes) { Advise(bytes, kGranule, MADV_DONTNEED); }
+
+void PageDropper::Drop(std::span<const std::byte> bytes) {
+  const auto granules = [](std::span<const std::byte> read) {
+    const auto begin = reinterpret_cast<uintptr_t>(read.data());
+    return std::pair(begin / kGranule, (begin + read.size() - 1) / kGranule);
+  };
+  if (granules(bytes) != granules(last_)) DropPages(last_);
+  last_ = bytes;
+}
 
 }  // namespace moe

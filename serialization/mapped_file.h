@@ -31,4 +31,19 @@ StatusOr<MappedFile> MapFile(const std::filesystem::path& path);
 void Prefetch(std::span<const std::byte> bytes);
 void DropPages(std::span<const std::byte> bytes);
 
+// DropPages for many small reads. It waits until they move on, since a neighbour would only bring
+// the same pages back.
+class PageDropper {
+ public:
+  PageDropper() = default;
+  PageDropper(const PageDropper&) = delete;
+  PageDropper& operator=(const PageDropper&) = delete;
+  ~PageDropper() { DropPages(last_); }
+
+  void Drop(std::span<const std::byte> bytes);
+
+ private:
+  std::span<const std::byte> last_;
+};
+
 }  // namespace moe

@@ -42,7 +42,7 @@ Node InOldestForm(Node node) {
   for (const AttributeDef& later : std::span(node.op->attributes).subspan(first->attributes)) {
     const auto found = node.attributes.find(later.name);
     if (found != node.attributes.end() && found->second == later.fallback) {
-      node.attributes.erase(found);
+      node.attributes.erase(later.name);
     }
   }
   return node;
@@ -145,8 +145,8 @@ class CatalogueEncoder {
   Offset<schema::Node> Encode(const Node& whole) {
     const Node node = InOldestForm(whole);
     const auto op = Text(node.op->name);
-    const auto inputs = builder_.CreateVector(node.inputs);
-    const auto outputs = builder_.CreateVector(node.outputs);
+    const auto inputs = builder_.CreateVector(node.inputs.data(), node.inputs.size());
+    const auto outputs = builder_.CreateVector(node.outputs.data(), node.outputs.size());
     const auto attributes = List(node.attributes);
     return schema::CreateNode(builder_, op, node.op->version, inputs, outputs, attributes);
   }

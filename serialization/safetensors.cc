@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -87,11 +88,12 @@ StatusOr<NamedTensor> ReadEntry(const std::string& name, const json& entry,
   return tensor;
 }
 
-Status CheckCoverage(std::vector<NamedTensor> tensors, std::span<const std::byte> data) {
-  std::ranges::sort(tensors, {}, [](const NamedTensor& tensor) {
+Status CheckCoverage(std::span<const NamedTensor> tensors, std::span<const std::byte> data) {
+  std::vector<std::reference_wrapper<const NamedTensor>> in_order(tensors.begin(), tensors.end());
+  std::ranges::sort(in_order, {}, [](const NamedTensor& tensor) {
     return std::pair(tensor.bytes.data(), tensor.bytes.size());
   });
-  for (const NamedTensor& tensor : tensors) {
+  for (const NamedTensor& tensor : in_order) {
     if (tensor.bytes.data() != data.data()) {
       return Corrupt("tensor ", Quoted(tensor.name), " does not start where the one before ends");
     }

@@ -175,9 +175,9 @@ Attribute ToAttribute(const OpDef& op, const moe_attribute& given) {
   return number;
 }
 
-StatusOr<std::vector<ValueId>> ApplyStoredOp(moe_graph& graph, const char* name,
-                                             std::span<const moe_value> operands,
-                                             std::span<const moe_attribute> given) {
+StatusOr<ValueIds> ApplyStoredOp(moe_graph& graph, const char* name,
+                                 std::span<const moe_value> operands,
+                                 std::span<const moe_attribute> given) {
   const OpDef* op = FindOp(name);
   if (op == nullptr || op->derived) {
     std::string known;
@@ -186,7 +186,7 @@ StatusOr<std::vector<ValueId>> ApplyStoredOp(moe_graph& graph, const char* name,
     }
     return Unsupported("unknown op ", Quoted(name), "; a graph may hold ", known);
   }
-  std::vector<ValueId> inputs(operands.size(), kAbsent);
+  ValueIds inputs(operands.size(), kAbsent);
   for (size_t i = 0; i < operands.size(); ++i) {
     if (operands[i] == 0) continue;
     MOE_ASSIGN_OR_RETURN(inputs[i], IdOf(graph, Cat(name, ": operand ", i), operands[i]));
@@ -194,10 +194,10 @@ StatusOr<std::vector<ValueId>> ApplyStoredOp(moe_graph& graph, const char* name,
   Attributes attributes;
   for (const moe_attribute& attribute : given) {
     MOE_REQUIRE(attribute.name != nullptr, name, ": an attribute's name is NULL");
-    MOE_REQUIRE(attributes.emplace(attribute.name, ToAttribute(*op, attribute)).second, name,
+    MOE_REQUIRE(attributes.emplace(attribute.name, ToAttribute(*op, attribute)), name,
                 ": attribute ", Quoted(attribute.name), " is given twice");
   }
-  std::vector<ValueId> results = graph.builder.ApplyAll(name, inputs, std::move(attributes));
+  ValueIds results = graph.builder.ApplyAll(name, inputs, std::move(attributes));
   MOE_RETURN_IF_ERROR(graph.builder.status());
   return results;
 }
@@ -377,7 +377,7 @@ MOE_API moe_value moe_graph_grouped_gemm(moe_graph* graph, moe_value a, moe_valu
   moe_value result = 0;
   const auto add = [&]() -> Status {
     MOE_READ_STRUCT("moe_graph_gemm_options", options);
-    std::vector<ValueId> inputs;
+    ValueIds inputs;
     for (const moe_value operand : {a, b, options->c, options->alpha, options->beta,
                                     options->m_sizes, options->n_sizes, options->k_sizes}) {
       const std::string_view name = FindOp(matmul::kOp)->inputs[inputs.size()].name;
@@ -415,7 +415,7 @@ MOE_API moe_value moe_graph_einsum(moe_graph* graph, const char* equation, moe_v
 MOE_API void moe_graph_apply(moe_graph* graph, const char* op, const moe_value* operands,
                              size_t operand_count, const moe_attribute* attributes,
                              size_t attribute_count, moe_value* results, size_t result_count) {
-  std::vector<ValueId> made;
+  ValueIds made;
   Stick(graph, [&]() -> Status {
     MOE_REQUIRE_POINTER(op);
     MOE_REQUIRE_ARRAY(operands, operand_count);

@@ -59,10 +59,11 @@ StatusOr<Planned> PlanModel(const Checkpoint& checkpoint, const Target& target,
   if (request.train) {
     const TrainingOptions options{
         .max_tokens = tokens, .recompute = request.recompute, .fp8 = request.fp8};
-    MOE_ASSIGN_OR_RETURN(const TrainingProgram program,
+    MOE_ASSIGN_OR_RETURN(TrainingProgram program,
                          TrainingProgram::Make(Widened(checkpoint), target, options));
     MOE_ASSIGN_OR_RETURN(Graph step, program.StepGraph(/*add=*/false));
-    return PlanGraph(std::move(step), target, program.bucket[Symbol::kTokens]);
+    const int64_t bucket = std::exchange(program, {}).bucket[Symbol::kTokens];
+    return PlanGraph(std::move(step), target, bucket);
   }
   MOE_ASSIGN_OR_RETURN(Graph graph, GraphFor(checkpoint, target));
   const StatusOr<LanguageInfo> info = LanguageInfo::Of(checkpoint);
@@ -141,13 +142,9 @@ Json StepsOf(const Planned& planned) {
   return json;
 }
 
-void AddTotals(const Plan& plan, const Plan& serial, Json& json) {
+void AddTotals(const Plan& plan, Json& json) {
   double sent_bytes = 0;
   for (const Step& step : plan.steps) sent_bytes += step.cost.sent_bytes;
-  std::array<double, kStreamCount> busy{};
-  for (const Step& step : serial.steps) {
-    busy[static_cast<int>(step.stream)] += step.predicted_seconds;
-  }
   json["arena_bytes"] = plan.arena_bytes;
   json["saved_bytes"] = plan.saved_bytes;
   json["resends"] = plan.resends;
@@ -155,6 +152,13 @@ void AddTotals(const Plan& plan, const Plan& serial, Json& json) {
   json["keeps_own"] = plan.keeps_own;
   json["sent_bytes"] = sent_bytes;
   json["predicted_us"] = 1e6 * plan.predicted_seconds;
+}
+
+void AddSerialTotals(const Plan& serial, Json& json) {
+  std::array<double, kStreamCount> busy{};
+  for (const Step& step : serial.steps) {
+    busy[static_cast<int>(step.stream)] += step.predicted_seconds;
+  }
   json["predicted_serial_us"] = 1e6 * serial.predicted_seconds;
   json["predicted_compute_us"] = 1e6 * busy[static_cast<int>(StreamKind::kCompute)];
   json["predicted_transfer_us"] = 1e6 * busy[static_cast<int>(StreamKind::kCollective)];
@@ -171,13 +175,7 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
   MOE_REQUIRE(request.train || request.fp8 == Fp8Recipe::kNone,
               "only a plan that trains has an FP8 recipe");
   MOE_ASSIGN_OR_RETURN(Target imagined, Imagine(target, request));
-  MOE_ASSIGN_OR_RETURN(const Planned planned, PlanModel(checkpoint, imagined, request));
-  // On one rank the plan is the serial one.
-  std::optional<Planned> serial;
-  if (request.ranks > 1) {
-    imagined.planning.overlap = {.enabled = false};
-    MOE_ASSIGN_OR_RETURN(serial, PlanModel(checkpoint, imagined, request));
-  }
+  MOE_ASSIGN_OR_RETURN(Planned planned, PlanModel(checkpoint, imagined, request));
 
   Json json = Header(target);
   json["tokens"] = request.tokens;
@@ -191,8 +189,16 @@ StatusOr<std::string> PlanAsJson(const Checkpoint& checkpoint, const Target& tar
   json["link_bytes_per_second"] = imagined.planning.link.bytes_per_second;
   json["link_latency_seconds"] = imagined.planning.link.latency_seconds;
   json["predicted_for"] = imagined.planning.speeds.multiprocessors > 0 ? "H100" : "CPU";
-  AddTotals(planned.plan, serial ? serial->plan : planned.plan, json);
-  if (!request.summary) json["steps"] = StepsOf(planned);
+  AddTotals(planned.plan, json);
+  Json steps = request.summary ? Json() : StepsOf(planned);
+  // On one rank the plan is the serial one.
+  if (request.ranks > 1) {
+    planned = {};  // So that the two are never held at once.
+    imagined.planning.overlap = {.enabled = false};
+    MOE_ASSIGN_OR_RETURN(planned, PlanModel(checkpoint, imagined, request));
+  }
+  AddSerialTotals(planned.plan, json);
+  if (!request.summary) json["steps"] = std::move(steps);
   return Dump(json);
 }
 

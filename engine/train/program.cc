@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
 #include "engine/model.h"
 #include "engine/train/update_graphs.h"
@@ -49,7 +50,7 @@ StatusOr<std::set<std::string>> FrozenNames(const Graph& graph,
 
 // The parameters that have a gradient, in the order in which those are computed.
 std::vector<ValueId> TrainedParameters(const Graph& graph) {
-  std::map<std::string, ValueId> by_gradient;
+  std::unordered_map<std::string, ValueId> by_gradient;
   for (const ValueId id : graph.WithRole(Role::kParameter))
     by_gradient[GradientName(graph.values[id].name)] = id;
   std::vector<ValueId> trained;
@@ -94,7 +95,7 @@ void SparePaddingToken(Graph& graph) {
 // Trained matrices take the compute type, and the others that in which a Model holds them.
 Status SetTrainingPrecision(TrainingProgram& program, const Graph& served,
                             std::span<const ValueId> trained) {
-  std::map<std::string, DType> types;
+  std::unordered_map<std::string_view, DType> types;
   for (const Value& value : served.values) types[value.name] = value.type.dtype;
   for (const ValueId id : trained) types[served.values[id].name] = served.activation;
   for (Graph* graph : {&program.evaluation, &program.differentiated}) {
@@ -102,7 +103,7 @@ Status SetTrainingPrecision(TrainingProgram& program, const Graph& served,
                                      [&](const Value& weight) { return types[weight.name]; }));
   }
   const Graph& graph = program.differentiated;
-  std::map<std::string_view, DType> computed;
+  std::unordered_map<std::string_view, DType> computed;
   for (const Value& value : graph.values) computed[value.name] = value.type.dtype;
   for (const ValueId id : trained) {
     const std::string& name = graph.values[id].name;

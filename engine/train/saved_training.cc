@@ -141,8 +141,7 @@ Status SaveTraining(Checkpoint checkpoint, const TrainingRecord* record,
   if (machine.target().planning.rank > 0) return Agree(ranks, "ending a save", collector.Serve());
 
   checkpoint.state.clear();
-  std::erase_if(checkpoint.metadata,
-                [](const auto& item) { return item.first.starts_with("training."); });
+  checkpoint.metadata.EraseStartingWith("training.");
   if (record != nullptr) WriteRecord(*record, checkpoint.metadata);
   for (int64_t index = 0; const ParameterLayout::Entry& entry : layout.entries()) {
     const DType dtype = record != nullptr ? DType::kF32 : layout.groups()[entry.group].dtype;

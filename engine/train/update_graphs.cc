@@ -1,5 +1,7 @@
 #include "engine/train/update_graphs.h"
 
+#include <unordered_map>
+
 #include "graph/builder.h"
 #include "graph/passes/differentiate.h"
 #include "graph/passes/shard.h"
@@ -25,12 +27,12 @@ class Delivery {
       : graph_(graph), layout_(layout), add_(add), buckets_(layout.groups().size()) {}
 
   Status Run() {
-    std::map<std::string, const ParameterLayout::Entry*> by_gradient;
+    std::unordered_map<std::string, const ParameterLayout::Entry*> by_gradient;
     for (const ParameterLayout::Entry& entry : layout_.entries()) {
       by_gradient[GradientName(entry.name)] = &entry;
       ++buckets_[entry.group].missing;
     }
-    for (const Node& node : std::exchange(graph_.nodes, {})) {
+    for (const Node& node : graph_.TakeNodes()) {
       const size_t first = graph_.nodes.size();
       graph_.nodes.push_back(node);
       for (const ValueId id : node.outputs) {
@@ -95,7 +97,7 @@ Status DeliverGradients(Graph& graph, const ParameterLayout& layout, bool add) {
 
 StatusOr<Graph> NormGraph(const ParameterLayout& layout, int ranks) {
   Graph graph;
-  std::vector<ValueId> sum = {kAbsent};
+  ValueIds sum = {kAbsent};
   for (int group = 0; group < layout.groups().size(); ++group) {
     const ValueId gradient = AddShare(graph, layout, Array::kGradient, group, Role::kInput);
     MOE_ASSIGN_OR_RETURN(sum, AppendNode(graph, "sum_squares", {gradient, sum[0]}));
@@ -113,12 +115,12 @@ StatusOr<Graph> UpdateGraph(const ParameterLayout& layout, const OptimiserConfig
       graph.Add({std::string(kSettings), Role::kInput, {DType::kF32, {kUpdateSettingCount}}});
   for (int index = 0; index < layout.groups().size(); ++index) {
     const ParameterLayout::Group& group = layout.groups()[index];
-    std::vector operands = {AddShare(graph, layout, Array::kGradient, index, Role::kInput), squares,
-                            settings, AddShare(graph, layout, Array::kMaster, index, Role::kState)};
+    ValueIds operands = {AddShare(graph, layout, Array::kGradient, index, Role::kInput), squares,
+                         settings, AddShare(graph, layout, Array::kMaster, index, Role::kState)};
     for (int moment = 0; moment < optimiser.moments(); ++moment) {
       operands.push_back(AddShare(graph, layout, MomentArray(moment), index, Role::kState));
     }
-    MOE_ASSIGN_OR_RETURN(const std::vector<ValueId> weights,
+    MOE_ASSIGN_OR_RETURN(const ValueIds weights,
                          AppendNode(graph, optimiser.sgd ? "sgd" : "adamw", std::move(operands),
                                     {{"decays", group.matrices || optimiser.decay_vectors},
                                      {"f32_output", group.dtype == DType::kF32}}));

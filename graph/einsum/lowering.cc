@@ -73,7 +73,7 @@ ValueId Lowering::Multiply(Term left, Term right, const std::string& result) {
   const Factor b = Stacked(right, g.batch, g.depth, g.columns, /*rather_transposed=*/false);
 
   const int64_t groups = c.CountOf(g.batch), m = c.CountOf(g.rows), k = c.CountOf(g.depth);
-  std::vector<ValueId> inputs = {a.id, b.id};
+  ValueIds inputs = {a.id, b.id};
   if (open_rows || open_depth) {
     inputs.resize(matmul::kK + 1, kAbsent);
     inputs[open_rows ? matmul::kM : matmul::kK] =

@@ -28,10 +28,10 @@ double ShareAddressed(const Graph& graph, const Node& pick) {
 }
 
 // The ids by which the senders can tell which of their rows `product` needs first.
-ValueId SentIdsOf(const Graph& graph, const FlatUses& uses, const Node& product) {
-  const int sort = uses.producer(product.inputs[kOffsets]);
+ValueId SentIdsOf(const Graph& graph, const Uses& uses, const Node& product) {
+  const int sort = uses.producer[product.inputs[kSources]];
   if (sort < 0 || !graph.nodes[sort].Is("ep_prepare")) return kAbsent;
-  const int exchange = uses.producer(graph.nodes[sort].inputs[0]);
+  const int exchange = uses.producer[graph.nodes[sort].inputs[0]];
   if (exchange < 0 || !IsExchange(graph.nodes[exchange], "ep_prepare")) return kAbsent;
   return graph.nodes[exchange].inputs[kSentIds];
 }
@@ -50,26 +50,51 @@ void ExpectRowsInUse(Graph& graph) {
   }
 }
 
-Arrivals::Arrivals(const Graph& graph) : dispatched_(graph.values.size()) {
+Arrivals::Arrivals(const Graph& graph) {
+  received_.fill(std::vector<bool>(graph.values.size()));
   for (const Node& node : graph.nodes) {
-    if (IsExchange(node, "ep_dispatch") && !node.stage.backward)
-      dispatched_[node.outputs[0]] = true;
+    if (IsExchange(node, "ep_dispatch") || IsExchange(node, "ep_combine_grad"))
+      received_[node.stage.backward ? 1 : 0][node.outputs[0]] = true;
   }
 }
 
 bool Arrivals::GatheredBy(const Node& node) const {
-  return (node.Is("grouped_swiglu") || node.Is("keeping_swiglu")) && !node.stage.backward &&
-         node.inputs[kSources] != kAbsent && node.inputs[0] < std::ssize(dispatched_) &&
-         dispatched_[node.inputs[0]];
+  const std::vector<bool>& received = received_[node.stage.backward ? 1 : 0];
+  return (node.Is("grouped_swiglu") || node.Is("keeping_swiglu") ||
+          node.Is("grouped_swiglu_grad")) &&
+         node.inputs[kSources] != kAbsent && node.inputs[0] < std::ssize(received) &&
+         received[node.inputs[0]];
+}
+
+void GatherOverflow(Graph& graph, const FusionFilter& can_follow) {
+  if (!HasNode(graph, "restore_rows")) return;
+  const Uses uses(graph);
+  for (Node& product : graph.nodes) {
+    if (!product.Is("grouped_gemm") || product.occupancy > 0) continue;
+    const Node& gather = graph.nodes[uses.producer[product.inputs[0]]];
+    if (!gather.Is("ep_dispatch")) continue;
+    // Only a product with SwiGLU gathers. Nothing reads its activations.
+    Value activations{.type = graph.values[product.outputs[0]].type};
+    activations.type.dims[1] /= 2;
+    const auto& in = product.inputs;
+    std::optional<Node> gathering =
+        Fused("keeping_swiglu", {gather.inputs[0], in[1], in[kOffsets], gather.inputs[2], in[3]},
+              {graph.Add(std::move(activations)), product.outputs[0]});
+    if (!gathering) continue;
+    gathering->occupancy = product.occupancy;
+    gathering->chunk = product.chunk;
+    gathering->stage = product.stage;
+    if (can_follow(*gathering)) product = *std::move(gathering);
+  }
 }
 
 bool GateDispatches(Graph& graph, const FusionFilter& can_follow) {
   const Arrivals arrivals(graph);
-  const FlatUses uses(graph);
+  const Uses uses(graph);
   bool any = false;
   for (Node& product : graph.nodes) {
     if (!arrivals.GatheredBy(product)) continue;
-    Node& dispatch = graph.nodes[uses.producer(product.inputs[0])];
+    Node& dispatch = graph.nodes[uses.producer[product.inputs[0]]];
     const ValueId ids = SentIdsOf(graph, uses, product);
     if (dispatch.gate != kAbsent || ids == kAbsent || !can_follow(product)) continue;
     dispatch.label = dispatch.op->name;

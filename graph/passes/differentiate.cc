@@ -88,12 +88,12 @@ class Backward final : public Emitter {
   std::vector<Id> ApplyAll(std::string_view op, std::vector<Id> inputs,
                            Attributes attributes) override {
     if (status_.ok()) {
-      auto results = FindOp(op) != nullptr
-                         ? AppendNode(graph_, op, std::move(inputs), std::move(attributes))
-                         : AppendCollective(graph_, op, std::move(inputs), std::move(attributes));
+      const auto append = FindOp(op) != nullptr ? AppendNode : AppendCollective;
+      const auto results =
+          append(graph_, op, ValueIds(inputs.begin(), inputs.end()), std::move(attributes));
       if (results.ok()) {
         graph_.nodes.back().stage = stage_;
-        return *std::move(results);
+        return Listed(*results);
       }
       status_ = Within(op, results.status());
     }
@@ -102,7 +102,10 @@ class Backward final : public Emitter {
   }
 
  private:
-  static Use UseOf(const Node& node) { return {node.inputs, node.outputs, node.attributes}; }
+  static std::vector<Id> Listed(const ValueIds& ids) { return {ids.begin(), ids.end()}; }
+  static Use UseOf(const Node& node) {
+    return {Listed(node.inputs), Listed(node.outputs), node.attributes};
+  }
 
   Status Visit(const Node& node) {
     if (std::ranges::all_of(node.outputs, [&](ValueId id) { return gradients_[id] == kAbsent; })) {
@@ -111,7 +114,7 @@ class Backward final : public Emitter {
     if (node.op->gradient == nullptr) return Unsupported("op ", node.op->name, " has no gradient");
     use_ = UseOf(node);
     status_.Update(node.op->gradient(*this));
-    return Within(Cat("the gradient of ", node.op->name), status_);
+    return status_.ok() ? status_ : Within(Cat("the gradient of ", node.op->name), status_);
   }
 
   // Whether the value follows the compute type, as the operands of `add` do.
@@ -148,7 +151,7 @@ class Backward final : public Emitter {
 
 }  // namespace
 
-std::string GradientName(std::string_view name) { return Cat("grad.", name); }
+std::string GradientName(std::string_view name) { return std::string("grad.").append(name); }
 
 Status Differentiate(Graph& graph, const std::function<bool(const Value&)>& frozen) {
   MOE_ASSIGN_OR_RETURN(graph, Backward(graph, frozen).Run());

@@ -52,7 +52,7 @@ class Fp8Lowering {
   }
 
  private:
-  using Pair = std::vector<ValueId>;  // Codes, and their scales.
+  using Pair = ValueIds;  // Codes, and their scales.
 
   bool MovesCodes(const Node& node) const {
     return MovedOperand(node) && wanted_as_codes_[node.outputs[0]];
@@ -84,7 +84,7 @@ class Fp8Lowering {
   }
 
   // At the place of `like` in the step.
-  StatusOr<Pair> Quantise(const Node& like, std::vector<ValueId> inputs) {
+  StatusOr<Pair> Quantise(const Node& like, ValueIds inputs) {
     MOE_ASSIGN_OR_RETURN(Node node, MakeNode("quantise_rows", std::move(inputs), {}));
     node.occupancy = like.occupancy;
     node.chunk = like.chunk;
@@ -118,7 +118,7 @@ class Fp8Lowering {
     }
     node.op = FindOp("scaled_gemm");
     node.inputs = {rows[0], weights, offsets, rows[1], scales_.at(weights)};
-    node.attributes.clear();
+    node.attributes = {};
     MOE_RETURN_IF_ERROR(graph_.Infer(node).status());
     graph_.nodes.push_back(std::move(node));
     return OkStatus();

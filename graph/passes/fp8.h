@@ -26,6 +26,6 @@ std::map<ValueId, ValueId> ScalesOfWeights(const Graph& graph);
 Status LowerToFp8(Graph& graph);
 
 // The part of Fuse for what that makes.
-void FuseFp8(Graph& graph, const FusionFilter& filter);
+void FuseFp8(Rewriter& rewriter);
 
 }  // namespace moe

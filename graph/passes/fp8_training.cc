@@ -50,7 +50,7 @@ class Fp8TrainingLowering {
   }
 
  private:
-  using Values = std::vector<ValueId>;
+  using Values = ValueIds;
   // Quantisers give these.
   static constexpr int kCodes = 0;
   static constexpr int kScales = 1;
@@ -139,7 +139,7 @@ class Fp8TrainingLowering {
                                 Attributes attributes = {}) {
     Values operands = RowsOf(operand);
     MOE_ASSIGN_OR_RETURN(operands.emplace_back(), ScalesOfRows(operand, format));
-    attributes.merge(InFormat(format));
+    attributes.insert(InFormat(format));
     return Append(op, std::move(operands), std::move(attributes));
   }
 

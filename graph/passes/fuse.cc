@@ -18,6 +18,20 @@ std::optional<Node> AddRmsNorm(Match& match) {
       {{"scale", add->attributes.Float("scale")}, {"epsilon", norm.attributes.Float("epsilon")}});
 }
 
+// add_rms_norm -> linear
+std::optional<Node> NormedLinear(Match& match) {
+  const Node& linear = match.last();
+  const Node* norm = match.Take(linear.inputs[0], "add_rms_norm");
+  if (!norm || norm->outputs[1] != linear.inputs[0]) return {};
+  Attributes attributes = linear.attributes;
+  attributes["branch_scale"] = norm->attributes.Float("scale");
+  attributes["epsilon"] = norm->attributes.Float("epsilon");
+  return Fused(
+      "normed_linear",
+      {norm->inputs[0], norm->inputs[1], norm->inputs[2], linear.inputs[1], linear.inputs[2]},
+      {norm->outputs[0], norm->outputs[1], linear.outputs[0]}, std::move(attributes));
+}
+
 // The way of q, k or v from the projection: slice -> rms_norm -> clamp -> rope.
 struct HeadPath {
   HeadPath(Match& match, ValueId value) {
@@ -77,13 +91,16 @@ std::optional<Node> AttentionInputs(Match& match) {
 }  // namespace
 
 void Fuse(Graph& graph, const FusionFilter& filter) {
-  FuseExperts(graph, filter);
-  FuseFp8(graph, filter);
-  FusePacked(graph, filter);
-  KeepLogSums(graph, filter);
-  Rewrite(graph, "cache_write", AttentionInputs, filter);
-  FuseGradients(graph, filter);
-  Rewrite(graph, "rms_norm", AddRmsNorm, filter);
+  Rewriter::Run(graph, filter, [](Rewriter& rewriter) {
+    FuseExperts(rewriter);
+    FuseFp8(rewriter);
+    FusePacked(rewriter);
+    KeepLogSums(rewriter);
+    rewriter.Apply("cache_write", AttentionInputs);
+    FuseGradients(rewriter);
+    rewriter.Apply("rms_norm", AddRmsNorm);
+    rewriter.Apply("linear", NormedLinear);
+  });
 }
 
 }  // namespace moe

@@ -10,8 +10,8 @@ namespace moe {
 void Fuse(Graph& graph, const FusionFilter& filter);
 
 // Its parts that have files of their own.
-void FuseExperts(Graph& graph, const FusionFilter& filter);
-void FuseGradients(Graph& graph, const FusionFilter& filter);
-void KeepLogSums(Graph& graph, const FusionFilter& filter);
+void FuseExperts(Rewriter& rewriter);
+void FuseGradients(Rewriter& rewriter);
+void KeepLogSums(Rewriter& rewriter);
 
 }  // namespace moe

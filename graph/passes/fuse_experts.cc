@@ -20,18 +20,18 @@ std::optional<Node> RoutedExperts(Match& match) {
   if (dispatch->inputs[1] != offsets || up->inputs[2] != offsets || down->inputs[2] != offsets)
     return {};
 
-  std::vector inputs = {dispatch->inputs[0], up->inputs[1], down->inputs[1]};
+  ValueIds inputs = {dispatch->inputs[0], up->inputs[1], down->inputs[1]};
   inputs.insert(inputs.end(), route->inputs.begin(), route->inputs.end());
   inputs.insert(inputs.end(), {up->inputs[3], down->inputs[3]});
   Attributes attributes = route->attributes;
-  attributes.insert(swiglu->attributes.begin(), swiglu->attributes.end());
+  attributes.insert(swiglu->attributes);
   return Fused("routed_experts", std::move(inputs),
                {route->outputs[0], route->outputs[1], combine.outputs[0]}, std::move(attributes));
 }
 
 // The operands of a grouped_gemm, as a product that could gather has them.
-std::vector<ValueId> WithoutSources(const Node& product) {
-  const std::vector<ValueId>& in = product.inputs;
+ValueIds WithoutSources(const Node& product) {
+  const ValueIds& in = product.inputs;
   return {in[0], in[1], in[2], kAbsent, in[3]};
 }
 
@@ -64,7 +64,7 @@ std::optional<Node> Gathered(Match& match) {
 
 // grouped_input_grad -> routed_swiglu_grad
 std::optional<Node> GroupedSwigluGrad(Match& match) {
-  const std::vector<ValueId>& middle = match.last().inputs;
+  const ValueIds& middle = match.last().inputs;
   const Node* product = match.Take(middle[0], "grouped_input_grad");
   if (!product || product->inputs[2] != middle[3] || !GluOf(match.last().attributes).plain())
     return {};
@@ -78,32 +78,31 @@ std::optional<Node> GroupedSwigluGrad(Match& match) {
 constexpr int kSourcesOperand = 3;
 
 // grouped_weight_grad or scaled_weight_grad -> accumulate. The carry is the last operand of both.
-// Unlike Rewrite this keeps the occupancy of the first node.
-void CarryWeightGradients(Graph& graph, const FusionFilter& filter) {
-  const FlatUses uses(graph);
-  std::vector<bool> moved(graph.nodes.size());
-  for (Node& sum : graph.nodes) {
-    if (!sum.Is("accumulate")) continue;
+// Unlike a pattern this keeps the occupancy of the first node.
+void CarryWeightGradients(Rewriter& rewriter) {
+  const Graph& graph = rewriter.graph();
+  const Uses& uses = rewriter.uses();
+  for (const int index : rewriter.NodesOf({"accumulate"})) {
+    const Node& sum = graph.nodes[index];
     for (const int side : {1, 0}) {
       const ValueId part = sum.inputs[side], carry = sum.inputs[1 - side];
       if (graph.values[part].role != Role::kTemporary || part == carry ||
-          uses.consumers(part).size() != 1) {
+          uses.consumers[part].size() != 1) {
         continue;
       }
-      Node fused = graph.nodes[uses.producer(part)];
+      Node fused = graph.nodes[uses.producer[part]];
       const bool carries = fused.Is("grouped_weight_grad") || fused.Is("scaled_weight_grad");
       if (!carries || fused.inputs.back() != kAbsent || fused.stage.index != sum.stage.index) {
         continue;
       }
       fused.inputs.back() = carry;
       fused.outputs = sum.outputs;
-      if (!filter(fused)) continue;
-      sum = std::move(fused);
-      moved[uses.producer(part)] = true;
+      if (!rewriter.Wants(fused)) continue;
+      rewriter.Erase(uses.producer[part]);
+      rewriter.Replace(index, std::move(fused));
       break;
     }
   }
-  EraseNodes(graph, moved);
 }
 
 // `reader`, fetching for itself the rows that it has from `gather`, if it can.
@@ -113,7 +112,7 @@ std::optional<Node> Gathering(Node reader, const Node& gather) {
       !reader.Is("keeping_swiglu")) {
     return {};
   }
-  std::vector<ValueId>& inputs = reader.inputs;
+  ValueIds& inputs = reader.inputs;
   const ValueId rows = gather.outputs[0];
   const int operand = of_weights && inputs[1] == rows ? 1 : 0;
   if (inputs[operand] != rows || std::ranges::count(inputs, rows) != 1 ||
@@ -129,38 +128,35 @@ std::optional<Node> Gathering(Node reader, const Node& gather) {
 
 // A gather goes into all of its readers or into none: while one needs its rows, the others read
 // them more quickly than they would gather.
-void GatherInLoads(Graph& graph, const FusionFilter& filter) {
-  const FlatUses uses(graph);
-  std::vector<bool> needless(graph.nodes.size());
-  for (int index = 0; index < graph.nodes.size(); ++index) {
+void GatherInLoads(Rewriter& rewriter) {
+  const Graph& graph = rewriter.graph();
+  for (const int index : rewriter.NodesOf({"ep_dispatch", "ep_combine_grad"})) {
     const Node& gather = graph.nodes[index];
-    if (!gather.Is("ep_dispatch") && !gather.Is("ep_combine_grad")) continue;
     if (graph.values[gather.outputs[0]].role != Role::kTemporary) continue;
-    const std::span<const int> readers = uses.consumers(gather.outputs[0]);
+    const NodeList readers = rewriter.uses().consumers[gather.outputs[0]];
     std::vector<Node> fused;
     for (const int reader : readers) {
       std::optional<Node> node = Gathering(graph.nodes[reader], gather);
-      if (node && filter(*node)) fused.push_back(*std::move(node));
+      if (node && rewriter.Wants(*node)) fused.push_back(*std::move(node));
     }
     if (readers.empty() || fused.size() < readers.size()) continue;
-    for (size_t i = 0; i < readers.size(); ++i) graph.nodes[readers[i]] = std::move(fused[i]);
-    needless[index] = true;
+    for (size_t i = 0; i < readers.size(); ++i) rewriter.Replace(readers[i], std::move(fused[i]));
+    rewriter.Erase(index);
   }
-  EraseNodes(graph, needless);
 }
 
 }  // namespace
 
-void FuseExperts(Graph& graph, const FusionFilter& filter) {
+void FuseExperts(Rewriter& rewriter) {
   // Where patterns overlap, the larger comes first.
-  Rewrite(graph, "ep_combine", RoutedExperts, filter);
-  Rewrite(graph, "swiglu", Gathered<GroupedSwiglu>, filter);
-  Rewrite(graph, "swiglu", GroupedSwiglu, filter);
-  Rewrite(graph, "swiglu", Gathered<KeepingSwiglu>, filter);
-  Rewrite(graph, "swiglu", KeepingSwiglu, filter);
-  Rewrite(graph, "routed_swiglu_grad", GroupedSwigluGrad, filter);
-  CarryWeightGradients(graph, filter);
-  GatherInLoads(graph, filter);
+  rewriter.Apply("ep_combine", RoutedExperts);
+  rewriter.Apply("swiglu", Gathered<GroupedSwiglu>);
+  rewriter.Apply("swiglu", GroupedSwiglu);
+  rewriter.Apply("swiglu", Gathered<KeepingSwiglu>);
+  rewriter.Apply("swiglu", KeepingSwiglu);
+  rewriter.Apply("routed_swiglu_grad", GroupedSwigluGrad);
+  CarryWeightGradients(rewriter);
+  GatherInLoads(rewriter);
 }
 
 }  // namespace moe

@@ -15,7 +15,7 @@ bool IsBlockQuantiser(const Node* node) {
 // The node of `op` that wrote both `codes` and `scales`, or null.
 const Node* TakeBoth(Match& match, ValueId codes, ValueId scales, std::string_view op) {
   const Node* node = match.Take(codes, op);
-  return node != nullptr && node->outputs == std::vector{codes, scales} ? node : nullptr;
+  return node != nullptr && node->outputs == ValueIds{codes, scales} ? node : nullptr;
 }
 
 // The scaled_gemm of scaled_gemm -> swiglu -> `quantise`, or null.
@@ -49,7 +49,7 @@ std::optional<Node> ScaledRoutedExperts(Match& match) {
   const Node* tokens = TakeBoth(match, gather->inputs[0], gather->inputs[1], "quantise_rows");
   if (!IsBlockQuantiser(tokens)) return {};
 
-  std::vector inputs = {tokens->inputs[0], up->inputs[1], down->inputs[1]};
+  ValueIds inputs = {tokens->inputs[0], up->inputs[1], down->inputs[1]};
   inputs.insert(inputs.end(), route->inputs.begin(), route->inputs.end());
   inputs.insert(inputs.end(), {up->inputs[4], down->inputs[4]});
   return Fused("scaled_routed_experts", std::move(inputs),
@@ -62,11 +62,11 @@ std::optional<Node> ScaledSwiglu(Match& match) {
   const Node* product = TakeGatedProduct(match, &match.last());
   const Node* gather = kGathers ? TakeScaledGather(match, product) : nullptr;
   if (!product || (kGathers && !gather)) return {};
-  const std::vector<ValueId>& in = product->inputs;
+  const ValueIds& in = product->inputs;
   return Fused("scaled_swiglu",
-               gather ? std::vector{gather->inputs[0], in[1], in[2], gather->inputs[3],
-                                    gather->inputs[1], in[4]}
-                      : std::vector{in[0], in[1], in[2], kAbsent, in[3], in[4]},
+               gather ? ValueIds{gather->inputs[0], in[1], in[2], gather->inputs[3],
+                                 gather->inputs[1], in[4]}
+                      : ValueIds{in[0], in[1], in[2], kAbsent, in[3], in[4]},
                match.last().outputs);
 }
 
@@ -80,7 +80,7 @@ std::optional<Node> RouteQuantise(Match& match) {
       !match.Take(quantise->outputs[0], "quantise_rows")) {
     return {};
   }
-  std::vector inputs = route.inputs;
+  ValueIds inputs = route.inputs;
   inputs.push_back(quantise->inputs[0]);
   return Fused("route_quantise", std::move(inputs),
                {route.outputs[0], route.outputs[1], quantise->outputs[0], quantise->outputs[1]},
@@ -89,16 +89,13 @@ std::optional<Node> RouteQuantise(Match& match) {
 
 }  // namespace
 
-void FuseFp8(Graph& graph, const FusionFilter& filter) {
-  if (std::ranges::none_of(graph.nodes,
-                           [](const Node& node) { return node.Is("quantise_rows"); })) {
-    return;
-  }
+void FuseFp8(Rewriter& rewriter) {
+  if (rewriter.NodesOf({"quantise_rows"}).empty()) return;
   // Where patterns overlap, the larger comes first.
-  Rewrite(graph, "ep_combine", ScaledRoutedExperts, filter);
-  Rewrite(graph, "quantise_rows", ScaledSwiglu<true>, filter);
-  Rewrite(graph, "quantise_rows", ScaledSwiglu<false>, filter);
-  Rewrite(graph, "route", RouteQuantise, filter);
+  rewriter.Apply("ep_combine", ScaledRoutedExperts);
+  rewriter.Apply("quantise_rows", ScaledSwiglu<true>);
+  rewriter.Apply("quantise_rows", ScaledSwiglu<false>);
+  rewriter.Apply("route", RouteQuantise);
 }
 
 }  // namespace moe

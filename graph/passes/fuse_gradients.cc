@@ -9,7 +9,7 @@
 namespace moe {
 namespace {
 
-bool Has(const std::vector<ValueId>& values, ValueId id) {
+bool Has(const ValueIds& values, ValueId id) {
   return std::ranges::find(values, id) != values.end();
 }
 
@@ -17,7 +17,7 @@ bool Has(const std::vector<ValueId>& values, ValueId id) {
 // null.
 template <typename Fits>
 const Node* TakeIf(Match& match, ValueId value, std::string_view op, Fits fits) {
-  for (const int reader : match.uses().consumers(value)) {
+  for (const int reader : match.uses().consumers[value]) {
     const Node& node = match.graph().nodes[reader];
     if (node.Is(op) && fits(node) && match.Take(node.outputs[0], op)) return &node;
   }
@@ -30,7 +30,7 @@ const Node* TakeReader(Match& match, ValueId value, std::string_view op) {
 
 // The `op` of either pass that writes `value`, which stays where it is; otherwise null.
 const Node* WriterOf(const Match& match, ValueId value, std::string_view op) {
-  const int index = match.uses().producer(value);
+  const int index = match.uses().producer[value];
   return index >= 0 && match.graph().nodes[index].Is(op) ? &match.graph().nodes[index] : nullptr;
 }
 
@@ -48,7 +48,7 @@ std::optional<Node> InPlace(Match& match) {
   if (!fused) return {};
   const Graph& graph = match.graph();
   const auto late = [&](ValueId id) {
-    return id != kAbsent && match.uses().producer(id) >= match.nodes().front();
+    return id != kAbsent && match.uses().producer[id] >= match.nodes().front();
   };
   const auto lost = [&](ValueId id) {
     return graph.values[id].whole != kAbsent && !Has(fused->outputs, id);
@@ -103,7 +103,7 @@ std::optional<Node> WithResidual(Match& match) {
 // The gradient of a scaled branch is written as dx + (scale - 1) * dx.
 std::optional<Node> WithBranch(Match& match) {
   Node fused = match.last();
-  const std::vector twice = {fused.outputs[0], fused.outputs[0]};
+  const ValueIds twice = {fused.outputs[0], fused.outputs[0]};
   const Node* add =
       TakeIf(match, twice[0], "add", [&](const Node& node) { return node.inputs == twice; });
   if (!add) return {};
@@ -195,7 +195,7 @@ ValueId ProjectionOf(const Match& match, const HeadSteps& steps, const Node& sli
   if (steps.clamp && steps.norm) {
     const Node* norm = WriterOf(match, sliced, "rms_norm");
     sliced = steps.norm->inputs[1];
-    if (!norm || norm->inputs != std::vector{sliced, steps.weight()}) return kAbsent;
+    if (!norm || norm->inputs != ValueIds{sliced, steps.weight()}) return kAbsent;
   }
   const Node* slice = WriterOf(match, sliced, "slice");
   const bool same = slice && slice->attributes.Int("begin") == slice_grad.attributes.Int("begin");
@@ -227,7 +227,7 @@ std::optional<Node> SplitHeadsGrad(Match& match) {
       (v.clamp && ProjectionOf(match, v, *slices[2]) != qkv)) {
     return {};
   }
-  std::vector results = {sum};
+  ValueIds results = {sum};
   for (const Node* norm : {q.norm, k.norm}) {
     const Node* weight_grad = norm ? TakeNormWeightGrad(match, *norm) : nullptr;
     if (weight_grad) results.push_back(weight_grad->outputs[0]);
@@ -240,14 +240,14 @@ std::optional<Node> SplitHeadsGrad(Match& match) {
 
 }  // namespace
 
-void FuseGradients(Graph& graph, const FusionFilter& filter) {
+void FuseGradients(Rewriter& rewriter) {
   // The gradient goes first, so that nothing reads the values on the forward way any more.
-  Rewrite(graph, "slice_grad", InPlace<SplitHeadsGrad>, filter);
-  Rewrite(graph, "slice", InPlace<SplitHeads>, filter);
+  rewriter.Apply("slice_grad", InPlace<SplitHeadsGrad>);
+  rewriter.Apply("slice", InPlace<SplitHeads>);
 
-  Rewrite(graph, "rms_norm_input_grad", InPlace<BothNormGradients>, filter);
+  rewriter.Apply("rms_norm_input_grad", InPlace<BothNormGradients>);
   for (const auto grow : {InPlace<WithResidual>, InPlace<WithSummedDy>, InPlace<WithBranch>}) {
-    Rewrite(graph, "rms_norm_grad", grow, filter);
+    rewriter.Apply("rms_norm_grad", grow);
   }
 }
 

@@ -9,14 +9,15 @@ namespace {
 constexpr int kAttended = 1;
 constexpr int kKeptLogSums = 6;
 
-void MakeKeeping(Graph& graph, Node& attention, const FusionFilter& filter) {
-  Node keeping = attention;
+void MakeKeeping(Rewriter& rewriter, int attention) {
+  Graph& graph = rewriter.graph();
+  Node keeping = graph.nodes[attention];
   keeping.op = FindOp("keeping_attention");
   const OutputTypes types = graph.Infer(keeping);
   if (!types.ok()) return;
   keeping.outputs.push_back(graph.Add({.type = types->back()}));
-  if (filter(keeping)) {
-    attention = std::move(keeping);
+  if (rewriter.Wants(keeping)) {
+    rewriter.Replace(attention, std::move(keeping));
   } else {
     graph.values.pop_back();
   }
@@ -24,16 +25,18 @@ void MakeKeeping(Graph& graph, Node& attention, const FusionFilter& filter) {
 
 }  // namespace
 
-void KeepLogSums(Graph& graph, const FusionFilter& filter) {
-  const FlatUses uses(graph);
-  for (Node& gradient : graph.nodes) {
-    if (!gradient.Is("attention_grad") || gradient.inputs[kKeptLogSums] != kAbsent) continue;
-    const int producer = uses.producer(gradient.inputs[kAttended]);
-    if (producer < 0) continue;
-    Node& forward = graph.nodes[producer];
+void KeepLogSums(Rewriter& rewriter) {
+  const std::vector<Node>& nodes = rewriter.graph().nodes;
+  for (const int index : rewriter.NodesOf({"attention_grad"})) {
+    Node gradient = nodes[index];
+    const int producer = rewriter.uses().producer[gradient.inputs[kAttended]];
+    if (producer < 0 || gradient.inputs[kKeptLogSums] != kAbsent) continue;
+    const Node& forward = nodes[producer];
     if (forward.attributes != gradient.attributes) continue;
-    if (forward.Is("attention")) MakeKeeping(graph, forward, filter);
-    if (forward.Is("keeping_attention")) gradient.inputs[kKeptLogSums] = forward.outputs[1];
+    if (forward.Is("attention")) MakeKeeping(rewriter, producer);
+    if (!forward.Is("keeping_attention")) continue;
+    gradient.inputs[kKeptLogSums] = forward.outputs[1];
+    rewriter.Replace(index, std::move(gradient));
   }
 }
 

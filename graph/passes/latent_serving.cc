@@ -29,7 +29,7 @@ std::optional<Expansion> ExpansionOf(const Graph& graph, const Uses& uses, const
   const Node& heads = graph.nodes[uses.producer[k]];
   const int64_t head_size =
       heads.attributes.Int("key_size") + graph.values[heads.inputs[1]].type.dims[1];
-  if (heads.outputs != std::vector{k, v} || attention.attributes.Int("head_size") != head_size ||
+  if (heads.outputs != ValueIds{k, v} || attention.attributes.Int("head_size") != head_size ||
       graph.values[attention.inputs[0]].type != graph.values[k].type ||
       !private_to_one(heads.inputs[0], "linear")) {
     return {};

@@ -10,29 +10,29 @@ namespace moe {
 namespace {
 
 // Takes the place of `head` and of the `gather` after it.
-StatusOr<std::vector<ValueId>> ScoreShard(Graph& graph, const Node& head, Node gather,
-                                          ValueId targets, ValueId count, int index_in_team) {
+StatusOr<ValueIds> ScoreShard(Graph& graph, const Node& head, Node gather, ValueId targets,
+                              ValueId count, int index_in_team) {
   const int64_t width = graph.values[head.inputs[1]].type.dims[0];
   const int64_t vocabulary = gather.attributes.Int("columns");
   MOE_ASSIGN_OR_RETURN(
-      const std::vector<ValueId> own,
+      const ValueIds own,
       AppendNode(graph, "head_loss", {head.inputs[0], head.inputs[1], targets, count},
                  {{"scale", head.attributes.Float("scale")},
                   {"first_id", index_in_team * width},
                   {"vocabulary", vocabulary}}));
   MOE_ASSIGN_OR_RETURN(
-      const std::vector<ValueId> losses,
+      const ValueIds losses,
       AppendCollective(graph, "all_reduce", {own[0]}, AttributesOf(TeamOf(gather.attributes))));
   gather.attributes["columns"] = int64_t{0};
-  MOE_ASSIGN_OR_RETURN(const std::vector<ValueId> log_sums,
+  MOE_ASSIGN_OR_RETURN(const ValueIds log_sums,
                        AppendCollective(graph, "all_gather", {own[1]}, gather.attributes));
   return AppendNode(graph, "join_losses", {losses[0], log_sums[0], targets, count},
                     {{"width", width}, {"vocabulary", vocabulary}});
 }
 
 // The results of a new node that scores `logits`. It takes the place of the head if it can.
-StatusOr<std::vector<ValueId>> Score(Graph& graph, ValueId logits, ValueId targets, ValueId count,
-                                     int index_in_team) {
+StatusOr<ValueIds> Score(Graph& graph, ValueId logits, ValueId targets, ValueId count,
+                         int index_in_team) {
   const Uses uses(graph);
   const int last = uses.producer[logits];
   const int index = last < 0 ? last : HeadOf(graph, uses, logits);

@@ -16,7 +16,7 @@ const Node* TakeGather(Match& match, const Node* product) {
 }
 
 Attributes Joined(Attributes attributes, const Attributes& more) {
-  attributes.insert(more.begin(), more.end());
+  attributes.insert(more);
   return attributes;
 }
 
@@ -35,7 +35,7 @@ std::optional<Node> PackedRoutedExperts(Match& match) {
     return {};
   }
 
-  std::vector inputs = {gather->inputs[0], up->inputs[kCodes], down->inputs[kCodes]};
+  ValueIds inputs = {gather->inputs[0], up->inputs[kCodes], down->inputs[kCodes]};
   inputs.insert(inputs.end(), route->inputs.begin(), route->inputs.end());
   inputs.insert(inputs.end(), {up->inputs[kScales], down->inputs[kScales], up->inputs[kBias],
                                down->inputs[kBias]});
@@ -50,7 +50,7 @@ std::optional<Node> PackedSwiglu(Match& match) {
   const Node* product = match.Take(match.last().inputs[0], "packed_gemm");
   const Node* gather = kGathers ? TakeGather(match, product) : nullptr;
   if (!product || (kGathers && !gather)) return {};
-  const std::vector<ValueId>& in = product->inputs;
+  const ValueIds& in = product->inputs;
   return Fused("packed_swiglu",
                {gather ? gather->inputs[0] : in[kRows], in[kCodes], in[kOffsets],
                 gather ? gather->inputs[2] : kAbsent, in[kScales], in[kBias]},
@@ -74,12 +74,12 @@ Status MakePacked(Graph& graph, ValueId weights, Packing packing) {
   return OkStatus();
 }
 
-void FusePacked(Graph& graph, const FusionFilter& filter) {
-  if (!HasNode(graph, "packed_gemm")) return;
+void FusePacked(Rewriter& rewriter) {
+  if (rewriter.NodesOf({"packed_gemm"}).empty()) return;
   // Where patterns overlap, the larger comes first.
-  Rewrite(graph, "ep_combine", PackedRoutedExperts, filter);
-  Rewrite(graph, "swiglu", PackedSwiglu<true>, filter);
-  Rewrite(graph, "swiglu", PackedSwiglu<false>, filter);
+  rewriter.Apply("ep_combine", PackedRoutedExperts);
+  rewriter.Apply("swiglu", PackedSwiglu<true>);
+  rewriter.Apply("swiglu", PackedSwiglu<false>);
 }
 
 }  // namespace moe

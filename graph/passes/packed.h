@@ -14,6 +14,6 @@ namespace moe {
 Status MakePacked(Graph& graph, ValueId weights, Packing packing);
 
 // The part of Fuse for what that makes.
-void FusePacked(Graph& graph, const FusionFilter& filter);
+void FusePacked(Rewriter& rewriter);
 
 }  // namespace moe

@@ -9,14 +9,11 @@
 namespace moe {
 namespace {
 
-// The share of its usual work that a product is expected to have, when it only does the overflow.
-constexpr double kOverflowShare = 1e-3;
-
 // Adds a keep_rows for each forward product that backward reads, and returns its result by the
 // product's. It follows the product's other readers, so that it keeps none from being fused.
 StatusOr<std::map<ValueId, ValueId>> AddKeptRows(Graph& graph) {
   const Uses uses(graph);
-  const std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  const std::vector<Node> nodes = graph.TakeNodes();
   std::map<ValueId, ValueId> kept;
   for (int index = 0; index < nodes.size(); ++index) {
     const Node& node = graph.nodes.emplace_back(nodes[index]);
@@ -30,7 +27,7 @@ StatusOr<std::map<ValueId, ValueId>> AddKeptRows(Graph& graph) {
     const Node& gemm = nodes[producer];
     const int64_t room = graph.values[product].type.dims[0];
     const auto rows = static_cast<int64_t>(std::ceil(kKeptCapacity * room * gemm.occupancy));
-    MOE_ASSIGN_OR_RETURN(const std::vector<ValueId> results,
+    MOE_ASSIGN_OR_RETURN(const ValueIds results,
                          AppendNode(graph, "keep_rows", {product, gemm.inputs[2]},
                                     {{"rows", std::min(rows, room)}}));
     graph.nodes.back().stage = gemm.stage;
@@ -74,8 +71,8 @@ Status KeepProducts(Graph& graph) {
   using Kept = std::map<ValueId, ValueId>;
   MOE_ASSIGN_OR_RETURN(const Kept kept, AddKeptRows(graph));
   Repeater repeater(graph);
-  const auto append = [&](std::string_view op, std::vector<ValueId> inputs, ValueId like,
-                          double occupancy, Attributes attributes = {}) {
+  const auto append = [&](std::string_view op, ValueIds inputs, ValueId like, double occupancy,
+                          Attributes attributes = {}) {
     const Node node{.op = FindOp(op),
                     .inputs = std::move(inputs),
                     .attributes = std::move(attributes),
@@ -94,7 +91,7 @@ Status KeepProducts(Graph& graph) {
     const ValueId later = append("later_offsets", {found->second, offsets}, offsets, 1);
     const ValueId again =
         append("grouped_gemm", {rows, producer.inputs[1], later, producer.inputs[3]}, value,
-               producer.occupancy * kOverflowShare, producer.attributes);
+               /*occupancy=*/0, producer.attributes);
     return append("restore_rows", {found->second, offsets, again}, value, producer.occupancy);
   });
   return OkStatus();

@@ -4,7 +4,7 @@ namespace moe {
 
 void Repeater::Run(const Policy& policy) {
   policy_ = &policy;
-  graph_.nodes.clear();
+  stand_ins_.assign(graph_.values.size(), kAbsent);
   for (Node node : nodes_) {
     if (node.stage.backward) {
       stage_ = node.stage;
@@ -14,7 +14,7 @@ void Repeater::Run(const Policy& policy) {
   }
 }
 
-std::vector<ValueId> Repeater::Append(Node node, const std::vector<TensorType>& types) {
+ValueIds Repeater::Append(Node node, const std::vector<TensorType>& types) {
   node.stage = stage_;
   node.outputs.clear();
   for (const TensorType& type : types) node.outputs.push_back(graph_.Add({.type = type}));
@@ -27,19 +27,19 @@ ValueId Repeater::Repeat(const Node& producer, ValueId value) {
   std::vector<TensorType> types;
   types.reserve(producer.outputs.size());
   for (const ValueId id : producer.outputs) types.push_back(graph_.values[id].type);
-  const std::vector<ValueId> results = Append(std::move(copy), types);
+  const ValueIds results = Append(std::move(copy), types);
 
   for (size_t i = 0; i < results.size(); ++i) stand_ins_[producer.outputs[i]] = results[i];
   return stand_ins_[value];
 }
 
 ValueId Repeater::StandIn(ValueId value) {
-  if (const auto found = stand_ins_.find(value); found != stand_ins_.end()) return found->second;
-  if (value == kAbsent || graph_.values[value].role != Role::kTemporary) return value;
+  if (value == kAbsent) return value;
+  if (stand_ins_[value] != kAbsent) return stand_ins_[value];
+  if (graph_.values[value].role != Role::kTemporary) return value;
   const Node& producer = nodes_[uses_.producer[value]];
   if (producer.stage.backward) return value;
-  const ValueId stand_in = (*policy_)(producer, value);
-  return stand_ins_[value] = stand_in;
+  return stand_ins_[value] = (*policy_)(producer, value);
 }
 
 }  // namespace moe

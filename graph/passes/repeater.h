@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <vector>
 
 #include "graph/graph.h"
@@ -16,12 +15,13 @@ class Repeater {
   // wrote: the value itself, or one that it makes with Repeat or Append.
   using Policy = std::function<ValueId(const Node& producer, ValueId value)>;
 
-  explicit Repeater(Graph& graph) : graph_(graph), uses_(graph), nodes_(graph.nodes) {}
+  // The graph has no nodes from here until Run.
+  explicit Repeater(Graph& graph) : graph_(graph), uses_(graph), nodes_(graph.TakeNodes()) {}
 
   void Run(const Policy& policy);
 
   // Appends a node to the backward pass, with a new result of each type, and returns those.
-  std::vector<ValueId> Append(Node node, const std::vector<TensorType>& types);
+  ValueIds Append(Node node, const std::vector<TensorType>& types);
   // Appends a copy of `producer`, whose operands the policy decides on in turn, and returns its
   // result for `value`.
   ValueId Repeat(const Node& producer, ValueId value);
@@ -38,7 +38,7 @@ class Repeater {
   const std::vector<Node> nodes_;
   const Policy* policy_ = nullptr;
   Stage stage_;
-  std::map<ValueId, ValueId> stand_ins_;
+  std::vector<ValueId> stand_ins_;  // Of the values given; kAbsent until it is decided.
 };
 
 }  // namespace moe

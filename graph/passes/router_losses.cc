@@ -19,7 +19,7 @@ StatusOr<RouterLosses> AppendRouterLosses(Graph& graph) {
   for (const Node& node : std::exchange(graph.nodes, {})) {
     graph.nodes.push_back(node);
     if (!node.Is("route")) continue;
-    const auto append = [&](std::string_view op, std::vector<ValueId> inputs,
+    const auto append = [&](std::string_view op, ValueIds inputs,
                             Attributes attributes) -> StatusOr<ValueId> {
       const auto results = AppendNode(graph, op, std::move(inputs), std::move(attributes));
       if (!results.ok()) return Within(op, results.status());

@@ -100,7 +100,7 @@ StatusOr<ServingValues> PrepareForServing(Graph& graph) {
       .next_tokens = graph.Add({"next_tokens", Role::kOutput}),
   };
   MOE_RETURN_IF_ERROR(CacheLatents(graph, step));
-  const std::vector<ValueId> scores = graph.nodes[HeadOf(graph, Uses(graph), step.logits)].outputs;
+  const ValueIds scores = graph.nodes[HeadOf(graph, Uses(graph), step.logits)].outputs;
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (node.Is("attention")) {
       MOE_RETURN_IF_ERROR(AppendPagedAttention(graph, node, step));

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "graph/builder.h"
 #include "graph/passes/differentiate.h"
@@ -31,7 +31,9 @@ class Sharder {
         sharding_(sharding),
         team_{sharding.ranks / sharding.tensor_ranks, sharding.tensor_ranks},
         uses_(graph),
-        logical_(graph.nodes) {}
+        expert_weights_(ExpertWeights(graph)),
+        logical_(graph.TakeNodes()),
+        inside_(graph.values.size()) {}
 
   Status Run() {
     for (const ValueId id : graph_.WithRole(Role::kParameter)) {
@@ -40,7 +42,7 @@ class Sharder {
     if (std::ranges::any_of(logical_, [&](const Node& node) { return GroupsTokens(node); })) {
       return Unsupported("a grouped_matmul whose groups are made of tokens runs on one rank only");
     }
-    for (const ValueId id : ExpertWeights(graph_)) {
+    for (const ValueId id : expert_weights_) {
       Value& weights = graph_.values[id];
       replicated_gradients_.erase(GradientName(weights.name));
       if (uses_.producer[id] >= 0)
@@ -48,7 +50,6 @@ class Sharder {
       MOE_ASSIGN_OR_RETURN(const Placement placement, Place(weights.type.dims[0]));
       weights.type.dims[0] = placement.per_rank;
     }
-    graph_.nodes.clear();
     for (const Node& node : logical_) {
       const size_t first = graph_.nodes.size();
       MOE_RETURN_IF_ERROR(Visit(node));
@@ -74,23 +75,22 @@ class Sharder {
     return Placement::Make(experts, sharding_.ranks, sharding_.expert_ranks);
   }
 
-  std::vector<ValueId> Temporaries(size_t count) {
-    std::vector<ValueId> ids(count);
+  ValueIds Temporaries(size_t count) {
+    ValueIds ids(count);
     for (ValueId& id : ids) id = graph_.Add({});
     return ids;
   }
 
-  Status Emit(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-              Attributes attributes = {}) {
+  Status Emit(std::string_view op, ValueIds inputs, ValueIds outputs, Attributes attributes = {}) {
     MOE_ASSIGN_OR_RETURN(
         graph_.nodes.emplace_back(),
         MakeNode(op, std::move(inputs), std::move(outputs), std::move(attributes)));
     return OkStatus();
   }
 
-  std::vector<ValueId> Exchange(std::string_view op, ValueId send_counts, ValueId receive_counts,
-                                std::vector<ValueId> payloads) {
-    std::vector<ValueId> received = Temporaries(payloads.size());
+  ValueIds Exchange(std::string_view op, ValueId send_counts, ValueId receive_counts,
+                    ValueIds payloads) {
+    ValueIds received = Temporaries(payloads.size());
     payloads.insert(payloads.begin(), {send_counts, receive_counts});
     graph_.nodes.push_back(
         CollectiveNode(op, std::move(payloads), received, team_.size, team_.stride));
@@ -100,8 +100,7 @@ class Sharder {
   Status Visit(Node node) {
     if (node.Is("ep_prepare")) return Prepare(std::move(node));
     for (const ValueId id : node.inputs) {
-      if (const auto found = inside_.find(id); found != inside_.end())
-        return MoveInside(std::move(node), *found->second);
+      if (id != kAbsent && inside_[id] != nullptr) return MoveInside(std::move(node), *inside_[id]);
     }
     // What goes on from a sum goes on from the rank's part, so that nothing is summed twice. Only
     // counts are wanted whole.
@@ -162,12 +161,12 @@ class Sharder {
       return MoveInside(std::move(node), handle);
     }
 
-    const std::vector<ValueId> picked = Temporaries(4);
+    const ValueIds picked = Temporaries(4);
     MOE_RETURN_IF_ERROR(Emit("pick_ranks", {ids, handle.weights, homes}, picked,
                              {{"ranks", int64_t{team_.size}},
                               {"per_rank", placement.per_rank},
                               {"skipped_rank", sharding_.keep_own ? rank : -1}}));
-    const std::vector<ValueId> received =
+    const ValueIds received =
         Exchange("ep_prepare", kAbsent, kAbsent, {picked[0], picked[2], picked[3]});
     handle.sent_counts = picked[0];
     handle.slots = picked[1];
@@ -236,7 +235,7 @@ class Sharder {
   // A value travels once, however many nodes gather from it.
   Status Send(std::string_view op, ValueId value, Handle& handle) {
     if (handle.received.contains(value)) return OkStatus();
-    const std::vector<ValueId> rows = Temporaries(1);
+    const ValueIds rows = Temporaries(1);
     MOE_RETURN_IF_ERROR(
         Emit("scatter_rows", {value, handle.slots}, rows, {{"ranks", int64_t{team_.size}}}));
     handle.received[value] = Exchange(op, handle.sent_counts, handle.received_counts, rows)[0];
@@ -245,10 +244,9 @@ class Sharder {
 
   // The node's results become partial sums, which go back to the tokens' ranks to be added up.
   Status Return(Node node, Handle& handle) {
-    const std::vector<ValueId> results =
-        std::exchange(node.outputs, Temporaries(node.outputs.size()));
+    const ValueIds results = std::exchange(node.outputs, Temporaries(node.outputs.size()));
     graph_.nodes.push_back(node);
-    const std::vector<ValueId> returned =
+    const ValueIds returned =
         Exchange(node.op->name, handle.received_counts, handle.sent_counts, node.outputs);
     for (size_t i = 0; i < results.size(); ++i) {
       const ValueId sum = sharding_.keep_own ? graph_.Add({}) : results[i];
@@ -263,12 +261,13 @@ class Sharder {
   const Sharding& sharding_;
   const Team team_;  // The ranks that trade tokens.
   const Uses uses_;
+  const std::vector<ValueId> expert_weights_;
   const std::vector<Node> logical_;
   std::vector<std::unique_ptr<Handle>> handles_;
-  std::unordered_map<ValueId, Handle*> inside_;  // The values that now belong to received tokens.
+  std::vector<Handle*> inside_;  // Of each value that now belongs to received tokens.
   std::map<int64_t, ValueId> homes_;
-  std::set<std::string> replicated_gradients_;  // Their names.
-  std::map<ValueId, ValueId> parts_;            // The rank's own, of each sum over the ranks.
+  std::unordered_set<std::string> replicated_gradients_;  // Their names.
+  std::unordered_map<ValueId, ValueId> parts_;  // The rank's own, of each sum over the ranks.
 };
 
 }  // namespace
@@ -277,9 +276,8 @@ Status Shard(Graph& graph, const Sharding& sharding) {
   return Within(Cat("sharding over ", sharding.ranks, " ranks"), Sharder(graph, sharding).Run());
 }
 
-StatusOr<std::vector<ValueId>> AppendCollective(Graph& graph, std::string_view op,
-                                                std::vector<ValueId> inputs,
-                                                Attributes attributes) {
+StatusOr<ValueIds> AppendCollective(Graph& graph, std::string_view op, ValueIds inputs,
+                                    Attributes attributes) {
   if (FindCollective(op) == nullptr) return Unsupported("unknown op ", Quoted(op));
   Node node = CollectiveNode(op, std::move(inputs), {}, 1);
   node.attributes = std::move(attributes);
@@ -288,8 +286,7 @@ StatusOr<std::vector<ValueId>> AppendCollective(Graph& graph, std::string_view o
   return graph.nodes.emplace_back(std::move(node)).outputs;
 }
 
-Node CollectiveNode(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                    int ranks, int stride) {
+Node CollectiveNode(std::string_view op, ValueIds inputs, ValueIds outputs, int ranks, int stride) {
   const OpDef* def = FindCollective(op);
   inputs.resize(def->inputs.size(), kAbsent);
   return {def, std::move(inputs), std::move(outputs), AttributesOf({ranks, stride}),

@@ -37,10 +37,10 @@ struct Sharding {
 Status Shard(Graph& graph, const Sharding& sharding);
 
 // A node of the named collective (see ops/defs/collectives.h), on the collective stream.
-Node CollectiveNode(std::string_view op, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-                    int ranks, int stride = 1);
+Node CollectiveNode(std::string_view op, ValueIds inputs, ValueIds outputs, int ranks,
+                    int stride = 1);
 // As AppendNode, for a collective with one result.
-StatusOr<std::vector<ValueId>> AppendCollective(Graph& graph, std::string_view op,
-                                                std::vector<ValueId> inputs, Attributes attributes);
+StatusOr<ValueIds> AppendCollective(Graph& graph, std::string_view op, ValueIds inputs,
+                                    Attributes attributes);
 
 }  // namespace moe

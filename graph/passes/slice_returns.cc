@@ -19,15 +19,15 @@ constexpr int64_t kVectorColumns = 8;
 using Return = std::array<int, 4>;
 constexpr std::array kRowsOperands = {0, 0, kFirstPayload, 0};
 
-std::optional<Return> ReturnEndingAt(const Graph& graph, const FlatUses& uses, int last) {
+std::optional<Return> ReturnEndingAt(const Graph& graph, const Uses& uses, int last) {
   if (!graph.nodes[last].Is("sum_rows") || graph.nodes[last].stage.backward) return {};
   constexpr std::array kOps = {"grouped_gemm", "ep_combine", "ep_combine"};
   Return path = {0, 0, 0, last};
   for (int link = 2; link >= 0; --link) {
     const ValueId rows = graph.nodes[path[link + 1]].inputs[kRowsOperands[link + 1]];
-    path[link] = uses.producer(rows);
+    path[link] = uses.producer[rows];
     if (path[link] < 0 || graph.values[rows].role != Role::kTemporary ||
-        uses.consumers(rows).size() != 1) {
+        uses.consumers[rows].size() != 1) {
       return {};
     }
     const OpDef& op = *graph.nodes[path[link]].op;
@@ -115,13 +115,15 @@ class Slicer {
 }  // namespace
 
 int SliceReturns(Graph& graph, int most) {
-  const FlatUses uses(graph);
+  const Uses uses(graph);
   std::vector<std::vector<Node>> replacements(graph.nodes.size());
   std::vector<bool> replaced(graph.nodes.size());
+  int last_chunk = 0;
+  for (const Node& node : graph.nodes) last_chunk = std::max(last_chunk, node.chunk);
   int most_made = 1;
   for (int last = 0; last < graph.nodes.size(); ++last) {
     const std::optional<Return> path = ReturnEndingAt(graph, uses, last);
-    if (!path) continue;
+    if (!path || graph.nodes[last].chunk != last_chunk) continue;
     const int slices =
         SliceCount(graph.values[graph.nodes[path->front()].inputs[1]].type.dims, most);
     if (slices == 1) continue;

@@ -49,7 +49,7 @@ class Splitter {
   // Leaves in the graph the nodes that come before all chunks.
   Status Classify() {
     std::vector<bool> late(graph_.values.size());
-    const auto any = [](const std::vector<ValueId>& ids, auto test) {
+    const auto any = [](const ValueIds& ids, auto test) {
       return std::ranges::any_of(ids, [&](ValueId id) { return id != kAbsent && test(id); });
     };
     for (Node& node : std::exchange(graph_.nodes, {})) {

@@ -9,7 +9,11 @@ namespace {
 class ExpertSplitter {
  public:
   ExpertSplitter(Graph& graph, int chunks)
-      : graph_(graph), chunks_(chunks), uses_(graph), nodes_(std::exchange(graph.nodes, {})) {}
+      : graph_(graph),
+        chunks_(chunks),
+        uses_(graph),
+        nodes_(graph.TakeNodes()),
+        twins_(chunks, std::vector<ValueId>(graph.values.size(), kAbsent)) {}
 
   Status Run() {
     for (const Node& node : nodes_) {
@@ -43,13 +47,13 @@ class ExpertSplitter {
   // The value that stands for `id` in one chunk: a part of its buffer, or a buffer of its own.
   ValueId TwinOf(ValueId id, int chunk) {
     if (id == kAbsent) return id;
-    const Value original = graph_.values[id];
+    ValueId& twin = twins_[chunk][id];
+    if (twin != kAbsent) return twin;
+    const Value& original = graph_.values[id];
     const auto repeated = [&](int index) { return index >= 0 && IsRepeated(nodes_[index]); };
     const bool chunked = repeated(uses_.producer[id]);
     const bool has_tokens = original.type.symbol == Symbol::kTokens;
     if (!chunked && !has_tokens) return id;
-    const auto [twin, is_new] = twins_.try_emplace({id, chunk});
-    if (!is_new) return twin->second;
 
     Value value{.type = original.type};
     if (has_tokens) value.type.symbol = ChunkSymbol(chunk);
@@ -59,7 +63,7 @@ class ExpertSplitter {
       value.whole = id;
       value.chunk = chunk;
     }
-    return twin->second = graph_.Add(std::move(value));
+    return twin = graph_.Add(std::move(value));
   }
 
   // Adds a chunk's weight gradient to `sum`, that of the chunks before it. The last sum is `total`.
@@ -84,7 +88,7 @@ class ExpertSplitter {
   const int chunks_;
   const Uses uses_;
   const std::vector<Node> nodes_;
-  std::map<std::pair<ValueId, int>, ValueId> twins_;
+  std::vector<std::vector<ValueId>> twins_;
 };
 
 }  // namespace

@@ -55,7 +55,7 @@ class ProductSplitter {
   }
 
   Status Split(TeamProductKind kind, const Node& node) {
-    std::vector<ValueId> operands = node.inputs;
+    ValueIds operands = node.inputs;
     Cut(operands[1], IsReduction(kind) ? 1 : 0);
     if (kind != kAllReduce && operands[2] != kAbsent) Cut(operands[2], 0);
     const ValueId whole = node.outputs[0];

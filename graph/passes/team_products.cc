@@ -44,6 +44,35 @@ std::optional<Node> Joined(TeamProductKind kind, const Node& first, const Node& 
   return fused;
 }
 
+// Joins the node at `index` with the one that writes its first operand, if it can.
+void JoinWithProducer(Rewriter& rewriter, int index) {
+  const Graph& graph = rewriter.graph();
+  const Node& second = graph.nodes[index];
+  if (second.inputs.empty() || second.inputs[0] == kAbsent) return;
+  const ValueId id = second.inputs[0];
+  const Value& between = graph.values[id];
+  const int producer = rewriter.uses().producer[id];
+  if (producer < 0 || between.role != Role::kTemporary || between.whole != kAbsent ||
+      rewriter.uses().consumers[id].size() != 1 ||
+      graph.nodes[producer].stage.backward != second.stage.backward) {
+    return;
+  }
+  for (const TeamProductKind kind : kTeamProductKinds) {
+    std::optional<Node> fused = Joined(kind, graph.nodes[producer], second);
+    if (!fused) continue;
+    // A plain collective may pad or drop columns, and the fused one cannot.
+    const OutputTypes types = graph.Infer(*fused);
+    if (!types.ok() || types->front() != graph.values[second.outputs[0]].type ||
+        !rewriter.Wants(*fused)) {
+      continue;
+    }
+    fused->stage = second.stage;
+    rewriter.Erase(producer);
+    rewriter.Replace(index, *std::move(fused));
+    return;
+  }
+}
+
 }  // namespace
 
 Node PlainCollective(TeamProductKind kind, ValueId x, ValueId y, const Team& team) {
@@ -52,8 +81,8 @@ Node PlainCollective(TeamProductKind kind, ValueId x, ValueId y, const Team& tea
   return node;
 }
 
-Status AppendUnfusedProduct(Graph& graph, TeamProductKind kind, std::vector<ValueId> operands,
-                            ValueId y, Attributes attributes, const Team& team) {
+Status AppendUnfusedProduct(Graph& graph, TeamProductKind kind, ValueIds operands, ValueId y,
+                            Attributes attributes, const Team& team) {
   operands.resize(3, kAbsent);
   const ValueId between = graph.Add({});
   Node collective = PlainCollective(kind, between, y, team);
@@ -71,32 +100,9 @@ Status AppendUnfusedProduct(Graph& graph, TeamProductKind kind, std::vector<Valu
 }
 
 void FuseTeamProducts(Graph& graph, const FusionFilter& filter) {
-  const FlatUses uses(graph);
-  std::vector<bool> erased(graph.nodes.size());
-  for (Node& second : graph.nodes) {
-    if (second.inputs.empty() || second.inputs[0] == kAbsent) continue;
-    const ValueId id = second.inputs[0];
-    const Value& between = graph.values[id];
-    const int producer = uses.producer(id);
-    if (producer < 0 || between.role != Role::kTemporary || between.whole != kAbsent ||
-        uses.consumers(id).size() != 1 ||
-        graph.nodes[producer].stage.backward != second.stage.backward) {
-      continue;
-    }
-    for (const TeamProductKind kind : kTeamProductKinds) {
-      std::optional<Node> fused = Joined(kind, graph.nodes[producer], second);
-      if (!fused) continue;
-      // A plain collective may pad or drop columns, and the fused one cannot.
-      const OutputTypes types = graph.Infer(*fused);
-      if (!types.ok() || types->front() != graph.values[second.outputs[0]].type || !filter(*fused))
-        continue;
-      fused->stage = second.stage;
-      second = *std::move(fused);
-      erased[producer] = true;
-      break;
-    }
-  }
-  EraseNodes(graph, erased);
+  Rewriter::Run(graph, filter, [&](Rewriter& rewriter) {
+    for (int index = 0; index < graph.nodes.size(); ++index) JoinWithProducer(rewriter, index);
+  });
 }
 
 }  // namespace moe

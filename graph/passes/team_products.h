@@ -16,8 +16,8 @@ Node PlainCollective(TeamProductKind kind, ValueId x, ValueId y, const Team& tea
 
 // Appends linear and a plain collective, which make `y` as the fused collective would. `operands`
 // are a rank's x, weight and bias, and `attributes` are linear's. Types are left to InferTypes.
-Status AppendUnfusedProduct(Graph& graph, TeamProductKind kind, std::vector<ValueId> operands,
-                            ValueId y, Attributes attributes, const Team& team);
+Status AppendUnfusedProduct(Graph& graph, TeamProductKind kind, ValueIds operands, ValueId y,
+                            Attributes attributes, const Team& team);
 
 // Makes one node of each such pair that `filter` wants, if nothing else reads the value between.
 // The transport must have peer memory.

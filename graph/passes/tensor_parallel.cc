@@ -57,7 +57,7 @@ class TensorSharder {
 
     const ValueId input_ids = graph_.Find("input_ids");
     const int head = uses_.producer[graph_.Find("logits")];
-    std::vector<int> readers = uses_.consumers[input_ids];
+    NodeList readers = uses_.consumers[input_ids];
     if (graph_.nodes[head].inputs[kLinearBias] == kAbsent) readers.push_back(head);
     const auto is_reader = [&](int index) { return std::ranges::count(readers, index) > 0; };
     for (const int index : readers) {
@@ -130,7 +130,7 @@ class TensorSharder {
         .status();
   }
 
-  StatusOr<ValueId> Emit(std::string_view op, std::vector<ValueId> inputs, ValueId result,
+  StatusOr<ValueId> Emit(std::string_view op, ValueIds inputs, ValueId result,
                          Attributes attributes) {
     MOE_ASSIGN_OR_RETURN(graph_.nodes.emplace_back(),
                          MakeNode(op, std::move(inputs), {result}, std::move(attributes)));

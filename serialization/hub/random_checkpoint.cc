@@ -96,7 +96,7 @@ Status DrawMissing(Checkpoint& checkpoint, uint64_t seed) {
   for (const ValueId id : parameters) {
     const Value& value = graph.values[id];
     if (checkpoint.tensors.contains(value.name)) continue;
-    const std::vector<int>& readers = uses.consumers[id];
+    const NodeList& readers = uses.consumers[id];
     const std::string_view reader = readers.empty() ? "" : graph.nodes[readers.front()].op->name;
     checkpoint.tensors[value.name] = DrawParameter(value.type.dims, reader, pools);
   }

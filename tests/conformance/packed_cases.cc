@@ -164,7 +164,7 @@ Case RoutedByHand() {
   nibbles.resize(64, 10);
   const PackedOperands in = FlatRows(nibbles), out = FlatRows(std::vector(32, 5));
   Attributes attributes = AttributesOf({.top_k = 1, .scale = 2});
-  attributes.insert({"scheme", std::string("int4")});
+  attributes.emplace("scheme", std::string("int4"));
   return {.name = "by_hand",
           .inputs = {ByToken(Filled({1, 32}, 1)), in.codes, out.codes, ByToken(Filled({1, 1}, 0)),
                      kAbsent, kAbsent, kAbsent, in.scales, out.scales, Filled({1, 64}, 1),

@@ -94,8 +94,8 @@ class GraphEditor {
       value.type.dims = Dims(dims);
     }
     for (Node& node : graph_.nodes) {
-      for (auto& [name, attribute] : node.attributes) {
-        if (attribute == Attribute(old)) attribute = extent;
+      for (const auto& [name, attribute] : Attributes(node.attributes)) {
+        if (attribute == Attribute(old)) node.attributes[name] = extent;
       }
     }
   }
@@ -113,7 +113,7 @@ class GraphEditor {
   // Gives the node other operands, until its op takes them or the tries run out.
   bool FindOperands(Node& node, size_t at) {
     const std::vector<ValueId> readable = Readable(at);
-    const std::vector<ValueId> before = node.inputs;
+    const ValueIds before = node.inputs;
     for (int tries = 0; tries < 16; ++tries) {
       node.inputs = before;
       do {
@@ -201,7 +201,7 @@ void EditAttributes(Mutator& mutator, Attributes& attributes) {
   } else if (mutator.OneIn(8)) {
     attributes.erase(std::string(mutator.Pick(attributes).first));
   } else {
-    EditAttribute(mutator, mutator.Pick(attributes).second);
+    EditAttribute(mutator, attributes[mutator.Pick(attributes).first]);
   }
 }
 

@@ -94,9 +94,10 @@ class UncheckedEncoder {
     std::vector<Offset<schema::Node>> nodes;
     for (const Node& node : model_.graph.nodes) {
       const auto attributes = EncodeAll(node.attributes);
+      const std::vector inputs(node.inputs.begin(), node.inputs.end());
+      const std::vector outputs(node.outputs.begin(), node.outputs.end());
       nodes.push_back(schema::CreateNodeDirect(builder_, std::string(node.op->name).c_str(),
-                                               node.op->version, &node.inputs, &node.outputs,
-                                               &attributes));
+                                               node.op->version, &inputs, &outputs, &attributes));
     }
     return schema::CreateGraphDirect(builder_, &values, &nodes);
   }

@@ -32,7 +32,7 @@ bool WantsEveryFusion(const Node& /*fused*/) { return true; }
 
 TEST(FuseExperts, LeavesTheBackwardPassNoPassOverTheRows) {
   Graph graph = LayerWithGradients();
-  FuseExperts(graph, WantsEveryFusion);
+  Rewriter::Run(graph, WantsEveryFusion, FuseExperts);
   ASSERT_OK(Validate(graph));
   for (const char* op : {"ep_combine_grad", "ep_dispatch", "routed_swiglu_grad"}) {
     EXPECT_TRUE(NodesNamed(graph, op).empty()) << op;
@@ -48,9 +48,12 @@ TEST(FuseExperts, LeavesTheBackwardPassNoPassOverTheRows) {
 
 TEST(FuseExperts, LeavesAGatherToAllItsReadersIfOneNeedsIt) {
   Graph graph = LayerWithGradients();
-  FuseExperts(graph, [](const Node& fused) {
-    return !fused.Is("grouped_swiglu_grad") || fused.inputs[3] == kAbsent;
-  });
+  Rewriter::Run(
+      graph,
+      [](const Node& fused) {
+        return !fused.Is("grouped_swiglu_grad") || fused.inputs[3] == kAbsent;
+      },
+      FuseExperts);
   ASSERT_OK(Validate(graph));
   const ValueId rows = NodesNamed(graph, "ep_combine_grad").at(0).outputs[0];
   EXPECT_EQ(NodesNamed(graph, "grouped_swiglu_grad").at(0).inputs[0], rows);
@@ -62,7 +65,7 @@ TEST(FuseExperts, CarriesWeightGradientsFromChunkToChunk) {
   Graph graph = LayerWithGradients();
   ASSERT_OK(Shard(graph, {.ranks = 2}));
   ASSERT_OK(SplitExperts(graph, 3));
-  FuseExperts(graph, WantsEveryFusion);
+  Rewriter::Run(graph, WantsEveryFusion, FuseExperts);
   const std::vector<Node> of_weights = NodesNamed(graph, "grouped_weight_grad");
   ASSERT_EQ(of_weights.size(), 2 * 3);
   for (int i = 0; const Node& node : of_weights) {
@@ -77,9 +80,23 @@ TEST(FuseExperts, CarriesWeightGradientsFromChunkToChunk) {
   EXPECT_EQ(of_weights[5].outputs[0], graph.Find("grad.w_in"));
 }
 
+TEST(Rewriter, KeepsItsUsesTrue) {
+  Graph graph = LayerWithGradients();
+  ASSERT_OK(Shard(graph, {.ranks = 2}));
+  ASSERT_OK(SplitExperts(graph, 3));
+  const size_t unfused = graph.nodes.size();
+  Rewriter::Run(graph, WantsEveryFusion, [](Rewriter& rewriter) {
+    FuseExperts(rewriter);
+    const Uses anew(rewriter.graph());
+    EXPECT_EQ(rewriter.uses().producer, anew.producer);
+    EXPECT_EQ(rewriter.uses().consumers, anew.consumers);
+  });
+  EXPECT_LT(graph.nodes.size(), unfused);
+}
+
 TEST(FuseExperts, AWeightGradientGathersOnlyFromTheTokens) {
   Graph graph = LayerWithGradients();
-  FuseExperts(graph, WantsEveryFusion);
+  Rewriter::Run(graph, WantsEveryFusion, FuseExperts);
   Node& node = *std::ranges::find_if(
       graph.nodes, [](const Node& each) { return each.Is("grouped_weight_grad"); });
   const Dims& dy = graph.values[node.inputs[0]].type.dims;

@@ -33,7 +33,8 @@ TEST(KeepLogSums, HandsThemToTheGradientFromEitherPass) {
     Graph graph = LoneAttention();
     ASSERT_OK(Differentiate(graph));
     graph.nodes[0].stage = {.index = 5, .backward = recomputed};
-    KeepLogSums(graph, [](const Node& node) { return node.Is("keeping_attention"); });
+    Rewriter::Run(
+        graph, [](const Node& node) { return node.Is("keeping_attention"); }, KeepLogSums);
     ASSERT_OK(Validate(graph));
 
     const Node& forward = graph.nodes[0];
@@ -47,12 +48,12 @@ TEST(KeepLogSums, HandsThemToTheGradientFromEitherPass) {
 
 TEST(KeepLogSums, ChangesNothingWithoutAGradientOrAKernel) {
   Graph graph = LoneAttention();
-  KeepLogSums(graph, [](const Node&) { return true; });
+  Rewriter::Run(graph, [](const Node&) { return true; }, KeepLogSums);
   EXPECT_TRUE(graph.nodes[0].Is("attention"));
 
   ASSERT_OK(Differentiate(graph));
   const size_t values = graph.values.size();
-  KeepLogSums(graph, [](const Node&) { return false; });
+  Rewriter::Run(graph, [](const Node&) { return false; }, KeepLogSums);
   EXPECT_TRUE(graph.nodes[0].Is("attention"));
   EXPECT_EQ(AttentionGradientIn(graph).inputs[kLogSums], kAbsent);
   EXPECT_EQ(graph.values.size(), values);

@@ -22,7 +22,7 @@ using test::Must;
 
 Graph OneCollective(std::string_view op, const Dims& dims, int ranks) {
   Graph graph;
-  std::vector<ValueId> inputs = {graph.Add({"x", Role::kInput, {DType::kF32, dims}})};
+  ValueIds inputs = {graph.Add({"x", Role::kInput, {DType::kF32, dims}})};
   if (op == "all_to_all") inputs.insert(inputs.begin(), kFirstPayload, kAbsent);
   graph.nodes = {CollectiveNode(op, inputs, {graph.Add({"y", Role::kOutput})}, ranks)};
   Must(InferTypes(graph));

@@ -33,6 +33,25 @@ TEST(StoredTensor, ReadsALargePieceInChunksAndStopsAtAnError) {
   EXPECT_THAT(sizes, testing::ElementsAre(2 << 20, 2 << 20));
 }
 
+TEST(StoredTensor, HandsOnSmallPiecesTogetherAndInOrder) {
+  Checkpoint owner;
+  StoredTensor tensor;
+  std::vector<float> all;
+  for (int index = 0; index < 1000; ++index) {
+    const std::vector<float> values(index == 500 ? 100'000 : 50, static_cast<float>(index));
+    tensor.pieces.push_back(MakePiece(values, DType::kF32, owner));
+    all.insert(all.end(), values.begin(), values.end());
+  }
+  EXPECT_TRUE(FloatsOf(tensor) == all);
+
+  int calls = 0;
+  EXPECT_OK(tensor.Read(DType::kF32, [&](auto) {
+    ++calls;
+    return OkStatus();
+  }));
+  EXPECT_LT(calls, 10);
+}
+
 TEST(StoredTensor, DoesNotReadFloatsAsIntegers) {
   Checkpoint owner;
   const StoredTensor tensor{{MakePiece({1}, DType::kF32, owner)}};

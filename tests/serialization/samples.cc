@@ -84,7 +84,7 @@ std::vector<Attribute> AttributesOf(const Graph& graph, std::string_view op,
                                     std::string_view name) {
   std::vector<Attribute> values;
   for (const Node& node : graph.nodes) {
-    if (node.Is(op)) values.push_back(node.attributes.at(std::string(name)));
+    if (node.Is(op)) values.push_back(node.attributes.find(name)->second);
   }
   return values;
 }

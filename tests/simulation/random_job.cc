@@ -71,7 +71,7 @@ Graph DrawStack(Dice& dice, const Job& job, bool mixed) {
 void AddGenericCollectives(Dice& dice, int ranks, Graph& graph) {
   std::vector<Node> stack = std::exchange(graph.nodes, {});
   const auto apply = [&](std::string_view op, ValueId x, ValueId y) {
-    std::vector<ValueId> inputs(op == "all_to_all" ? kFirstPayload + 1 : 1, kAbsent);
+    ValueIds inputs(op == "all_to_all" ? kFirstPayload + 1 : 1, kAbsent);
     inputs.back() = x;
     graph.nodes.push_back(CollectiveNode(op, std::move(inputs), {y}, ranks));
     graph.values[y].type = Must(graph.Infer(graph.nodes.back()))[0];

@@ -25,7 +25,7 @@ Operand BiasOf(Random& random, PackedForm form, const Dims& weights) {
 
 // Values are of order 1, so many meet the limit.
 Attributes WithGlu(PackedForm form, Attributes attributes = {}) {
-  attributes.insert({"scheme", std::string(NameOf(form.packing))});
+  attributes.emplace("scheme", std::string(NameOf(form.packing)));
   if (form.biased) attributes.insert({{"limit", 0.75}, {"slope", 1.702}, {"shift", 0.5}});
   return attributes;
 }

@@ -71,6 +71,21 @@ TEST(Attributes, GiveZeroForAMissingNameOrAnotherType) {
   EXPECT_EQ(attributes.String("score"), "");
 }
 
+TEST(Attributes, AChangeLeavesEveryCopyAlone) {
+  const Attributes original = {{"top_k", int64_t{8}}, {"training.steps", int64_t{3}}};
+  std::vector<Attributes> copies(5, original);
+  copies[0]["top_k"] = int64_t{2};
+  copies[1].insert({{"top_k", int64_t{2}}, {"scale", 0.5}});
+  copies[2].erase("top_k");
+  copies[3].EraseStartingWith("training.");
+  EXPECT_EQ(copies[0].Int("top_k"), 2);
+  EXPECT_EQ(copies[1].Int("top_k"), 8);
+  EXPECT_EQ(copies[1].Float("scale"), 0.5);
+  EXPECT_FALSE(copies[2].contains("top_k"));
+  EXPECT_TRUE(copies[3] == Attributes({{"top_k", int64_t{8}}}));
+  EXPECT_TRUE(copies[4] == Attributes({{"top_k", int64_t{8}}, {"training.steps", int64_t{3}}}));
+}
+
 TEST(Status, AddsContextAndKeepsTheCode) {
   EXPECT_OK(Within("file", OkStatus()));
   EXPECT_EQ(Within("file", Corrupt("byte ", 7)), Corrupt("file: byte 7"));
