@@ -7,7 +7,7 @@
 #include "engine/tools/doctor.h"
 
 #ifdef MOE_NCCL
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/nccl/library.h"
 #endif
 
 namespace moe::api {

@@ -12,7 +12,7 @@
 #include "ops/cuda/peer/peer_rank.h"
 #endif
 #ifdef MOE_NCCL
-#include "ops/cuda/nccl_carrier.h"
+#include "ops/cuda/nccl/carrier.h"
 #endif
 
 namespace moe::api {

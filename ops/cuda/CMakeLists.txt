@@ -2,6 +2,7 @@ moe_kernels(cuda_kernels
   kernels/addressing.cu
   kernels/attention_inputs.cu
   kernels/cross_entropy.cu
+  kernels/dense_product.cu
   kernels/embedding_grad.cu
   kernels/expert_bias_grads.cu
   kernels/gradients.cu
@@ -9,7 +10,6 @@ moe_kernels(cuda_kernels
   kernels/kept_rows.cu
   kernels/live_counts.cu
   kernels/mma_gemm.cu
-  kernels/mma_linear.cu
   kernels/norm.cu
   kernels/norm_grad.cu
   kernels/paced_copy.cu
@@ -21,6 +21,7 @@ moe_kernels(cuda_kernels
   kernels/sample.cu
   kernels/split_heads.cu
   kernels/streaming.cu
+  kernels/streaming_linear.cu
   kernels/updates.cu)
 
 add_subdirectory(einsum)
@@ -46,7 +47,6 @@ moe_library(cuda
     dense_variants.cc
     einsum/variants.cc
     expert_variants.cc
-    fp8/hopper_variants.cc
     fp8/variants.cc
     head_variants.cc
     latent/variants.cc
@@ -74,18 +74,5 @@ if(ENGINE_CUBLAS_INCLUDE_DIR)
   set_source_files_properties(matmul/variants.cc PROPERTIES COMPILE_DEFINITIONS MOE_GROUPED_LT)
 endif()
 
-# NCCL is opened on demand, so the build needs only its header. Without that, processes on GPUs are
-# refused.
-find_path(ENGINE_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} DOC "NCCL's header")
-if(ENGINE_NCCL_INCLUDE_DIR)
-  moe_kernels(nccl_marks nccl_marks.cu)
-  moe_library(nccl
-    SOURCES nccl_carrier.cc nccl_library.cc nccl_session.cc
-    DEPS moe_cuda moe_nccl_marks moe_ranks)
-  target_include_directories(moe_nccl SYSTEM PUBLIC ${ENGINE_NCCL_INCLUDE_DIR})
-  target_compile_definitions(moe_nccl INTERFACE MOE_NCCL)
-  set_source_files_properties(nccl_library.cc PROPERTIES
-    COMPILE_DEFINITIONS MOE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
-endif()
-
+add_subdirectory(nccl)
 add_subdirectory(bench)

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ops/base/status.h"
-#include "ops/cuda/kernels/head_launchers.h"
+#include "ops/cuda/kernels/dense_product.h"
 #include "ops/device/platform.h"
 
 namespace moe::cuda {

@@ -9,8 +9,6 @@ namespace {
 
 using Form = DenseProduct::Form;
 
-Status Queued(cudaError_t error) { return Check(error, "launching a kernel"); }
-
 // The operands must have one type, so the f32 gradient of logits is rounded. And dead rows must not
 // reach a sum over the rows, so both operands of that are copied with zeros in their place.
 class DenseKernel {
@@ -44,7 +42,7 @@ class DenseKernel {
     auto* workspace = static_cast<std::byte*>(call.workspace);
     const auto copy = [&](const Tensor& source, Strided& operand, std::byte* place) {
       operand.data = place;
-      return Queued(CopyLiveRows(queue, source, operand, {source.rows()}, DeadRows::kZeroed));
+      return Launched(CopyLiveRows(queue, source, operand, {source.rows()}, DeadRows::kZeroed));
     };
     const bool masked = form_ == Form::kWeightGrad && first.live_count != nullptr;
     if (masked || first.dtype != second.dtype) {
@@ -53,7 +51,7 @@ class DenseKernel {
     if (masked) MOE_RETURN_IF_ERROR(copy(second, product.second, workspace + first_bytes_));
     // The library's bias would have to be of the result's type, so the product is added to ours.
     product.accumulate = bias.present();
-    if (bias.present()) MOE_RETURN_IF_ERROR(Queued(RepeatRow(queue, bias, y)));
+    if (bias.present()) MOE_RETURN_IF_ERROR(Launched(RepeatRow(queue, bias, y)));
     return multiplier_.multiply(queue, product, workspace + first_bytes_ + second_bytes_);
   }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/cuda/kernels/head_launchers.h"
 #include "ops/cuda/preparing.h"
 #include "ops/cuda/variants.h"
 
@@ -18,8 +19,6 @@ namespace {
 constexpr int64_t kTileRows = 8192;
 constexpr int64_t kTileIds = 4096;
 constexpr int64_t kIdGranule = 8;
-
-Status Launched(cudaError_t error) { return Check(error, "launching a kernel"); }
 
 // Null stays null, as it is while a kernel is being prepared.
 void* Advanced(void* base, int64_t bytes) {

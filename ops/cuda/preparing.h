@@ -8,13 +8,14 @@
 
 namespace moe::cuda {
 
+inline Status Launched(cudaError_t error) { return Check(error, "launching a kernel"); }
+
 // A kernel that calls launcher(queue, call, options...).
 template <typename Launcher, typename... Options>
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a function must decay to a pointer.
 Kernel Calling(Launcher launcher, Options... options) {
   return {[=](Stream& stream, const Call& call) {
-    return Check(launcher(CudaStream::QueueOf(stream).For(call), call, options...),
-                 "launching a kernel");
+    return Launched(launcher(CudaStream::QueueOf(stream).For(call), call, options...));
   }};
 }
 

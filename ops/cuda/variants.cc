@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "ops/cuda/einsum/variants.h"
-#include "ops/cuda/fp8/hopper_variants.h"
 #include "ops/cuda/fp8/variants.h"
 #include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/gradient_launchers.h"
@@ -22,6 +21,11 @@ namespace {
 
 bool FitsStreamingLinear(const Problem& problem) {
   return problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
+}
+
+bool FitsStreamingNormedLinear(const Problem& problem) {
+  if (std::getenv("K_NOFUSE")) return false;
+  return FitsStreamingLinear(problem) && problem.inputs[0].bytes() <= kMaxStreamingNormBytes;
 }
 
 bool FitsHopperLinear(const Problem& problem) {
@@ -86,6 +90,8 @@ void AddTuned(KernelTable& table, const Chip& chip, const MultiplierChooser& cub
   const Adder add(table);
   add.Needing(VectorRows())("linear", "streaming", FitsStreamingLinear,
                             Taking(StreamingLinear, "scale"));
+  add.Needing(VectorRows())("normed_linear", "streaming", FitsStreamingNormedLinear,
+                            Taking(StreamingNormedLinear, "branch_scale", "epsilon", "scale"));
   AddDenseVariants(table, cublaslt);
   AddHeadVariants(table, cublaslt);
 
@@ -139,7 +145,7 @@ void AddPortable(KernelTable& table) {
   add("sigmoid_gate", Taking(SigmoidGate));
   add("slice", TakingInts(Slice, "begin"));
   add("spread_offsets", TakingInts(SpreadOffsets, "slices", "slice"));
-  add("sum_blocks", Taking(SumBlocks));
+  add("sum_blocks", [](const Problem&) { return Calling(SumBlocks, /*first_run=*/0); });
   add("sum_rows", Taking(SumRows));
   add("swiglu", TakingGlu(Swiglu));
   add("take_rows", Taking(TakeRows));
@@ -185,7 +191,6 @@ KernelTable MakeKernelTable(const Chip& chip, const Platform& platform,
   AddLatentVariants(table, chip);
   AddMatmulVariants(table, chip);
   AddEinsumVariants(table);
-  AddHopperFp8Variants(table);
   AddFp8Variants(table);
   AddPackedVariants(table);
   AddTeamProductVariants(table, chip);

@@ -4,7 +4,7 @@
 
 #include "ops/cuda/cuda_stream.h"
 #include "ops/cuda/heap/agreeing.h"
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/nccl/library.h"
 
 namespace moe::cuda {
 namespace {

@@ -1,8 +1,10 @@
 #include "ops/cuda/fp8/variants.h"
 
 #include "ops/cuda/kernels/fp8/launchers.h"
+#include "ops/cuda/kernels/hopper/fp8/launchers.h"
 #include "ops/cuda/preparing.h"
 #include "ops/cuda/variants.h"
+#include "ops/defs/fp8/scaling.h"
 
 namespace moe::cuda {
 namespace {
@@ -26,9 +28,25 @@ StatusOr<Kernel> UnlessF16(const Problem& problem, Kernel kernel) {
   return Unsupported(problem.op->name, " takes f32 or bf16 on a GPU, and was given f16");
 }
 
+// A tile pairs one block of the gates' scales with one of the ups'.
+bool HasWholeBlocksOfUnits(const Problem& problem) {
+  return problem.outputs[0].dims[1] % kScaleBlock == 0;
+}
+
+void AddHopperFp8Variants(KernelTable& table) {
+  // Every row is summed in the same order, whichever tile it falls in.
+  const Adder add_invariant(table, Invariance::kClaimed, OnHopper(VectorRowsAndResults()));
+  add_invariant("scaled_gemm", "hopper", nullptr, Taking(HopperScaledGemm));
+  add_invariant("scaled_swiglu", "hopper", HasWholeBlocksOfUnits, Taking(HopperScaledSwiglu));
+
+  const Adder add(table, Invariance::kNone, OnHopper(VectorRowsAndResults()));
+  add("scaled_weight_grad", "hopper", nullptr, Taking(HopperScaledWeightGrad));
+}
+
 }  // namespace
 
 void AddFp8Variants(KernelTable& table) {
+  AddHopperFp8Variants(table);
   const Adder add(table);
   add.Needing(VectorRows())("scaled_routed_experts", "streaming", FitsScaledStreaming,
                             PrepareScaledStreaming);

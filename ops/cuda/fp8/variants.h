@@ -4,7 +4,7 @@
 
 namespace moe::cuda {
 
-// The variants of the FP8 ops that run on any GPU.
+// The variants of the FP8 ops.
 void AddFp8Variants(KernelTable& table);
 
 }  // namespace moe::cuda

@@ -93,8 +93,7 @@ struct LogitsGradOp {
 cudaError_t CrossEntropy(const Queue& queue, const Call& call) {
   const LogSumOp op{PredictionsOf(call, 0), call.outputs[1].as<float>()};
   const Rows rows = call.inputs[0].rows();
-  const cudaError_t error = WithRun(DType::kF32, op.in.vocabulary,
-                                    [&]<typename R>(R) { return ForEachItem<R>(queue, rows, op); });
+  const cudaError_t error = ForEachRow(queue, call.inputs[0], op);
   if (error != cudaSuccess) return error;
   return Launch(MeanLossKernel, queue, {dim3(1), kMeanThreads}, op.in, op.log_sums, rows,
                 call.outputs[0].as<float>());

@@ -99,8 +99,7 @@ cudaError_t RoutedBiasGrad(const Queue& queue, const Call& call) {
                             .scalars = call.outputs[0].as<float>(),
                             .row_weights = call.outputs[1].as<float>()};
   const Rows slots = ItemsOf(in[4].rows(), in[4].dims[1]);
-  return WithRun(in[0].dtype, op.columns,
-                 [&]<typename R>(R) { return ForEachItem<R>(queue, slots, op); });
+  return ForEachSpan(queue, slots, in[0].dtype, op.columns, op);
 }
 
 }  // namespace moe::cuda

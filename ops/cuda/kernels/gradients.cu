@@ -71,7 +71,7 @@ struct RoutedSwigluGradOp {
     if (row < 0) return;
     const auto weigh = [weight = weights[slot]](float value) { return weight * value; };
     float dweight = 0;
-    for (int64_t column = LaneIndex() * R::kLength; column < width; column += kWarp * R::kLength) {
+    ForLaneRuns<R>(width, [&](int64_t column) {
       const Place at{row, column, width};
       const GatedRun<R> units(glu, x, at);
       const auto activation = units.Activation();
@@ -79,7 +79,7 @@ struct RoutedSwigluGradOp {
       dweight = Dot(gradient, activation, dweight);
       R::Store(weighted, at.index(), Map(weigh, activation));
       units.StoreGradient(dx, Map(weigh, gradient));
-    }
+    });
     dweight = WarpReduce<Sum>(dweight);
     if (LaneIndex() == 0) row_scalars[row] = dweight;
   }
@@ -97,13 +97,12 @@ struct SigmoidGateGradOp {
   __device__ void Apply(int64_t row) const {
     const float weight = Sigmoid(gate[row]);
     float sum = 0;
-    for (int64_t column = LaneIndex() * R::kLength; column < columns;
-         column += kWarp * R::kLength) {
+    ForLaneRuns<R>(columns, [&](int64_t column) {
       const int64_t index = row * columns + column;
       const auto gradient = R::Load(dy, index);
       sum = Dot(gradient, R::Load(x, index), sum);
       R::Store(dx, index, Map([&](float value) { return weight * value; }, gradient));
-    }
+    });
     sum = WarpReduce<Sum>(sum);
     if (LaneIndex() == 0) dgate[row] = weight * Sigmoid(-gate[row]) * sum;
   }
@@ -212,19 +211,14 @@ cudaError_t RoutedSwigluGrad(const Queue& queue, const Call& call, const Glu& gl
   const RoutedSwigluGradOp op{in[0].data,          in[1].data,         in[2].as<float>(),
                               in[5].as<int32_t>(), in[0].dims[1],      out[0].data,
                               out[1].data,         out[2].as<float>(), glu};
-  const Rows tokens = in[5].rows();
-  const int64_t top_k = in[5].dims[1];
-  const Rows slots{tokens.bound * top_k, tokens.count, tokens.per_count * top_k};
-  return WithRun(in[0].dtype, op.width,
-                 [&]<typename R>(R) { return ForEachItem<R>(queue, slots, op); });
+  return ForEachSpan(queue, ItemsOf(in[5].rows(), in[5].dims[1]), in[0].dtype, op.width, op);
 }
 
 cudaError_t SigmoidGateGrad(const Queue& queue, const Call& call) {
   const auto& in = call.inputs;
   const SigmoidGateGradOp op{in[0].data,    in[1].data,           in[2].as<float>(),
                              in[0].dims[1], call.outputs[0].data, call.outputs[1].as<float>()};
-  return WithRun(in[0].dtype, op.columns,
-                 [&]<typename R>(R) { return ForEachItem<R>(queue, in[0].rows(), op); });
+  return ForEachRow(queue, in[0], op);
 }
 
 cudaError_t SwigluGrad(const Queue& queue, const Call& call, const Glu& glu) {

@@ -44,7 +44,8 @@ cudaError_t Rope(const Queue& queue, const Call& call, const RopeShape& shape, f
 cudaError_t ScatterRows(const Queue& queue, const Call& call);
 cudaError_t SigmoidGate(const Queue& queue, const Call& call);
 cudaError_t Slice(const Queue& queue, const Call& call, int64_t begin);
-cudaError_t SumBlocks(const Queue& queue, const Call& call);
+// Also biased_sum, which alone has a bias and a `first_run`.
+cudaError_t SumBlocks(const Queue& queue, const Call& call, int first_run);
 cudaError_t SumRows(const Queue& queue, const Call& call);
 cudaError_t Swiglu(const Queue& queue, const Call& call, const Glu& glu);
 cudaError_t TakeRows(const Queue& queue, const Call& call);
@@ -92,11 +93,14 @@ cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paire
 cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, bool paired);
 cudaError_t HopperGroupedWeightGrad(const Queue& queue, const Call& call);
 
-// ---- streaming.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
+// ---- streaming.cu, streaming_linear.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
 inline constexpr int kMaxStreamingLinearRows = 4;
 inline constexpr int kMaxStreamingTokens = 8;
 inline constexpr int kMaxStreamingWidth = 1 << 16;
 cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale);
+inline constexpr int kMaxStreamingNormBytes = 40 * 1024;  // Of all the rows.
+cudaError_t StreamingNormedLinear(const Queue& queue, const Call& call, float branch_scale,
+                                  float epsilon, float scale);
 // Its workspace holds the activations, [tokens, top_k, width].
 cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options,
                              const Glu& glu);

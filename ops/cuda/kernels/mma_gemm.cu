@@ -1,26 +1,85 @@
-// The grouped product on the tensor cores of any GPU from sm_80 on.
+// linear and the grouped product on the tensor cores of any GPU from sm_80 on. Each result is one
+// chain of steps of 16 along the depth, whatever the tile, so the tile can follow the number of
+// rows and the bits do not.
 
 #include "ops/cuda/kernels/groups.cuh"
+#include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/launch.cuh"
 #include "ops/cuda/kernels/tiles.cuh"
 
 namespace moe::cuda {
 namespace {
 
-// Each warp takes all rows of a tile and a quarter of its outputs.
-constexpr int kThreads = 4 * kWarp;
-constexpr int kRows = 64;
-constexpr int kOutputs = 128;
-constexpr int kWarpOutputs = kOutputs / 4;
-constexpr int kDepth = 64;
-constexpr int kStages = 3;
-using Tile = SharedTile<kDepth>;
-constexpr int kStageRows = kRows + kOutputs;
+// A block is kDown by kAcross warps, and each of them sums kWarpRows by kWarpOutputs.
+template <int kDown, int kAcross, int kWarpRowCount, int kWarpOutputCount, int kStepDepth,
+          int kStageCount>
+struct Tiling {
+  static constexpr int kWarpRows = kWarpRowCount, kWarpOutputs = kWarpOutputCount;
+  static constexpr int kRows = kDown * kWarpRows, kOutputs = kAcross * kWarpOutputs;
+  static constexpr int kThreads = kDown * kAcross * kWarp;
+  static constexpr int kDepth = kStepDepth, kStages = kStageCount;
 
-__global__ void __launch_bounds__(kThreads)
+  static __device__ int WarpRow() { return WarpIndex() / kAcross % kDown * kWarpRows; }
+  static __device__ int WarpOutput() { return WarpIndex() % kAcross * kWarpOutputs; }
+  static Shape Of(int64_t blocks) {
+    return {dim3(blocks), kThreads, kStages * (kRows + kOutputs) * SharedTile<kDepth>::kRowBytes};
+  }
+};
+using SmallTiles = Tiling<1, 2, 16, 16, 128, 6>;
+using MediumTiles = Tiling<2, 2, 32, 32, 64, 6>;
+using LargeTiles = Tiling<2, 2, 64, 64, 64, 3>;
+using ExpertTiles = Tiling<1, 4, 64, 32, 64, 3>;
+
+// Multiplies a block's rows of x and of the weights, of which `rows` and `outputs` are left before
+// the edges. Calls store(row, output, sum, next_sum) for each even output within them.
+template <typename T, typename Store>
+__device__ __forceinline__ void MultiplyBlock(const bf16* x, int rows, const bf16* weights,
+                                              int outputs, int depth, Store store) {
+  extern __shared__ __align__(128) char shared[];
+  const int steps = CeilDiv(depth, T::kDepth);
+  const auto stage = [&](int step) {
+    const SharedTile<T::kDepth> ring{SharedAddress(shared)};
+    return ring.From(step % T::kStages * (T::kRows + T::kOutputs));
+  };
+  const auto fetch = [&](int step) {
+    if (step < steps) {
+      const int k = step * T::kDepth;
+      stage(step).template Fill<T::kRows, T::kThreads>(threadIdx.x, x + k, depth, rows, depth - k);
+      stage(step).From(T::kRows).template Fill<T::kOutputs, T::kThreads>(threadIdx.x, weights + k,
+                                                                         depth, outputs, depth - k);
+    }
+    CommitCopies();
+  };
+
+  const int warp_row = T::WarpRow(), warp_output = T::WarpOutput();
+  float sums[T::kWarpRows / 16][T::kWarpOutputs / 8][4] = {};
+  for (int step = 0; step < T::kStages - 1; ++step) fetch(step);
+  for (int step = 0; step < steps; ++step) {
+    AwaitCopies<T::kStages - 2>();
+    __syncthreads();
+    fetch(step + T::kStages - 1);
+    MultiplyTiles(sums, stage(step).From(warp_row), stage(step).From(T::kRows + warp_output));
+  }
+
+#pragma unroll
+  for (int m = 0; m < T::kWarpRows / 16; ++m) {
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      const int row = warp_row + 16 * m + SumRow(i);
+      if (row >= rows) continue;
+#pragma unroll
+      for (int n = 0; n < T::kWarpOutputs / 8; ++n) {
+        const int output = warp_output + 8 * n + SumColumn(i);
+        if (output < outputs) store(row, output, sums[m][n][i], sums[m][n][i + 1]);
+      }
+    }
+  }
+}
+
+__global__ void __launch_bounds__(ExpertTiles::kThreads)
     MmaGemmKernel(const bf16* x, const bf16* weights, const int32_t* offsets, const float* bias,
                   bf16* y, int experts, int outputs, int depth) {
-  extern __shared__ __align__(128) char shared[];
+  constexpr int kRows = ExpertTiles::kRows, kOutputs = ExpertTiles::kOutputs;
   AwaitPreviousKernel();
   const int column_tiles = CeilDiv(outputs, kOutputs);
   const int tile = blockIdx.x / column_tiles;
@@ -28,51 +87,74 @@ __global__ void __launch_bounds__(kThreads)
   if (!GroupCursor(ExpertRows{offsets}, experts, kRows).Seek(tile, group)) return;
   const RowSpan rows = group.RowsOf(tile, kRows);
   const int first_output = blockIdx.x % column_tiles * kOutputs;
-  x += int64_t{rows.first} * depth;
-  weights += (int64_t{group.index} * outputs + first_output) * depth;
+  const int64_t first_weight = int64_t{group.index} * outputs + first_output;
 
-  const int steps = CeilDiv(depth, kDepth);
-  const auto stage = [&](int step) {
-    return Tile{SharedAddress(shared)}.From(step % kStages * kStageRows);
-  };
-  const auto fetch = [&](int step) {
-    if (step < steps) {
-      const int k = step * kDepth;
-      stage(step).Fill<kRows, kThreads>(threadIdx.x, x + k, depth, rows.count, depth - k);
-      stage(step).From(kRows).Fill<kOutputs, kThreads>(threadIdx.x, weights + k, depth,
-                                                       outputs - first_output, depth - k);
+  const auto store = [&](int row, int output, float sum, float next_sum) {
+    if (bias != nullptr) {
+      sum += __ldg(bias + first_weight + output);
+      next_sum += __ldg(bias + first_weight + output + 1);
     }
-    CommitCopies();
+    bf16* const pair = y + int64_t{rows.first + row} * outputs + first_output + output;
+    *reinterpret_cast<uint32_t*>(pair) = PackBf16(sum, next_sum);
   };
+  MultiplyBlock<ExpertTiles>(x + int64_t{rows.first} * depth, rows.count,
+                             weights + first_weight * depth, outputs - first_output, depth, store);
+}
 
-  float sums[kRows / 16][kWarpOutputs / 8][4] = {};
-  for (int step = 0; step < kStages - 1; ++step) fetch(step);
-  for (int step = 0; step < steps; ++step) {
-    AwaitCopies<kStages - 2>();
-    __syncthreads();
-    fetch(step + kStages - 1);
-    MultiplyTiles(sums, stage(step), stage(step).From(kRows + WarpIndex() * kWarpOutputs));
+struct LinearArguments {
+  const bf16* x;
+  const bf16* weights;
+  const float* bias;  // May be null.
+  void* y;
+  bool f32_output;
+  Rows rows;
+  int outputs;
+  int depth;
+  float scale;
+
+  template <typename T>
+  int64_t Blocks() const {
+    return CeilDiv(rows.bound, T::kRows) * CeilDiv(outputs, T::kOutputs);
   }
 
-#pragma unroll
-  for (int m = 0; m < kRows / 16; ++m) {
-#pragma unroll
-    for (int n = 0; n < kWarpOutputs / 8; ++n) {
-#pragma unroll
-      for (int i = 0; i < 4; i += 2) {
-        const int row = 16 * m + SumRow(i);
-        const int output = first_output + WarpIndex() * kWarpOutputs + 8 * n + SumColumn(i);
-        if (row >= rows.count || output >= outputs) continue;
-        if (bias != nullptr) {
-          const float* pair = bias + int64_t{group.index} * outputs + output;
-          sums[m][n][i] += __ldg(pair);
-          sums[m][n][i + 1] += __ldg(pair + 1);
-        }
-        *reinterpret_cast<uint32_t*>(y + int64_t{rows.first + row} * outputs + output) =
-            PackBf16(sums[m][n][i], sums[m][n][i + 1]);
-      }
+  __device__ void Store(int64_t row, int output, float sum) const {
+    const float result = fmaf(scale, sum, bias != nullptr ? bias[output] : 0);
+    if (f32_output) {
+      static_cast<float*>(y)[row * outputs + output] = result;
+    } else {
+      static_cast<bf16*>(y)[row * outputs + output] = result;
     }
   }
+};
+
+template <typename T>
+__global__ void __launch_bounds__(T::kThreads) MmaLinearKernel(LinearArguments a) {
+  constexpr int kRows = T::kRows, kOutputs = T::kOutputs;
+  AwaitPreviousKernel();
+  // Neighbouring blocks share their weights, which are then read from memory once.
+  const int row_tiles = CeilDiv(a.rows.bound, kRows);
+  const int64_t first_row = int64_t{blockIdx.x % row_tiles} * kRows;
+  const int first_output = blockIdx.x / row_tiles * kOutputs;
+  const int rows = a.rows.Live() - first_row, outputs = a.outputs - first_output;
+  if (rows <= 0) return;
+
+  const auto store = [&](int row, int output, float sum, float next_sum) {
+    a.Store(first_row + row, first_output + output, sum);
+    if (output + 1 < outputs) a.Store(first_row + row, first_output + output + 1, next_sum);
+  };
+  MultiplyBlock<T>(a.x + first_row * a.depth, rows, a.weights + int64_t{first_output} * a.depth,
+                   outputs, a.depth, store);
+}
+
+template <typename T>
+cudaError_t LaunchLinear(const Queue& queue, const LinearArguments& a) {
+  return Launch(MmaLinearKernel<T>, queue, T::Of(a.Blocks<T>()), a);
+}
+
+__global__ void OneGroupKernel(Rows rows, int32_t* offsets) {
+  AwaitPreviousKernel();
+  offsets[0] = 0;
+  offsets[1] = rows.Live();
 }
 
 }  // namespace
@@ -82,10 +164,35 @@ cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call) {
   const int experts = in[1].dims[0];
   const int outputs = in[1].dims[1];
   const int depth = in[1].dims[2];
-  const dim3 grid(MostTiles(in[0].dims[0], experts, kRows) * CeilDiv(outputs, kOutputs));
-  return Launch(MmaGemmKernel, queue, {grid, kThreads, kStages * kStageRows * Tile::kRowBytes},
-                in[0].as<bf16>(), in[1].as<bf16>(), in[2].as<int32_t>(), in[3].as<float>(),
-                call.outputs[0].as<bf16>(), experts, outputs, depth);
+  const int64_t blocks = MostTiles(in[0].dims[0], experts, ExpertTiles::kRows) *
+                         CeilDiv(outputs, ExpertTiles::kOutputs);
+  return Launch(MmaGemmKernel, queue, ExpertTiles::Of(blocks), in[0].as<bf16>(), in[1].as<bf16>(),
+                in[2].as<int32_t>(), in[3].as<float>(), call.outputs[0].as<bf16>(), experts,
+                outputs, depth);
+}
+
+cudaError_t MmaLinear(const Queue& queue, const Call& call, float scale) {
+  const Tensor& x = call.inputs[0];
+  const Tensor& y = call.outputs[0];
+  const LinearArguments a{.x = x.as<bf16>(),
+                          .weights = call.inputs[1].as<bf16>(),
+                          .bias = call.inputs[2].as<float>(),
+                          .y = y.data,
+                          .f32_output = y.dtype == DType::kF32,
+                          .rows = x.rows(),
+                          .outputs = static_cast<int>(y.dims[1]),
+                          .depth = static_cast<int>(x.dims[1]),
+                          .scale = scale};
+  // The largest tile that the rows need and that still keeps the chip busy.
+  if (a.rows.bound > MediumTiles::kRows && a.Blocks<LargeTiles>() >= queue.multiprocessors())
+    return LaunchLinear<LargeTiles>(queue, a);
+  if (a.rows.bound > SmallTiles::kRows && 2 * a.Blocks<MediumTiles>() >= queue.multiprocessors())
+    return LaunchLinear<MediumTiles>(queue, a);
+  return LaunchLinear<SmallTiles>(queue, a);
+}
+
+cudaError_t OffsetsOfOneGroup(const Queue& queue, Rows rows, int32_t* offsets) {
+  return Launch(OneGroupKernel, queue, {dim3(1), 1}, rows, offsets);
 }
 
 }  // namespace moe::cuda

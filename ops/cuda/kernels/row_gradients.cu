@@ -203,8 +203,7 @@ cudaError_t RmsNormInputGrad(const Queue& queue, const Call& call, float epsilon
   const NormInputGradOp op{
       {in[0].data, in[1].data, length, epsilon}, in[2].as<float>(), call.outputs[0].data};
   const Rows spans = ItemsOf(in[0].rows(), in[0].columns() / length);
-  return WithRun(in[0].dtype, length,
-                 [&]<typename R>(R) { return ForEachItem<R>(queue, spans, op); });
+  return ForEachSpan(queue, spans, in[0].dtype, length, op);
 }
 
 cudaError_t RmsNormWeightGrad(const Queue& queue, const Call& call, float epsilon) {
@@ -212,9 +211,8 @@ cudaError_t RmsNormWeightGrad(const Queue& queue, const Call& call, float epsilo
   const Spans in{dy.data, call.inputs[1].data, call.outputs[0].dims[0], epsilon};
   const Rows spans = ItemsOf(dy.rows(), dy.columns() / in.length);
   float* factors = static_cast<float*>(call.workspace) + kParts * in.length;
-  const cudaError_t error = WithRun(dy.dtype, in.length, [&]<typename R>(R) {
-    return ForEachItem<R>(queue, spans, NormFactorOp{in, factors});
-  });
+  const cudaError_t error =
+      ForEachSpan(queue, spans, dy.dtype, in.length, NormFactorOp{in, factors});
   if (error != cudaSuccess) return error;
   return SumOverRows(queue, call, dy.dtype, spans, NormWeightTerm{in, factors});
 }

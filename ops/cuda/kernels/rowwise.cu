@@ -176,12 +176,18 @@ struct SumBlocksOp {
   int64_t block_rows;
   int64_t x_rows;
   void* y;
+  const float* bias;  // Null, or `runs` rows, which those of y take in turn from `first_run` on.
+  int64_t runs;
+  int first_run;
 
   template <typename R>
   __device__ void Apply(Place at) const {
     Floats<R::kLength> sum{};
     for (int64_t row = at.row; row < x_rows; row += block_rows)
       sum = Map(Sum(), sum, R::Load(x, at.In(row)));
+    if (bias != nullptr) {
+      sum = Map(Sum(), sum, Run<float, R::kLength>::Load(bias, at.In((first_run + at.row) % runs)));
+    }
     R::Store(y, at.index(), sum);
   }
 };
@@ -294,10 +300,14 @@ cudaError_t SumRows(const Queue& queue, const Call& call) {
                     CombineOp{call.inputs[0].data, nullptr, slots.as<int32_t>(), top_k, y.data});
 }
 
-cudaError_t SumBlocks(const Queue& queue, const Call& call) {
+cudaError_t SumBlocks(const Queue& queue, const Call& call, int first_run) {
   const Tensor& x = call.inputs[0];
+  const Tensor& bias = call.inputs[1];
   const Tensor& y = call.outputs[0];
-  return ForEachRun(queue, y, SumBlocksOp{x.data, y.dims[0], x.dims[0], y.data});
+  const int64_t runs = bias.present() ? bias.dims[0] / y.dims[1] : 0;
+  return ForEachRun(
+      queue, y,
+      SumBlocksOp{x.data, y.dims[0], x.dims[0], y.data, bias.as<float>(), runs, first_run});
 }
 
 cudaError_t SigmoidGate(const Queue& queue, const Call& call) {

@@ -22,6 +22,19 @@ cudaError_t ForEachItem(const Queue& queue, const Rows& items, const Op& op) {
   return Launch(WarpwiseKernel<R, Op>, queue, {grid, kWarpsABlock * kWarp}, op, items);
 }
 
+// The same where an item is `length` elements of `dtype`, in the longest runs that divide it.
+template <typename Op>
+cudaError_t ForEachSpan(const Queue& queue, const Rows& spans, DType dtype, int64_t length,
+                        const Op& op) {
+  return WithRun(dtype, length, [&]<typename R>(R) { return ForEachItem<R>(queue, spans, op); });
+}
+
+// Where the items are the rows of x.
+template <typename Op>
+cudaError_t ForEachRow(const Queue& queue, const Tensor& x, const Op& op) {
+  return ForEachSpan(queue, x.rows(), x.dtype, x.columns(), op);
+}
+
 // The items, where each row has `each` of them.
 inline Rows ItemsOf(const Rows& rows, int64_t each) {
   return {rows.bound * each, rows.count, rows.per_count * each};

@@ -9,25 +9,6 @@ namespace {
 constexpr int kIdThreads = 256;
 constexpr int kLossThreads = 1024;
 
-struct BiasedSumOp {
-  const void* x;
-  const float* bias;
-  int64_t block_rows;
-  int64_t x_rows;
-  int64_t runs;
-  int first_run;
-  void* y;
-
-  template <typename R>
-  __device__ void Apply(Place at) const {
-    Floats<R::kLength> sum{};
-    for (int64_t row = at.row; row < x_rows; row += block_rows)
-      sum = Map(Sum(), sum, R::Load(x, at.In(row)));
-    const auto shift = Run<float, R::kLength>::Load(bias, at.In((first_run + at.row) % runs));
-    R::Store(y, at.index(), Map(Sum(), sum, shift));
-  }
-};
-
 struct JoinBlocksOp {
   const void* x;
   int64_t block_rows;
@@ -187,22 +168,7 @@ struct ShardNormGradOp {
   }
 };
 
-template <typename Op>
-cudaError_t ForEachRow(const Queue& queue, const Tensor& x, const Op& op) {
-  return WithRun(x.dtype, x.columns(),
-                 [&]<typename R>(R) { return ForEachItem<R>(queue, x.rows(), op); });
-}
-
 }  // namespace
-
-cudaError_t BiasedSum(const Queue& queue, const Call& call, int first_run) {
-  const Tensor& x = call.inputs[0];
-  const Tensor& bias = call.inputs[1];
-  const Tensor& y = call.outputs[0];
-  return ForEachRun(queue, y,
-                    BiasedSumOp{x.data, bias.as<float>(), y.dims[0], x.dims[0],
-                                bias.dims[0] / y.dims[1], first_run, y.data});
-}
 
 cudaError_t JoinBlocks(const Queue& queue, const Call& call) {
   const Tensor& x = call.inputs[0];

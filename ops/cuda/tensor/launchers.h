@@ -6,7 +6,6 @@
 
 namespace moe::cuda {
 
-cudaError_t BiasedSum(const Queue& queue, const Call& call, int first_run);
 cudaError_t JoinBlocks(const Queue& queue, const Call& call);
 cudaError_t SplitBlocks(const Queue& queue, const Call& call);
 

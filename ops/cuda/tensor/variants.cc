@@ -7,24 +7,21 @@ namespace moe::cuda {
 
 void AddTensorVariants(KernelTable& table) {
   const Adder add(table);
-  const auto plain = [](auto launcher) {
-    return [launcher](const Problem& /*problem*/) { return Calling(launcher); };
-  };
   const auto norm = [](auto launcher) {
     return [launcher](const Problem& problem) {
       return Calling(launcher, static_cast<float>(problem.attributes.Int("length")),
                      Float(problem, "epsilon"));
     };
   };
-  add("biased_sum", TakingInts(BiasedSum, "first_run"));
-  add("join_blocks", plain(JoinBlocks));
+  add("biased_sum", TakingInts(SumBlocks, "first_run"));
+  add("join_blocks", Taking(JoinBlocks));
   add("join_losses", TakingInts(JoinLosses, "width", "vocabulary"));
   add("own_ids", TakingInts(OwnIds, "first", "count"));
-  add("row_squares", plain(RowSquares));
-  add("row_squares_grad", plain(RowSquaresGrad));
+  add("row_squares", Taking(RowSquares));
+  add("row_squares_grad", Taking(RowSquaresGrad));
   add("shard_norm", norm(ShardNorm));
   add("shard_norm_grad", norm(ShardNormGrad));
-  add("split_blocks", plain(SplitBlocks));
+  add("split_blocks", Taking(SplitBlocks));
 }
 
 }  // namespace moe::cuda

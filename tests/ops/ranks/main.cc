@@ -12,7 +12,7 @@
 #include "tests/support/status.h"
 
 #ifdef MOE_NCCL
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/nccl/library.h"
 #include "ops/cuda/runtime.h"
 #endif
 

@@ -1,4 +1,4 @@
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/nccl/library.h"
 
 #include <dlfcn.h>
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <thread>
 
-#include "ops/cuda/nccl_library.h"
+#include "ops/cuda/nccl/library.h"
 #include "ops/ranks/peers.h"
 
 namespace moe::cuda {

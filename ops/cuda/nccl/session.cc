@@ -1,4 +1,4 @@
-#include "ops/cuda/nccl_session.h"
+#include "ops/cuda/nccl/session.h"
 
 #include <system_error>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "ops/cuda/nccl_marks.h"
+#include "ops/cuda/nccl/marks.h"
 
 namespace moe::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/cuda/nccl_carrier.h"
+#include "ops/cuda/nccl/carrier.h"
 
 #include <atomic>
 #include <bit>
@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "ops/cuda/cuda_stream.h"
-#include "ops/cuda/nccl_marks.h"
-#include "ops/cuda/nccl_session.h"
+#include "ops/cuda/nccl/marks.h"
+#include "ops/cuda/nccl/session.h"
 #include "ops/ranks/vigil.h"
 
 namespace moe::cuda {
