@@ -1,6 +1,6 @@
 #include "scheduler/gates.h"
 
-#include <unordered_map>
+#include <map>
 
 #include "graph/passes/arrivals.h"
 #include "graph/passes/fuse.h"
@@ -19,6 +19,7 @@ void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow) {
     problem.follows = true;
     return kernels.HasTuned(problem);
   };
+  GatherOverflow(graph, can_follow);
   const Arrivals arrivals(graph);
   Fuse(graph, [&](const Node& node) {
     return is_tuned(node) || (arrivals.GatheredBy(node) && can_follow(node));
@@ -28,9 +29,16 @@ void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow) {
 
 void ShutGates(Schedule& schedule) {
   std::vector<Node>& nodes = schedule.graph.nodes;
-  std::unordered_map<ValueId, Node> shutters;  // By the counts that their dispatches receive.
-  for (const Node& node : nodes) {
-    if (node.gate != kAbsent && node.op->collective) shutters[node.inputs[1]] = ShutGateOf(node);
+  const Uses uses(schedule.graph);
+  std::multimap<int, Node> shutters;  // By the node that each comes before.
+  std::map<int, int> first_of_stage;
+  for (int index = 0; index < nodes.size(); ++index) {
+    const Node& node = nodes[index];
+    if (node.gate == kAbsent || !node.op->collective) continue;
+    shutters.emplace(node.stage.backward
+                         ? first_of_stage.emplace(node.stage.index, index).first->second
+                         : uses.producer[node.inputs[1]],
+                     ShutGateOf(node));
   }
   const Timeline open = std::exchange(schedule.timeline, {.total = schedule.timeline.total});
   const auto append = [&](Node node, double start, double seconds) {
@@ -38,9 +46,9 @@ void ShutGates(Schedule& schedule) {
     schedule.timeline.starts.push_back(start);
     schedule.timeline.seconds.push_back(seconds);
   };
-  for (size_t index = 0; Node & node : std::exchange(nodes, {})) {
-    if (node.op->collective && shutters.contains(node.outputs[0]))
-      append(shutters[node.outputs[0]], open.starts[index], 0);
+  for (int index = 0; Node & node : std::exchange(nodes, {})) {
+    while (auto shutter = shutters.extract(index))
+      append(std::move(shutter.mapped()), open.starts[index], 0);
     append(std::move(node), open.starts[index], open.seconds[index]);
     ++index;
   }

@@ -9,7 +9,8 @@ namespace moe {
 void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow);
 
 // For a schedule in its final order. Shuts each gate just ahead of the ep_prepare that both its
-// ends wait for, while the collective stream has nothing else to do.
+// ends wait for, while the collective stream has nothing else to do. Backward, a stage's gates are
+// shut together ahead of the first one's transfer, so that no follower waits behind that transfer.
 void ShutGates(Schedule& schedule);
 
 }  // namespace moe

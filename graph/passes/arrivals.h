@@ -2,6 +2,7 @@
 
 // What a sharded graph makes of a link that moves only the rows in use, and tells when they arrive.
 
+#include <array>
 #include <vector>
 
 #include "graph/passes/rewriter.h"
@@ -11,20 +12,24 @@ namespace moe {
 // Gives each exchange with counts the occupancy that even routing would.
 void ExpectRowsInUse(Graph& graph);
 
-// The tokens that the forward pass receives.
+// The rows that a rank's experts receive: tokens, and the gradients of their results.
 class Arrivals {
  public:
   explicit Arrivals(const Graph& graph);
 
-  // Whether `node` is a product that gathers such tokens, expert by expert.
+  // Whether `node` is a product that gathers such rows of its own pass, expert by expert.
   bool GatheredBy(const Node& node) const;
 
  private:
-  std::vector<bool> dispatched_;
+  std::array<std::vector<bool>, 2> received_;  // Forward and backward.
 };
 
-// Joins each ep_dispatch by a gate to the product that gathers its rows, where `can_follow` accepts
-// that product. Returns whether there was one.
+// Lets the products that only do the overflow of KeepProducts gather their own rows, where
+// `can_follow` accepts that. Behind a gate, they then wait for tokens only if there is an overflow.
+void GatherOverflow(Graph& graph, const FusionFilter& can_follow);
+
+// Joins each ep_dispatch and ep_combine_grad by a gate to the product that gathers its rows, where
+// `can_follow` accepts that product. Returns whether there was one.
 bool GateDispatches(Graph& graph, const FusionFilter& can_follow);
 
 // The node that must run before `dispatch`, which has a gate, and before its follower.

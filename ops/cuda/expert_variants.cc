@@ -24,7 +24,7 @@ bool FitsHopperKeepingSwiglu(const Problem& problem) {
 // As FitsHopperSwiglu, where the pass also serves the gradient of the second product's weights.
 bool FitsHopperSwigluGrad(const Problem& problem) {
   const bool wide_and_busy = problem.inputs[1].dims[2] >= 1024 && HasBusyExperts(problem);
-  return !(problem.inputs[3].present() && wide_and_busy);
+  return !(problem.inputs[3].present() && wide_and_busy) || problem.follows;
 }
 
 // Here a pair still shares the other operand, and gathering costs about a twentieth of the product.
@@ -73,7 +73,7 @@ void AddHopperProducts(KernelTable& table) {
   add.Following()("keeping_swiglu", "hopper", FitsHopperKeepingSwiglu, pairing(HopperKeepingSwiglu),
                   tiles);
   add("grouped_input_grad", "hopper", nullptr, pairing(HopperGroupedInputGrad), tiles);
-  add("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
+  add.Following()("grouped_swiglu_grad", "hopper", FitsHopperSwigluGrad, PrepareHopperSwigluGrad);
   add("grouped_weight_grad", "hopper", FitsHopperWeightGrad, PrepareHopperWeightGrad);
 }
 

@@ -7,7 +7,7 @@ moe_test(invariance SOURCES invariance_test.cc DEPS moe_ranks moe_runtime moe_te
 moe_test(tensor_parallel SOURCES tensor_parallel_test.cc train/tensor_parallel_test.cc
   DEPS moe_ranks moe_train moe_test_devices)
 if(TARGET moe_peer)
-  moe_test(peer_memory SOURCES peer_memory_test.cc DEPS moe_peer moe_train moe_test_devices)
+  moe_test(peer_memory SOURCES peer_memory_test.cc DEPS moe_peer moe_train moe_test_devices moe_test_job)
 endif()
 add_subdirectory(api)
 add_subdirectory(einsum)

@@ -1,11 +1,18 @@
 // Models over the peer-memory transport, against transformers and against the thread transport.
 
+#include <numeric>
+#include <random>
+
 #include "engine/shared_arena.h"
 #include "graph/layers/feed_forward.h"
+#include "graph/passes/differentiate.h"
+#include "graph/passes/precision.h"
+#include "graph/passes/split.h"
 #include "ops/cuda/peer/peer_rank.h"
 #include "serialization/hub/random_checkpoint.h"
 #include "tests/engine/on_ranks.h"
 #include "tests/engine/train/training.h"
+#include "tests/support/job.h"
 
 namespace moe {
 namespace {
@@ -76,6 +83,58 @@ TEST_P(PeerMemory, AProductThatFollowsItsDispatchChangesNoBit) {
       EXPECT_EQ(gates.followers, hopper ? options.overlap.chunks : 0);
       options.overlap = {.enabled = false};
       EXPECT_TRUE(got == run(options)) << options.ranks->size() << " ranks";
+    });
+  }
+}
+
+// A layer with its gradients, on 1027 tokens a rank.
+test::Job BackwardJob(int ranks) {
+  constexpr int64_t kTokens = 1027;
+  test::Job job{.graph = Must(BuildMoeLayer(1024, {.experts = 24, .top_k = 4, .width = 64})),
+                .tokens = std::vector(ranks, kTokens),
+                .bound = kTokens,
+                .bucket = SplittableSize(kTokens)};
+  Must(Differentiate(job.graph));
+  Must(SetPrecision(job.graph, DType::kBF16, [](const Value&) { return DType::kBF16; }));
+  std::mt19937 random(1);
+  for (const Value& value : job.graph.values) {
+    if (value.role != Role::kInput && value.role != Role::kParameter) continue;
+    const bool has_tokens = value.role == Role::kInput;
+    std::uniform_real_distribution<float> draw(has_tokens ? -1 : -0.05, has_tokens ? 1 : 0.05);
+    std::generate_n(std::back_inserter(job.tensors[value.name]),
+                    value.type.dims.Count() * (has_tokens ? ranks * kTokens : 1),
+                    [&] { return draw(random); });
+  }
+  return job;
+}
+
+// A product that passed its gate early would read the arena's dirt, or another value's rows.
+TEST_P(PeerMemory, GradientsThatFollowTheirTransfersChangeNoBit) {
+  for (const auto& [ranks, chunks, keeping] : {std::tuple{2, 1, Keeping::kProducts},
+                                               {4, 2, Keeping::kProducts},
+                                               {3, 1, Keeping::kTokens}}) {
+    test::Job job = BackwardJob(ranks);
+    job.keeping = keeping;
+    // Rank 0 gets more rows than it keeps, so it alone needs the tokens that are sent again.
+    job.expert_ranks.resize(24);
+    std::iota(job.expert_ranks.end() - ranks, job.expert_ranks.end(), 0);
+    OnRanks(ranks, {}, [&](int rank, const TargetOptions& options) {
+      const Target target = Must(Target::Open(OverPeerMemory(options)));
+      GateCounter gates;
+      test::Job own = job;
+      own.link = target.planning.link;
+      const auto outputs = [&](bool follow) {
+        own.overlap = {.chunks = chunks, .follow = follow};
+        const Plan plan = own.Plans(*target.device)[rank];
+        test::RankRun run(own, plan, *target.device, *target.ranks);
+        Must(run.Queue(&gates));
+        Must(run.Await());
+        return run.Outputs();
+      };
+      const test::Tensors following = outputs(true);
+      EXPECT_TRUE(following == outputs(false)) << "rank " << rank << " of " << ranks;
+      const int followers = chunks * (keeping == Keeping::kProducts ? 3 : 2);
+      EXPECT_EQ(gates.followers, target.device->info().platform.capability == 90 ? followers : 0);
     });
   }
 }

@@ -1,6 +1,7 @@
 // What the planner makes of a link over peer memory, with a product that claims it can follow.
 
 #include "graph/layers/feed_forward.h"
+#include "graph/passes/differentiate.h"
 #include "graph/passes/precision.h"
 #include "ops/cpu/cpu_device.h"
 #include "scheduler/checker.h"
@@ -15,17 +16,21 @@ using test::Must;
 class Gates : public ::testing::Test {
  protected:
   Gates() {
-    table_.Add({.op = "grouped_swiglu",
-                .name = "follower",
-                .needs = {.types = {DType::kBF16}},
-                .prepare = [](const Problem&) { return Kernel{}; },
-                .can_follow = true});
+    for (const char* op : {"grouped_swiglu", "keeping_swiglu", "grouped_swiglu_grad",
+                           "grouped_weight_grad"}) {
+      table_.Add({.op = op,
+                  .name = "follower",
+                  .needs = {.types = {DType::kBF16}},
+                  .prepare = [](const Problem&) { return Kernel{}; },
+                  .can_follow = true});
+    }
     table_.Inherit(device_->kernels());
   }
 
   // Of DeepSeek-V3's layer.
   Plan PlanOf(int64_t tokens, const KernelTable& table) const {
     Graph graph = Must(BuildMoeLayer(7168, {.experts = 256, .top_k = 8, .width = 2048}));
+    if (trains_) Must(Differentiate(graph));
     Must(SetPrecision(graph, DType::kBF16, [](const Value&) { return DType::kBF16; }));
     Sizes bucket;
     bucket[Symbol::kTokens] = tokens;
@@ -39,6 +44,7 @@ class Gates : public ::testing::Test {
 
   std::unique_ptr<Device> device_ = Must(cpu::OpenDevice(1));
   KernelTable table_;
+  bool trains_ = false;
   PlanOptions options_{.ranks = 8, .speeds = kGpuSpeeds, .link = {150e9, 1e-5, 8, true}};
 };
 
@@ -61,6 +67,32 @@ TEST_F(Gates, FewRowsAnExpertFollowAndReturnInSlices) {
   EXPECT_EQ(product.spare_multiprocessors, 8);
   EXPECT_LT(product.predicted_start, dispatch.predicted_start + dispatch.predicted_seconds / 2);
   EXPECT_FALSE(PlanOf(16).follows);
+}
+
+TEST_F(Gates, OnlyTheLastChunkReturnsInSlices) {
+  options_.overlap = {.chunks = 2, .slices = 4};
+  std::vector<int> chunks;
+  for (const Step& step : PlanOf(4096).steps) {
+    if (step.name == "ep_combine") chunks.push_back(step.chunk);
+  }
+  EXPECT_THAT(chunks, ::testing::ElementsAre(0, 1, 1, 1, 1));
+}
+
+TEST_F(Gates, BackwardFollowsTheGradientsAndDoesNotWaitForTheTokensSentAgain) {
+  trains_ = true;
+  Plan plan = PlanOf(4096);
+  ASSERT_TRUE(plan.resends);
+  // Backward can be run twice, so it shuts its own gates.
+  plan.steps.erase(plan.steps.begin(), plan.steps.end() - plan.backward_steps);
+  EXPECT_EQ(std::ranges::count(plan.steps, "shut_gate", &Step::name), 2);
+
+  const Step& gradients = Find(plan, "ep_combine_grad");
+  const Step& product = Find(plan, "grouped_swiglu_grad");
+  EXPECT_EQ(product.gate.value, gradients.gate.value);
+  EXPECT_LT(product.predicted_start, gradients.predicted_start + gradients.predicted_seconds / 2);
+  const Step& tokens = Find(plan, "ep_dispatch");
+  EXPECT_EQ(Find(plan, "keeping_swiglu").gate.value, tokens.gate.value);
+  EXPECT_GT(tokens.predicted_start, product.predicted_start);
 }
 
 TEST_F(Gates, NothingFollowsWithoutTheLinkTheKernelOrLeave) {

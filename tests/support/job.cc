@@ -12,8 +12,6 @@ namespace moe::test {
 namespace {
 
 constexpr uint8_t kDirt = 0xFF;
-// Slow beside the small graphs of tests, so that the scheduler finds transfers worth hiding.
-constexpr Link kLink = {.bytes_per_second = 1e8, .latency_seconds = 1e-5};
 
 Sizes Tokens(int64_t tokens) {
   Sizes sizes;
@@ -78,7 +76,7 @@ std::vector<Plan> Job::Plans(const Device& device) const {
                                  .overlap = overlap,
                                  .keeping = keeping,
                                  .speeds = device.info().speeds,
-                                 .link = kLink}));
+                                 .link = link}));
   }
   return plans;
 }
@@ -131,12 +129,19 @@ RankRun::RankRun(const Job& job, const Plan& plan, Device& device, Communicator&
   const Sizes bounds = plan.Bounds(Tokens(job.bound));
   const auto counts = plan.LiveCounts(bounds, Tokens(job.tokens[rank_]));
   const std::byte* live_counts = Place(sizeof(counts), std::as_bytes(std::span(counts)));
-  bindings_ = {addresses_, Place(plan.arena_bytes), bounds,
-               reinterpret_cast<const int32_t*>(live_counts)};
+  std::byte* arena =
+      job.link.peer_memory
+          ? Keep(Must(communicator.AllocateShared(plan.arena_bytes)), plan.arena_bytes)
+          : Place(plan.arena_bytes);
+  bindings_ = {addresses_, arena, bounds, reinterpret_cast<const int32_t*>(live_counts)};
 }
 
 std::byte* RankRun::Place(int64_t bytes, std::span<const std::byte> start) {
-  std::byte* data = buffers_.emplace_back(Must(device_.Allocate(bytes, Memory::kDevice))).get();
+  return Keep(Must(device_.Allocate(bytes, Memory::kDevice)), bytes, start);
+}
+
+std::byte* RankRun::Keep(Buffer buffer, int64_t bytes, std::span<const std::byte> start) {
+  std::byte* data = buffers_.emplace_back(std::move(buffer)).get();
   Must(stream_->Fill(data, kDirt, bytes));
   if (!start.empty()) Must(stream_->Copy(data, start.data(), std::ssize(start)));
   Must(stream_->Synchronize());

@@ -31,6 +31,8 @@ struct Job {
   std::vector<int32_t> expert_ranks;
   Overlap overlap;
   Keeping keeping = Keeping::kCheaper;
+  // Slow beside the small graphs of tests, so that the scheduler finds transfers worth hiding.
+  Link link = {.bytes_per_second = 1e8, .latency_seconds = 1e-5};
 
   int ranks() const { return static_cast<int>(tokens.size()); }
   // A plan for each rank.
@@ -43,7 +45,7 @@ struct Job {
 // One rank's buffers and streams. Whatever the job does not fill is dirty.
 class RankRun {
  public:
-  // All four must outlive it. Synchronises a stream of `device`.
+  // All four must outlive it. Synchronises a stream of `device`. Collective over peer memory.
   RankRun(const Job& job, const Plan& plan, Device& device, Communicator& communicator);
 
   std::byte* arena() const { return bindings_.arena; }
@@ -54,6 +56,7 @@ class RankRun {
 
  private:
   std::byte* Place(int64_t bytes, std::span<const std::byte> start = {});
+  std::byte* Keep(Buffer buffer, int64_t bytes, std::span<const std::byte> start = {});
 
   const Job& job_;
   const Plan& plan_;
