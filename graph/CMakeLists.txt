@@ -43,3 +43,5 @@ moe_library(graph
     text_form.cc
     validate.cc
   DEPS moe_defs absl::inlined_vector)
+# GCC 12 takes the unused room of an absl::InlinedVector for a value that is read.
+target_compile_options(moe_graph PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
