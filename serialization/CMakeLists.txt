@@ -13,6 +13,7 @@ moe_library(serialization
     atomic_file.cc
     catalogue_decoder.cc
     checkpoint.cc
+    fp8.cc
     hub/block_fp8.cc
     hub/byte_tokenizer.cc
     hub/companions.cc
