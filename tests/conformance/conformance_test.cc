@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
+#include <malloc.h>
 
 #include "ops/cpu/cpu_device.h"
 #include "ops/select/probe/options.h"
@@ -111,6 +112,9 @@ TEST_P(Conformance, cuda) {
     }
   }
   if (subjects.empty()) GTEST_SKIP() << "this fusion is turned off, or needs another GPU";
+  // Each trial copies its operands, and fresh pages for the large ones would cost more than that.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
   RunCases(subjects, /*large=*/true);
 }
 

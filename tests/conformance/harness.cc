@@ -47,7 +47,8 @@ std::string Faults(const Case& test, const Trial& trial, const Subject& subject,
 }
 
 bool SameBits(const Results& a, const Results& b) {
-  return std::ranges::equal(a, b, [](auto& x, auto& y) { return !FirstDifferentBits(x, y); });
+  return std::ranges::equal(
+      a, b, [](auto& x, auto& y) { return x.dims == y.dims && !FirstDifferentBits(x, y); });
 }
 
 }  // namespace
@@ -79,6 +80,8 @@ void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(co
   if (std::ranges::none_of(subjects_, runs)) return;
 
   Results want = test.expected;
+  // Fits and tiles mostly give the same bits, which need judging only once.
+  std::map<const Variant*, Results> passed;
   for (const Fit fit : {Fit::kExact, Fit::kShrunk, Fit::kPadded}) {
     const Trial trial(op_, test, precision, fit);
     if (trial.idle() && fit != Fit::kPadded) continue;
@@ -93,8 +96,11 @@ void Harness::RunIn(Precision precision, const Case& test, bool (*takes_part)(co
 
       Stream& stream = StreamOf(*device);
       StatusOr<Results> got = trial.Run(*device, stream, choice, twin ? 1 : 2);
-      std::string fault =
-          got.ok() ? Faults(test, trial, subjects_[i], *got, want) : Cat(got.status().message());
+      std::string fault = Cat(got.status().message());
+      if (got.ok() && (!passed.contains(variant) || !SameBits(*got, passed[variant]))) {
+        fault = Faults(test, trial, subjects_[i], *got, want);
+        if (fault.empty()) passed.try_emplace(variant, *got);
+      }
       if (fault.empty() && twin && previous.ok() && !SameBits(*got, *previous)) {
         fault = "its bits differ from its twin's";
       }
@@ -123,7 +129,10 @@ Results Harness::Reference(const Case& test, Precision precision) {
 
 Stream& Harness::StreamOf(Device& device) {
   std::unique_ptr<Stream>& stream = streams_[&device];
-  if (stream == nullptr) stream = OrThrow(device.CreateStream(Priority::kNormal));
+  if (stream == nullptr) {
+    stream = OrThrow(device.CreateStream(Priority::kNormal));
+    anchors_.push_back(OrThrow(device.AllocateFor(*stream, 1)));
+  }
   return *stream;
 }
 

@@ -48,6 +48,8 @@ class Harness {
   Report report_;
   std::unique_ptr<Device> cpu_;
   std::map<Device*, std::unique_ptr<Stream>> streams_;
+  // A byte on each stream. A GPU's pool that fell empty would be unmapped after every trial.
+  std::vector<Buffer> anchors_;
 };
 
 }  // namespace moe::conformance

@@ -150,15 +150,18 @@ void GroupedSwiglu(const Launch& op) {
 }
 
 void KeepingSwiglu(const Launch& op) {
-  GroupedSwiglu(op);
   const ExpertProduct product(Matrix(op.in(0)), op.in(1), op.in(4));
+  const Glu glu = GluOf(op.attributes);
   const auto* sources = op.in(3).as<const int32_t>();
-  Call second = op.call;
-  second.outputs[0] = op.out(1);
-  GenerateGrouped({second, op.attributes, op.pool}, op.in(2),
-                  [&](int64_t expert, int64_t row, int64_t i) {
-                    return product(expert, sources ? sources[row] : row, i);
-                  });
+  const Matrix kept(op.out(1));
+  const int64_t width = op.out(0).columns();
+  GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
+    const int64_t token = sources ? sources[row] : row;
+    const double gate = product(expert, token, i), up = product(expert, token, width + i);
+    kept.Set(row, i, gate);
+    kept.Set(row, width + i, up);
+    return Gated(glu, gate, up);
+  });
 }
 
 void EpCombine(const Launch& op) {

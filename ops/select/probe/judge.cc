@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <span>
 
 #include "ops/base/cat.h"
@@ -106,7 +107,9 @@ std::string Judge(const Operand& got, const Operand& want, double tolerance,
 }
 
 std::optional<int64_t> FirstDifferentBits(const Operand& a, const Operand& b) {
-  for (int64_t i = 0; i < a.floats.size(); ++i) {
+  const size_t bytes = a.floats.size() * sizeof(float);
+  const bool differ = bytes > 0 && std::memcmp(a.floats.data(), b.floats.data(), bytes) != 0;
+  for (int64_t i = 0; differ && i < a.floats.size(); ++i) {
     if (std::bit_cast<uint32_t>(a.floats[i]) != std::bit_cast<uint32_t>(b.floats[i])) return i;
   }
   for (int64_t i = 0; i < a.ints.size(); ++i) {
