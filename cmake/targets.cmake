@@ -40,6 +40,7 @@ function(moe_test name)
   # Test code is compiled far more often than it runs hot.
   target_compile_options(${name}_test PRIVATE -O0)
   target_precompile_headers(${name}_test REUSE_FROM moe_test_headers)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+  list(JOIN batched_${name} : batched)  # See tests/gpu_batches.cmake.
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER *-${batched}
     PROPERTIES TIMEOUT 300 LABELS ${name})
 endfunction()

@@ -9,6 +9,10 @@ moe_library(test_support SOURCES support/files.cc DEPS moe_base GTest::gmock GTe
 target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 moe_library(team_problem SOURCES support/team_problem.cc DEPS moe_base)
 
+if(ENGINE_CUDA)
+  include(gpu_batches.cmake)
+endif()
+
 add_subdirectory(ops)
 add_subdirectory(conformance)
 add_subdirectory(graph)
