@@ -24,26 +24,16 @@ function(moe_sort_sources target joinable_result others_result)
   set(${others_result} ${others} PARENT_SCOPE)
 endfunction()
 
-# CMake's own unity files hold absolute paths, so ccache would not serve another checkout.
 function(moe_join_sources target)
   moe_sort_sources(${target} paths kept)
   list(LENGTH paths count)
   if(count LESS 2)
     return()
   endif()
-  execute_process(COMMAND ${ENGINE_PYTHON} -B scripts/lib/unity.py ${paths}
+  execute_process(
+    COMMAND ${ENGINE_PYTHON} -B scripts/lib/unity.py ${PROJECT_BINARY_DIR}/joined/${target} ${paths}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE groups COMMAND_ERROR_IS_FATAL ANY)
-  set(folder ${PROJECT_BINARY_DIR}/joined)
-  foreach(path group IN ZIP_LISTS paths groups)
-    cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${folder})
-    string(APPEND includes_${group} "#include \"${path}\"\n")
-  endforeach()
-  list(REMOVE_DUPLICATES groups)
-  foreach(group IN LISTS groups)
-    file(CONFIGURE OUTPUT ${folder}/${target}_${group}.cc CONTENT "${includes_${group}}")
-    list(APPEND kept ${folder}/${target}_${group}.cc)
-  endforeach()
-  set_property(TARGET ${target} PROPERTY SOURCES ${kept})
+  set_property(TARGET ${target} PROPERTY SOURCES ${kept} ${groups})
   # GCC takes an included file for a header, in which an unnamed namespace would be a mistake.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()

@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given files of a configured build folder.
 
-Most of clang-tidy's time goes on parsing headers, again for each file. So files with the same flags
-are first checked end to end, as one. A batch that fails, whether for a finding or because its files
+Most of clang-tidy's time goes on parsing headers, again for each file. So files of one kind are
+first checked end to end, as one. A batch that fails, whether for a finding or because its files
 do not go together, is halved until single files are left, and only their findings are reported.
 """
 
@@ -14,12 +14,22 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from names import declared_in, private_names, stands_alone, words_of_headers
+from names import (
+    USING,
+    WORD,
+    Scope,
+    declared_in,
+    headers_of,
+    private_names,
+    scope_of,
+    stands_alone,
+    words_of_headers,
+)
 
-BATCH_FILES = 20
+BATCH_BYTES = 200_000
 PLUGIN_SOURCE = Path(__file__).resolve().with_name("own_code.cc")
 PLUGIN_FLAGS = ("-std=c++17", "-isystem/usr/lib/llvm-19/include")
 HEADERS = (".h", ".cuh")
@@ -42,9 +52,21 @@ Flags = tuple[str, ...]
 
 @dataclass
 class Batch:
-    flags: Flags
-    files: list[Path] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
+    kind: tuple[str, str, bool]
+    flags: Flags  # Those of all its files, which differ only in paths and macros.
+    files: list[Path]
+    size: int
+    scope: Scope
+
+    def takes(self, other: "Batch") -> bool:
+        has_room = self.size + other.size <= BATCH_BYTES
+        return has_room and self.kind == other.kind and self.scope.admits(other.scope)
+
+    def add(self, other: "Batch") -> None:
+        self.flags = tuple(dict.fromkeys(self.flags + other.flags))
+        self.files += other.files
+        self.size += other.size
+        self.scope.add(other.scope)
 
 
 def clang_flags(source: Path, command: str, scratch: Path) -> Flags:
@@ -108,25 +130,26 @@ def joined_text(files: list[Path]) -> str:
     return SEPARATOR.join(texts)
 
 
+def batch_of(source: Path, flags: Flags) -> Batch:
+    text = source.read_text()
+    # In a batch, another file's use would hide that this one has none.
+    counts = Counter(WORD.findall(text))
+    alone = stands_alone(text) or any(counts[name] == 1 for name in USING.findall(text))
+    size = BATCH_BYTES if alone else len(text)
+    # The public classes have the names of the library's own.
+    public = any("cpp" in header.parts for header in headers_of(source))
+    kind = source.relative_to(Path.cwd()).parts[0], source.suffix, public
+    return Batch(kind, flags, [source], size, scope_of(source, private_names(source)))
+
+
 def make_batches(sources: list[Path], database: dict[Path, Flags]) -> list[Batch]:
-    """Puts each file in the first batch with its flags and none of its public names."""
     batches: list[Batch] = []
-    alone: list[Batch] = []
-    for source in sources:
-        flags, text = database[source], source.read_text()
-        if stands_alone(text):
-            alone.append(Batch(flags, [source]))
-            continue
-        names = set(declared_in(text)) - private_names(source)
-        for batch in batches:
-            has_room = len(batch.files) < BATCH_FILES
-            if has_room and batch.flags == flags and batch.names.isdisjoint(names):
-                batch.files.append(source)
-                batch.names |= names
-                break
+    for single in (batch_of(source, database[source]) for source in sources):
+        if batch := next((batch for batch in batches if batch.takes(single)), None):
+            batch.add(single)
         else:
-            batches.append(Batch(flags, [source], names))
-    return sorted(batches + alone, key=lambda batch: -len(batch.files))
+            batches.append(single)
+    return sorted(batches, key=lambda batch: -len(batch.files))
 
 
 def build_plugin(build: Path) -> Path:

@@ -1,48 +1,67 @@
-"""Prints a group's number for each C++ file, as a CMake list. No names clash within a group."""
+"""unity.py STEM FILE...
 
+Writes STEM_0.cc, STEM_1.cc and so on, each of which includes files whose names do not clash, and
+prints their paths as a CMake list.
+"""
+
+import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from names import ANONYMOUS, declared_by_headers, declared_in, stands_alone
+from names import Scope, private_names, scope_of, stands_alone
 
 # Larger groups would leave cores idle at the end of a build.
 GROUP_BYTES = 120_000
+# Each op's file and each family's has functions of these names, so a macro numbers them.
+HOOKS = frozenset({"Configure", "Estimate", "Gradient", "Infer"})
 
 
 @dataclass
 class Group:
-    size: int = 0
-    private: set[str] = field(default_factory=set)  # Declared in unnamed namespaces.
-    seen: set[str] = field(default_factory=set)  # Declared anywhere, its headers included.
+    files: list[Path]
+    size: int
+    scope: Scope
 
     def takes(self, other: "Group") -> bool:
-        apart = self.private.isdisjoint(other.seen) and self.seen.isdisjoint(other.private)
-        return apart and self.size + other.size <= GROUP_BYTES
+        return self.size + other.size <= GROUP_BYTES and self.scope.admits(other.scope)
 
     def add(self, other: "Group") -> None:
+        self.files += other.files
         self.size += other.size
-        self.private |= other.private
-        self.seen |= other.seen
+        self.scope.add(other.scope)
+
+    def text(self, folder: Path) -> str:
+        """Its paths are relative, unlike those of CMake's unity files, so ccache serves a clone."""
+        lines = []
+        for number, file in enumerate(self.files):
+            hooks = sorted(HOOKS & private_names(file))
+            lines += [f"#define {hook} {hook}{number}" for hook in hooks]
+            lines.append(f'#include "{os.path.relpath(file, folder)}"')
+            lines += [f"#undef {hook}" for hook in hooks]
+        return "\n".join(lines) + "\n"
 
 
 def group_of(file: Path) -> Group:
     text = file.read_text()
-    private = {name for part in ANONYMOUS.findall(text) for name in declared_in(part)}
-    seen = {*declared_in(text), *declared_by_headers(file)}
-    return Group(GROUP_BYTES if stands_alone(text) else len(text), private, seen)
+    size = GROUP_BYTES if stands_alone(text) else len(text)
+    return Group([file], size, scope_of(file, HOOKS & private_names(file)))
 
 
 def main() -> None:
     groups: list[Group] = []
-    numbers = []
-    for file in map(group_of, map(Path, sys.argv[1:])):
-        number = next((i for i, group in enumerate(groups) if group.takes(file)), len(groups))
-        if number == len(groups):
-            groups.append(Group())
-        groups[number].add(file)
-        numbers.append(str(number))
-    print(";".join(numbers), end="")
+    for file in map(group_of, map(Path, sys.argv[2:])):
+        if group := next((group for group in groups if group.takes(file)), None):
+            group.add(file)
+        else:
+            groups.append(file)
+    paths = [Path(f"{sys.argv[1]}_{number}.cc") for number in range(len(groups))]
+    for path, group in zip(paths, groups, strict=True):
+        text = group.text(path.parent)
+        path.parent.mkdir(exist_ok=True)
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+    print(*paths, sep=";", end="")
 
 
 if __name__ == "__main__":
