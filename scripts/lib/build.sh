@@ -5,6 +5,7 @@
 #   ENGINE_CUDA       ON or OFF; default ON with nvcc and a GPU, or if the folder already has it
 #   ENGINE_WERROR     ON or OFF; default as the folder has it
 #   ENGINE_UNITY      matches the targets whose files are compiled in groups; default none
+#   ENGINE_CUDA_ARCHITECTURES  for the kernels that are not Hopper's own; default CMake's
 
 # shellcheck source=scripts/lib/dependencies.sh
 source "$(dirname "${BASH_SOURCE[0]}")/dependencies.sh"
@@ -12,6 +13,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/dependencies.sh"
 build_dir=$(realpath --canonicalize-missing "${ENGINE_BUILD_DIR:-$root/build}")
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+# For env. Clang and nvcc are quicker with their heaps in huge pages.
+huge_pages=GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 
 has_nvcc() { command -v nvcc >/dev/null; }
 has_gpu() { [[ -e /dev/nvidiactl ]] || nvidia-smi --list-gpus >/dev/null 2>&1; }
@@ -67,7 +70,7 @@ show_progress() {
 # compile TARGET...: in the configured folder.
 compile() {
   local log=$build_dir/build.log
-  NINJA_STATUS='[%f/%t] ' ninja -C "$build_dir" -j "$jobs" "$@" 2>&1 </dev/null |
+  env "$huge_pages" NINJA_STATUS='[%f/%t] ' ninja -C "$build_dir" -j "$jobs" "$@" 2>&1 </dev/null |
     tee "$log" | show_progress || {
     grep -v '^\[[0-9]*/[0-9]*\] ' "$log" >&2
     die "the build failed; its whole log is $log"
@@ -75,10 +78,16 @@ compile() {
 }
 
 build_unlocked() {
-  local preset=cpu werror=OFF
+  local preset=cpu werror=OFF architectures=()
   if wants_cuda; then preset=cuda; fi
   if is_on "${ENGINE_WERROR:-$(cached "$build_dir" ENGINE_WERROR)}"; then werror=ON; fi
-  configure "$build_dir" "$preset" "-DENGINE_WERROR=$werror" "-DENGINE_UNITY=${ENGINE_UNITY:-}"
+  if [[ -n ${ENGINE_CUDA_ARCHITECTURES:-} ]]; then
+    architectures=("-DENGINE_CUDA_ARCHITECTURES=$ENGINE_CUDA_ARCHITECTURES")
+  elif grep -qs ENGINE_CUDA_ARCHITECTURES "$build_dir/.configured"; then
+    architectures=(-UENGINE_CUDA_ARCHITECTURES)
+  fi
+  configure "$build_dir" "$preset" "-DENGINE_WERROR=$werror" "-DENGINE_UNITY=${ENGINE_UNITY:-}" \
+    "${architectures[@]}"
   compile "$@"
 }
 

@@ -46,7 +46,8 @@ need_apt() {
   fi
   say "installing ${missing[*]}"
   # One unreachable source fails the update, though it may hold nothing that we need.
-  "${apt[@]}" update >/dev/null 2>&1 </dev/null || true
+  [[ -v lists_are_fresh ]] || "${apt[@]}" update >/dev/null 2>&1 </dev/null || true
+  lists_are_fresh=true
   quietly "${apt[@]}" -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}"
 }
 

@@ -31,6 +31,6 @@ install_test_python() {
 need_test_python() {
   local registry=PyPI
   if ! has_gpu && command -v micromamba >/dev/null; then registry=conda-forge; fi
-  locked "$deps" install_test_python "$registry" \
+  locked "$test_python-lock" install_test_python "$registry" \
     "$test_python $registry $torch_version ${test_packages[*]}"
 }

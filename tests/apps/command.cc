@@ -107,7 +107,7 @@ std::unique_ptr<Process> CommandTest::Start(const Words& arguments, const Settin
   environment.push_back("PATH=" + (folder_ / "bin").string());
   for (const std::string name :
        {"LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "ENGINE_NCCL_LIBRARY", "ENGINE_KERNELS",
-        "NCCL_DEBUG", "NCCL_DEBUG_FILE", "TSAN_OPTIONS"}) {
+        "NCCL_DEBUG", "NCCL_DEBUG_FILE", "ASAN_OPTIONS", "TSAN_OPTIONS"}) {
     if (const char* value = std::getenv(name.c_str())) environment.push_back(name + "=" + value);
   }
   return std::make_unique<Process>(words, environment, folder_.path(), setting);
