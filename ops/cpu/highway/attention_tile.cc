@@ -124,6 +124,7 @@ class Attender {
     for (int64_t key = visible.first; key <= visible.last; key += kBlockKeys) {
       const int64_t keys = std::min(kBlockKeys, visible.last + 1 - key);
       ForRuns(key, keys, [&](int64_t done, const KeyRun& run) {
+        PrefetchKeys(key + done + run.count, visible.last);
         simd_.dot_products({.rows = shape_.group,
                             .columns = run.count,
                             .depth = size,
@@ -196,6 +197,17 @@ class Attender {
       run.count = std::min(run.count, keys - done);
       body(done, run);
       done += run.count;
+    }
+  }
+
+  // The run from `first` on, if it is one piece of memory. The processor cannot foresee a page.
+  void PrefetchKeys(int64_t first, int64_t last) const {
+    if (first > last) return;
+    const KeyRun run = tile_.run_at(first);
+    if (run.stride != shape_.head_size) return;
+    const int64_t bytes = std::min(run.count, kBlockKeys) * run.stride * SizeOf(op_.in(0).dtype);
+    for (int64_t at = 0; at < bytes; at += 64) {
+      __builtin_prefetch(run.keys + at, 0, /*into the second cache*/ 2);
     }
   }
 

@@ -7,6 +7,7 @@
 #define MOE_OPS_CPU_HIGHWAY_ELEMENTWISE_INL_H_
 #endif
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/cpu/highway/vector-inl.h"
@@ -30,33 +31,58 @@ HWY_FLATTEN inline void Narrow(const float* source, DType dtype, std::byte* targ
   std::memcpy(target, source, count * sizeof(float));
 }
 
-HWY_INLINE void Transpose4x4(const float* source, int64_t source_row, float* target,
-                             int64_t target_row) {
+#if HWY_TARGET != HWY_SCALAR
+// Four floats from every fourth row.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> ReadFours(Tag tag, const float* source, int64_t source_row) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, source);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, ReadFours(half, source + hn::MaxLanes(half) * source_row, source_row),
+                       ReadFours(half, source, source_row));
+  }
+}
+#endif
+
+// Four columns of kRows rows.
+template <int kRows>
+HWY_INLINE void TransposeBlock(const float* source, int64_t source_row, float* target,
+                               int64_t target_row) {
 #if HWY_TARGET == HWY_SCALAR
-  for (int i = 0; i < 16; ++i)
+  for (int i = 0; i < 4 * kRows; ++i)
     target[i % 4 * target_row + i / 4] = source[i / 4 * source_row + i % 4];
 #else
-  const hn::Full128<float> four;
-  const auto a = hn::LoadU(four, source), b = hn::LoadU(four, source + source_row);
-  const auto c = hn::LoadU(four, source + 2 * source_row),
-             d = hn::LoadU(four, source + 3 * source_row);
-  const auto ac_low = hn::InterleaveLower(four, a, c), ac_high = hn::InterleaveUpper(four, a, c);
-  const auto bd_low = hn::InterleaveLower(four, b, d), bd_high = hn::InterleaveUpper(four, b, d);
-  hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four, target);
-  hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four, target + target_row);
-  hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four, target + 2 * target_row);
-  hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four, target + 3 * target_row);
+  const hn::CappedTag<float, kRows> tag;
+  const auto a = ReadFours(tag, source, source_row);
+  const auto b = ReadFours(tag, source + source_row, source_row);
+  const auto c = ReadFours(tag, source + 2 * source_row, source_row);
+  const auto d = ReadFours(tag, source + 3 * source_row, source_row);
+  const auto ac_low = hn::InterleaveLower(tag, a, c), ac_high = hn::InterleaveUpper(tag, a, c);
+  const auto bd_low = hn::InterleaveLower(tag, b, d), bd_high = hn::InterleaveUpper(tag, b, d);
+  hn::StoreU(hn::InterleaveLower(tag, ac_low, bd_low), tag, target);
+  hn::StoreU(hn::InterleaveUpper(tag, ac_low, bd_low), tag, target + target_row);
+  hn::StoreU(hn::InterleaveLower(tag, ac_high, bd_high), tag, target + 2 * target_row);
+  hn::StoreU(hn::InterleaveUpper(tag, ac_high, bd_high), tag, target + 3 * target_row);
 #endif
 }
 
 inline void Transpose(const float* source, int64_t source_row, float* target, int64_t target_row,
                       int64_t rows, int64_t columns) {
+  constexpr int kTall = std::max(kLanes, 4);
   const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (int64_t i = 0; i < whole_rows; i += 4) {
+  for (int64_t i = 0; i < whole_rows;) {
+    const bool tall = i + kTall <= whole_rows;
     for (int64_t j = 0; j < whole_columns; j += 4) {
-      Transpose4x4(source + i * source_row + j, source_row, target + j * target_row + i,
-                   target_row);
+      const float* from = source + i * source_row + j;
+      float* const to = target + j * target_row + i;
+      if (tall) {
+        TransposeBlock<kTall>(from, source_row, to, target_row);
+      } else {
+        TransposeBlock<4>(from, source_row, to, target_row);
+      }
     }
+    i += tall ? kTall : 4;
   }
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; ++j) {

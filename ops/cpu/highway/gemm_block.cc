@@ -40,14 +40,21 @@ void DecodeBlocks(const Simd& simd, const std::byte* codes, DType format, const 
   }
 }
 
+int64_t InputRow(const GemmBlock& block, int64_t row) {
+  const int64_t index = block.first_row + row;
+  return block.sources ? block.sources[index] : index;
+}
+
+const std::byte* InputAt(const GemmBlock& block, int64_t row, int64_t step) {
+  return ElementAt(block.x, InputRow(block, row) * block.x.dims[1] + step);
+}
+
 void WidenInput(const Simd& simd, const GemmBlock& block, int64_t row, int64_t step, float* target,
                 int64_t steps) {
-  const int64_t index = block.first_row + row;
-  const int64_t source = block.sources ? block.sources[index] : index;
-  const std::byte* start = ElementAt(block.x, source * block.x.dims[1] + step);
+  const std::byte* start = InputAt(block, row, step);
   if (block.x_scales == nullptr) return simd.widen(start, block.x.dtype, target, steps);
   DecodeBlocks(simd, start, block.x.dtype, *block.x_scales,
-               source * block.x_scales->dims[1] + step / kScaleBlock, target, steps);
+               InputRow(block, row) * block.x_scales->dims[1] + step / kScaleBlock, target, steps);
 }
 
 // The row of weights for a row's sum number `sum`.
@@ -135,62 +142,84 @@ void MultiplyStreamed(const Simd& simd, const GemmBlock& block, float* scratch, 
   }
 }
 
-// Gathers a slab of the rows of x, and turns it so that a vector holds one step of several rows.
-void PackRows(const Simd& simd, const GemmBlock& block, int64_t step, int64_t steps,
-              Buffers& buffers) {
+// Up to kSlab words of the depth. A word is a float, or a pair of bf16 that is never widened.
+struct Slab {
+  bool pairs;
+  int64_t step, steps;
+
+  int64_t words() const { return pairs ? steps / 2 : steps; }
+};
+
+bool TakesPairs(const Simd& simd, const GemmBlock& block) {
+  return simd.pair_product != nullptr && block.x.dtype == DType::kBF16 &&
+         block.weights.dtype == DType::kBF16 && block.x.dims[1] % 2 == 0;
+}
+
+// Gathers a slab of the rows of x, and turns it so that a vector holds one word of several rows.
+void PackRows(const Simd& simd, const GemmBlock& block, Slab slab, Buffers& buffers) {
   for (int64_t first = 0; first < block.rows; first += simd.panel) {
     const int64_t rows = std::min<int64_t>(simd.panel, block.rows - first);
     const int64_t padded = RoundUp(rows, simd.lanes);
     for (int64_t i = 0; i < rows; ++i) {
-      WidenInput(simd, block, first + i, step, buffers.widened + i * kSlabStride, steps);
+      float* const target = buffers.widened + i * kSlabStride;
+      if (slab.pairs) {
+        std::memcpy(target, InputAt(block, first + i, slab.step), slab.words() * sizeof(float));
+      } else {
+        WidenInput(simd, block, first + i, slab.step, target, slab.steps);
+      }
     }
     // Nothing reads the padding's sums, but denormals in it would be slow.
     std::fill(buffers.widened + rows * kSlabStride, buffers.widened + padded * kSlabStride, 0);
     simd.transpose(buffers.widened, kSlabStride, buffers.packed + first * kSlab, simd.panel, padded,
-                   steps);
+                   slab.words());
   }
 }
 
 // Adds a slab's products to the sums, a tile of weights at a time.
-void MultiplySlab(const Simd& simd, const GemmBlock& block, int64_t step, int64_t steps,
-                  Buffers& buffers) {
+void MultiplySlab(const Simd& simd, const GemmBlock& block, Slab slab, Buffers& buffers) {
   const int64_t depth = block.x.dims[1];
   const int64_t weight_bytes = SizeOf(block.weights.dtype);
   const int64_t sums = block.parts * block.columns;
-  for (int64_t sum = 0; sum < sums;) {
-    const int64_t tile = std::min<int64_t>(kTileRows, block.columns - sum % block.columns);
-    const int64_t first_row = WeightRow(block, sum);
-    for (int64_t i = 0; i < tile; ++i) {
-      WidenWeights(simd, block, first_row + i, step, buffers.widened + i * kSlabStride, steps);
+  MatrixProduct product{
+      .columns = block.rows,
+      .depth = slab.words(),
+      .a = buffers.widened,
+      .a_row = slab.pairs ? depth / 2 : kSlabStride,
+      .a_step = 1,
+      .b = buffers.packed,
+      .b_step = simd.panel,
+      .b_panel = simd.panel * kSlab,
+      .c_row = kSumsStride,
+      .accumulate = slab.step > 0,
+      .upcoming = {0, depth * weight_bytes, slab.pairs ? 2 * weight_bytes : weight_bytes}};
+  for (int64_t sum = 0; sum < sums; sum += product.rows) {
+    product.rows = std::min<int64_t>(kTileRows, block.columns - sum % block.columns);
+    product.c = buffers.sums + sum * kSumsStride;
+    product.upcoming.address = reinterpret_cast<uintptr_t>(
+        sum + product.rows < sums ? WeightAt(block, sum + product.rows, slab.step)
+                                  : WeightAt(block, 0, slab.step + slab.steps));
+    if (slab.pairs) {
+      product.a = reinterpret_cast<const float*>(WeightAt(block, sum, slab.step));
+      simd.pair_product(product);
+      continue;
     }
-    const std::byte* next =
-        sum + tile < sums ? WeightAt(block, sum + tile, step) : WeightAt(block, 0, step + steps);
-    simd.matrix_product(
-        {.rows = tile,
-         .columns = block.rows,
-         .depth = steps,
-         .a = buffers.widened,
-         .a_row = kSlabStride,
-         .a_step = 1,
-         .b = buffers.packed,
-         .b_step = simd.panel,
-         .b_panel = simd.panel * kSlab,
-         .c = buffers.sums + sum * kSumsStride,
-         .c_row = kSumsStride,
-         .accumulate = step > 0,
-         .upcoming = {reinterpret_cast<uintptr_t>(next), depth * weight_bytes, weight_bytes}});
-    sum += tile;
+    const int64_t first_row = WeightRow(block, sum);
+    for (int64_t i = 0; i < product.rows; ++i) {
+      WidenWeights(simd, block, first_row + i, slab.step, buffers.widened + i * kSlabStride,
+                   slab.steps);
+    }
+    simd.matrix_product(product);
   }
 }
 
 // Many rows: the time goes to arithmetic. Vectors run along the rows of x and each weight is
-// broadcast, so weights are only widened, never turned, and the sums come out transposed.
+// broadcast, so weights are at most widened, never turned, and the sums come out transposed.
 void MultiplyTiled(const Simd& simd, const GemmBlock& block, Buffers& buffers, Epilogue epilogue) {
   const int64_t depth = block.x.dims[1];
-  for (int64_t step = 0; step < depth; step += kSlab) {
-    const int64_t steps = std::min(kSlab, depth - step);
-    PackRows(simd, block, step, steps, buffers);
-    MultiplySlab(simd, block, step, steps, buffers);
+  for (Slab slab{TakesPairs(simd, block), 0, 0}; slab.step < depth; slab.step += slab.steps) {
+    slab.steps = std::min(slab.pairs ? 2 * kSlab : kSlab, depth - slab.step);
+    PackRows(simd, block, slab, buffers);
+    MultiplySlab(simd, block, slab, buffers);
   }
   for (int64_t first = 0; first < block.rows; first += kFinishedRows) {
     const int64_t rows = std::min(kFinishedRows, block.rows - first);

@@ -18,7 +18,7 @@ enum class GemmForm { kByRows, kDots, kBlocks };
 struct GemmBlock {
   // The packed rows and the sums of the largest block fit the second cache.
   static constexpr int64_t kMaxRows = 192;
-  static constexpr int64_t kMaxSums = 384;  // For each row: parts * columns.
+  static constexpr int64_t kMaxSums = 528;  // For each row: parts * columns.
 
   const Tensor& x;
   const int32_t* sources;  // When set, row r is read from x[sources[r]].

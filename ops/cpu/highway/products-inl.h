@@ -24,7 +24,19 @@ static_assert(kMaxPanel % kPanel == 0);
 // Steps of the depth in which a row of upcoming f32 weights advances by one cache line.
 constexpr int kStepsPerPrefetch = 16;
 
-template <int kRows, int kVectors>
+// What a step of a MatrixProduct is.
+struct FloatSteps {
+  static HWY_INLINE Vector Add(Vector sum, Vector a, Vector b) { return hn::MulAdd(a, b, sum); }
+};
+
+// Pairs of weights are aligned only as one weight is.
+HWY_INLINE Vector SplatAt(const float* source) {
+  float value = 0;
+  std::memcpy(&value, static_cast<const void*>(source), sizeof(value));
+  return Splat(value);
+}
+
+template <typename Steps, int kRows, int kVectors>
 HWY_NOINLINE void MultiplyTile(const MatrixProduct& product, const float* a, const float* b,
                                float* c) {
   const int64_t a_row = product.a_row, a_step = product.a_step, b_step = product.b_step;
@@ -51,7 +63,7 @@ HWY_NOINLINE void MultiplyTile(const MatrixProduct& product, const float* a, con
 #pragma GCC unroll 32
       for (int n = 0; n < kRows * kVectors; ++n) {
         const int i = n / kVectors, j = n % kVectors;
-        sums[i][j] = hn::MulAdd(Splat(a[i * a_row]), columns[j], sums[i][j]);
+        sums[i][j] = Steps::Add(sums[i][j], SplatAt(a + i * a_row), columns[j]);
       }
     }
   }
@@ -64,28 +76,51 @@ HWY_NOINLINE void MultiplyTile(const MatrixProduct& product, const float* a, con
 }
 
 // Takes the largest tile that fits in what is left.
-template <int kRows, int kVectors>
+template <typename Steps, int kRows, int kVectors>
 HWY_INLINE void MultiplyEdge(int64_t rows, int64_t vectors, const MatrixProduct& product,
                              const float* a, const float* b, float* c) {
   if constexpr (kRows > 1 && kVectors == kTileVectors) {
-    if (rows < kRows) return MultiplyEdge<kRows - 1, kVectors>(rows, vectors, product, a, b, c);
+    if (rows < kRows)
+      return MultiplyEdge<Steps, kRows - 1, kVectors>(rows, vectors, product, a, b, c);
   }
   if constexpr (kVectors > 1) {
     if (vectors < kVectors)
-      return MultiplyEdge<kRows, kVectors - 1>(rows, vectors, product, a, b, c);
+      return MultiplyEdge<Steps, kRows, kVectors - 1>(rows, vectors, product, a, b, c);
   }
-  MultiplyTile<kRows, kVectors>(product, a, b, c);
+  MultiplyTile<Steps, kRows, kVectors>(product, a, b, c);
 }
 
-inline void RunMatrixProduct(const MatrixProduct& product) {
+template <typename Steps>
+void RunMatrixProduct(const MatrixProduct& product) {
   for (int64_t j = 0; j < product.columns; j += kPanel) {
     for (int64_t i = 0; i < product.rows; i += kTileRows) {
-      MultiplyEdge<kTileRows, kTileVectors>(product.rows - i, CeilDiv(product.columns - j, kLanes),
-                                            product, product.a + i * product.a_row,
-                                            product.b + j / kPanel * product.b_panel,
-                                            product.c + i * product.c_row + j);
+      MultiplyEdge<Steps, kTileRows, kTileVectors>(
+          product.rows - i, CeilDiv(product.columns - j, kLanes), product,
+          product.a + i * product.a_row, product.b + j / kPanel * product.b_panel,
+          product.c + i * product.c_row + j);
     }
   }
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+// No target of Highway 1.0 has this instruction, so its intrinsic could not be inlined here.
+struct PairSteps {
+  static HWY_INLINE Vector Add(Vector sum, Vector a, Vector b) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+#endif
+
+// Zen 4 multiplies as many pairs in a cycle as floats. Intel's cores have not been timed, and keep
+// to floats.
+inline decltype(Simd::pair_product) PairProduct() {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16")) {
+    return RunMatrixProduct<PairSteps>;
+  }
+#endif
+  return nullptr;
 }
 
 constexpr int kDotRows = 3;
@@ -106,7 +141,7 @@ HWY_NOINLINE HWY_FLATTEN void DotTile(const DotProducts& products, int64_t row, 
   ForVectors(products.depth, [&](int64_t k, int64_t count) HWY_ATTR {
 #pragma GCC unroll 4
     for (int line = 0; line < kStepBytes; line += 64)
-      Prefetch(ahead + k * kColumns * sizeof(Weight) + line);
+      PrefetchFar(ahead + k * kColumns * sizeof(Weight) + line);
 #pragma GCC unroll 4
     for (int j = 0; j < kColumns; ++j) {
       const Vector weight = Read(weights + j * weights_row + k, count);

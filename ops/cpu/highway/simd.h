@@ -120,6 +120,9 @@ struct Simd {
   float (*largest)(const float* x, int64_t count);
 
   void (*matrix_product)(const MatrixProduct& product);
+  // The same, with a pair of bf16 steps in place of each float of `a` and `b`. Null where that
+  // would be no quicker than widening them.
+  void (*pair_product)(const MatrixProduct& product);
   void (*dot_products)(const DotProducts& products);
   void (*softmax_step)(const SoftmaxStep& step);
 

@@ -91,10 +91,14 @@ HWY_INLINE Vector Exp(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, Splat(-80)), hn::Mul(series, power));
 }
 
+template <int kLocality = 3>
 HWY_INLINE void Prefetch(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside every object.
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
 }
+
+// Into the second cache only, which streams from memory quicker than the first.
+HWY_INLINE void PrefetchFar(uintptr_t address) { Prefetch<2>(address); }
 
 }  // namespace moe::cpu::highway::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -13,7 +13,52 @@
 HWY_BEFORE_NAMESPACE();
 namespace moe::cpu::highway::HWY_NAMESPACE {
 
-// What a row of x holds for one vector of codes. 8-bit codes need neither `high` nor `start`.
+// Rounds a group to multiples of a scale, and gives its largest magnitude. With `split` its even
+// elements go to `first` and its odd ones to `second`, as the nibbles of bytes pair with them;
+// otherwise its halves do.
+HWY_INLINE float QuantiseGroup(const Bf16* x, bool split, int8_t* first, int8_t* second) {
+  constexpr int64_t kHalf = kPackedGroup / 2, kVectors = kHalf / kLanes;
+  Vector values[2 * kVectors];
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < kVectors; ++i) {
+    const Ints pairs = ReadQuads(x + 2 * i * kLanes);
+    values[i] = split ? Evens(pairs) : Read(x + i * kLanes);
+    values[kVectors + i] = split ? Odds(pairs) : Read(x + kHalf + i * kLanes);
+  }
+  const Vector largest = hn::BitCast(kFloats, hn::MaxOfLanes(kInts, LargestBits(values)));
+  const Vector factor = FactorsOf(largest);
+  const hn::Rebind<int8_t, Floats> bytes;
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < 2 * kVectors; ++i) {
+    hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(hn::Mul(values[i], factor))), bytes,
+               (i < kVectors ? first : second) + i % kVectors * kLanes);
+  }
+  return hn::GetLane(largest);
+}
+
+// Row `row` of a product's x, in the spare part of its scratch memory. For 4-bit weights the codes
+// of all even elements come before those of the odd ones.
+struct QuantisedRow {
+  HWY_NOINLINE QuantisedRow(const PackedProduct& product, int64_t row)
+      : codes(reinterpret_cast<int8_t*>(product.scratch)),
+        scales(reinterpret_cast<float*>(product.scratch + product.depth)) {
+    const int64_t depth = product.depth;
+    const Packing packing = product.packing;
+    const Bf16* x = RowOf(product, row);
+    const bool split = packing != Packing::kInt8;
+    for (int64_t group = 0; group < depth / kPackedGroup; ++group) {
+      int8_t* const first = codes + group * GroupBytes(packing);
+      int8_t* const second = first + (split ? depth : kPackedGroup) / 2;
+      scales[group] =
+          QuantiseGroup(x + group * kPackedGroup, split, first, second) / DivisorOf(packing);
+    }
+  }
+
+  int8_t* codes;
+  float* scales;
+};
+
+// What a row of x holds for one vector of codes. 8-bit codes need no `high`.
 struct DotStep {
   int32_t low[kLanes], high[kLanes];
   int32_t start[kLanes];  // Of the partial sum.
@@ -31,11 +76,13 @@ inline void WriteSteps(const PackedProduct& product, const QuantisedRow& row, Do
     }
     const Ints low = ReadQuads(row.codes + first);
     WriteQuads(low, step->low);
-    if (product.packing == Packing::kInt8) continue;
-    const Ints high = ReadQuads(row.codes + bytes + first);
-    WriteQuads(high, step->high);
-    WriteQuads(AddOffset(AddOffset(hn::Zero(kInts), product.packing, low), product.packing, high),
-               step->start);
+    Ints start = AddOffset(hn::Zero(kInts), product.packing, low);
+    if (product.packing != Packing::kInt8) {
+      const Ints high = ReadQuads(row.codes + bytes + first);
+      WriteQuads(high, step->high);
+      start = AddOffset(start, product.packing, high);
+    }
+    WriteQuads(start, step->start);
   }
 }
 
@@ -87,9 +134,9 @@ HWY_INLINE void PackedDotTile(const WeightRows<kPacking>& weights, const DotStep
     const size_t scale = first / GroupBytes(kPacking) * kScaleBytes;
 #pragma GCC unroll 4
     for (int line = 0; line < kPackedColumns * kVectorBytes; line += 64) {
-      Prefetch(codes_ahead + first * kPackedColumns + line);
+      PrefetchFar(codes_ahead + first * kPackedColumns + line);
     }
-    Prefetch(scales_ahead + scale * kPackedColumns);
+    PrefetchFar(scales_ahead + scale * kPackedColumns);
 #pragma GCC unroll 4
     for (int j = 0; j < kPackedColumns; ++j) {
       const Ints codes = ReadQuads(weights.codes[j] + first);
@@ -98,8 +145,10 @@ HWY_INLINE void PackedDotTile(const WeightRows<kPacking>& weights, const DotStep
       for (int i = 0; i < kRows; ++i) {
         const DotStep& row = x[i * steps + step];
         Ints dots = ReadQuads(row.low);
-        if constexpr (kPacking == Packing::kInt8) {
+        if constexpr (OffsetOf(kPacking) == 0) {
           dots = DotQuads(codes, dots);
+        } else if constexpr (kPacking == Packing::kInt8) {
+          dots = AddSmall(ReadQuads(row.start), WholeBytes(codes), dots);
         } else {
           dots = AddSmall(ReadQuads(row.start), LowNibbles<kPacking>(codes), dots);
           dots = Total(AddSmall(dots, HighNibbles<kPacking>(codes), ReadQuads(row.high)));

@@ -21,16 +21,19 @@ using Ints = hn::Vec<decltype(kInts)>;
 constexpr int64_t kVectorBytes = int64_t{4} * kLanes;
 
 // Each target has these, for x from -127 to 127:
-//   DotQuads(w, x)               The products of signed quads.
+//   DotQuads(w, x)               The products of signed quads. Not used with kVnni.
 //   AddSmall(partial, w, x)      Adds them, for w from 0 to 127, to a partial sum. That may wrap
 //                                around, if the sums of its first and of its last two bytes'
 //                                products each end within 16 bits.
 //   Negated(partial), Total(partial)
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3
+// With kVnni, w goes up to 255 and partial sums are whole.
+constexpr bool kVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3 && HWY_TARGET > HWY_AVX3_DL
 
 constexpr hn::Repartition<int16_t, Floats> kPairs;
 
-#if HWY_TARGET <= HWY_AVX3
+#if HWY_TARGET == HWY_AVX3
 HWY_INLINE Ints PairSums(Ints w, Ints x) { return Ints{_mm512_maddubs_epi16(w.raw, x.raw)}; }
 HWY_INLINE Ints Total(Ints sums) { return Ints{_mm512_madd_epi16(sums.raw, _mm512_set1_epi16(1))}; }
 HWY_INLINE Ints WithSignOf(Ints w, Ints x) {
@@ -61,7 +64,13 @@ HWY_INLINE Ints Negated(Ints partial) {
 
 #else
 
-#if HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
+// Highway 1.0 tests for AVX512-VNNI but does not enable it, so the intrinsic cannot be inlined.
+HWY_INLINE Ints AddSmall(Ints partial, Ints w, Ints x) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(partial.raw) : "v"(w.raw), "v"(x.raw));
+  return partial;
+}
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
 HWY_INLINE Ints AddSmall(Ints partial, Ints w, Ints x) {
   const int8x16_t a = vreinterpretq_s8_s32(w.raw), b = vreinterpretq_s8_s32(x.raw);
 #ifdef __ARM_FEATURE_DOTPROD
@@ -94,13 +103,24 @@ HWY_INLINE void WriteQuads(Ints quads, void* target) {
   hn::StoreU(quads, kInts, static_cast<int32_t*>(target));
 }
 
-// Codes of 4 bits are multiplied as their values plus an offset, and MXFP4's values doubled.
-constexpr int OffsetOf(Packing packing) { return packing == Packing::kInt4 ? 8 : 12; }
+// Codes that AddSmall can take are multiplied as their values plus an offset, and MXFP4's values
+// doubled.
+constexpr int OffsetOf(Packing packing) {
+  if (packing == Packing::kInt8) return kVnni ? 128 : 0;
+  return packing == Packing::kInt4 ? 8 : 12;
+}
+
+HWY_INLINE Ints Offsets(Packing packing) {
+  return hn::Set(kInts, static_cast<int32_t>(OffsetOf(packing) * 0x01010101U));
+}
 
 // The partial sum that takes the offset away again, once `x` has been added to it.
 HWY_INLINE Ints AddOffset(Ints partial, Packing packing, Ints x) {
-  return Negated(AddSmall(Negated(partial), hn::Set(kInts, OffsetOf(packing) * 0x01010101), x));
+  return Negated(AddSmall(Negated(partial), Offsets(packing), x));
 }
+
+// 8-bit codes, as they are multiplied.
+HWY_INLINE Ints WholeBytes(Ints codes) { return hn::Xor(codes, Offsets(Packing::kInt8)); }
 
 // The low half of each byte, as it is multiplied.
 template <Packing kPacking>
@@ -137,52 +157,31 @@ HWY_INLINE float ReadScale(const std::byte* scale) {
   return Bf16ToFloat(bits);
 }
 
-// Rounds a group to multiples of a scale, which it gives. With `split` its even elements go to
-// `first` and its odd ones to `second`, as the nibbles of bytes pair with them; otherwise its
-// halves do.
-HWY_INLINE float QuantiseGroup(const Bf16* x, bool split, int8_t* first, int8_t* second) {
-  constexpr int64_t kHalf = kPackedGroup / 2, kVectors = kHalf / kLanes;
-  Vector values[2 * kVectors];
-  for (int64_t i = 0; i < kVectors; ++i) {
-    const Ints pairs = ReadQuads(x + 2 * i * kLanes);
-    values[i] = split ? hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs)) : Read(x + i * kLanes);
-    values[kVectors + i] = split ? hn::BitCast(kFloats, hn::And(pairs, hn::Set(kInts, ~0xFFFF)))
-                                 : Read(x + kHalf + i * kLanes);
-  }
-  // Magnitudes order as their bits do, with a NaN above all, which the scale then carries.
-  Ints bits = hn::Zero(kInts);
-  for (const Vector& value : values) bits = hn::Max(bits, hn::BitCast(kInts, hn::Abs(value)));
-  const auto largest = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kInts, bits)));
-  const Vector factor = Splat(largest >= 0x1p-100F ? 127 / largest : 0);
-  const hn::Rebind<int8_t, Floats> bytes;
-  for (int64_t i = 0; i < 2 * kVectors; ++i) {
-    hn::StoreU(hn::DemoteTo(bytes, hn::NearestInt(hn::Mul(values[i], factor))), bytes,
-               (i < kVectors ? first : second) + i % kVectors * kLanes);
-  }
-  return largest / 127;
+// What brings the largest magnitudes of groups to 127.
+HWY_INLINE Vector FactorsOf(Vector largest) {
+  return hn::IfThenElseZero(hn::Ge(largest, Splat(0x1p-100F)), hn::Div(Splat(127), largest));
 }
 
-// Row `row` of a product's x, in the spare part of its scratch memory. For 4-bit weights the codes
-// of all even elements come before those of the odd ones.
-struct QuantisedRow {
-  HWY_NOINLINE QuantisedRow(const PackedProduct& product, int64_t row)
-      : codes(reinterpret_cast<int8_t*>(product.scratch)),
-        scales(reinterpret_cast<float*>(product.scratch + product.depth)) {
-    const int64_t depth = product.depth;
-    const Bf16* x = reinterpret_cast<const Bf16*>(product.x) +
-                    (product.sources != nullptr ? product.sources[row] : row) * depth;
-    const bool split = product.packing != Packing::kInt8;
-    const float factor = product.packing == Packing::kMxfp4 ? 0.5F : 1;
-    for (int64_t group = 0; group < depth / kPackedGroup; ++group) {
-      int8_t* const first = codes + group * GroupBytes(product.packing);
-      int8_t* const second = first + (split ? depth : kPackedGroup) / 2;
-      scales[group] = factor * QuantiseGroup(x + group * kPackedGroup, split, first, second);
-    }
-  }
+// A group's scale is its largest magnitude over this, which undoes the doubling of MXFP4's values.
+constexpr float DivisorOf(Packing packing) { return packing == Packing::kMxfp4 ? 254 : 127; }
 
-  int8_t* codes;
-  float* scales;
-};
+HWY_INLINE Vector Evens(Ints pairs) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs)); }
+HWY_INLINE Vector Odds(Ints pairs) {
+  return hn::BitCast(kFloats, hn::And(pairs, hn::Set(kInts, ~0xFFFF)));
+}
+
+// Magnitudes order as their bits do, with a NaN above all, which the scale then carries.
+template <size_t kCount>
+HWY_INLINE Ints LargestBits(const Vector (&values)[kCount]) {
+  Ints bits = hn::Zero(kInts);
+  for (const Vector& value : values) bits = hn::Max(bits, hn::BitCast(kInts, hn::Abs(value)));
+  return bits;
+}
+
+HWY_INLINE const Bf16* RowOf(const PackedProduct& product, int64_t row) {
+  return reinterpret_cast<const Bf16*>(product.x) +
+         (product.sources != nullptr ? product.sources[row] : row) * product.depth;
+}
 
 // Rows of weights that are multiplied together.
 constexpr int kPackedColumns = 4;

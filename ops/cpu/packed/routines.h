@@ -15,7 +15,7 @@ namespace moe::cpu::highway {
 struct PackedProduct {
   // A row of 4-bit codes fills the widest vector.
   static constexpr int64_t kLeastDepth = int64_t{8} * kMaxLanes;
-  static constexpr int64_t kMaxDotRows = 12;
+  static constexpr int64_t kMaxDotRows = 8;
   static constexpr int64_t kMaxTiledRows = 96;
 
   // The first part holds a row of x, or a tile of weights, and the rest all rows of x.

@@ -8,6 +8,7 @@
 #define MOE_OPS_CPU_PACKED_TILES_INL_H_
 #endif
 
+#include "ops/cpu/highway/elementwise-inl.h"
 #include "ops/cpu/packed/quads-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,40 +19,55 @@ constexpr int kGroupQuads = kPackedGroup / 4;
 // One group of a vector of rows.
 struct GroupOfRows {
   int32_t quads[kGroupQuads][kLanes];
-  int32_t start[kLanes];  // Of the partial sum, for 4-bit weights.
+  int32_t start[kLanes];  // Of the partial sum, for codes with an offset.
   float scales[kLanes];
 };
 
-// Where a quad of a group lies in a QuantisedRow, and in a row of weights as it is multiplied.
-HWY_INLINE int64_t QuadStart(bool nibbles, int64_t groups, int64_t group, int64_t quad) {
-  if (!nibbles) return group * kPackedGroup + 4 * quad;
-  return ((quad >> 2) * groups + group) * (kPackedGroup / 2) + 4 * (quad & 3);
+// `pairs` has two elements of a row in each lane. For 4-bit weights the even elements fill the
+// first half of the quads, as the low nibbles do.
+HWY_INLINE void QuantiseLanes(Packing packing, const float* pairs, GroupOfRows& target) {
+  const bool nibbles = packing != Packing::kInt8;
+  Vector values[kPackedGroup];
+  for (int64_t pair = 0; pair < kPackedGroup / 2; ++pair) {
+    const Ints both = hn::BitCast(kInts, Read(pairs + pair * kLanes));
+    values[nibbles ? pair : 2 * pair] = Evens(both);
+    values[nibbles ? kPackedGroup / 2 + pair : 2 * pair + 1] = Odds(both);
+  }
+  const Vector largest = hn::BitCast(kFloats, LargestBits(values));
+  const Vector factors = FactorsOf(largest);
+  Ints start = hn::Zero(kInts);
+  for (int quad = 0; quad < kGroupQuads; ++quad) {
+    auto codes = hn::Zero(kWords);
+#pragma GCC unroll 4
+    for (int byte = 0; byte < 4; ++byte) {
+      const Ints code = hn::NearestInt(hn::Mul(values[4 * quad + byte], factors));
+      codes = hn::Or(hn::ShiftRight<8>(codes), hn::ShiftLeft<24>(hn::BitCast(kWords, code)));
+    }
+    WriteQuads(hn::BitCast(kInts, codes), target.quads[quad]);
+    start = AddOffset(start, packing, hn::BitCast(kInts, codes));
+  }
+  WriteQuads(start, target.start);
+  Write(hn::Div(largest, Splat(DivisorOf(packing))), target.scales);
 }
 
-// [vector of rows][group]
+// [vector of rows][group]. The lanes that are left over repeat the last row.
 inline void WriteGroups(const PackedProduct& product, GroupOfRows* x) {
-  const int64_t groups = product.depth / kPackedGroup, vectors = CeilDiv(product.rows, kLanes);
-  const bool nibbles = product.packing != Packing::kInt8;
-  // Nothing reads the sums of the lanes that are left over, but denormals in them would be slow.
-  std::memset(x + (vectors - 1) * groups, 0, groups * sizeof(GroupOfRows));
-  for (int64_t index = 0; index < product.rows; ++index) {
-    const QuantisedRow row(product, index);
-    for (int64_t group = 0; group < groups; ++group) {
-      GroupOfRows& target = x[index / kLanes * groups + group];
-      target.scales[index % kLanes] = row.scales[group];
-#pragma GCC unroll 8
-      for (int quad = 0; quad < kGroupQuads; ++quad) {
-        std::memcpy(&target.quads[quad][index % kLanes],
-                    row.codes + QuadStart(nibbles, groups, group, quad), 4);
+  constexpr int kPairCount = kPackedGroup / 2;
+  for (int64_t first = 0; first < product.rows; first += kLanes) {
+    // This vector's rows, and the next one's.
+    const Bf16* starts[2 * kLanes];
+    for (int i = 0; i < 2 * kLanes; ++i) {
+      starts[i] = RowOf(product, std::min(first + i, product.rows - 1));
+    }
+    for (int64_t step = 0; step < product.depth; step += kPackedGroup) {
+      alignas(kVectorBytes) float rows[kLanes * kPairCount], pairs[kPairCount * kLanes];
+      for (int64_t lane = 0; lane < kLanes; ++lane) {
+        PrefetchFar(reinterpret_cast<uintptr_t>(starts[kLanes + lane] + step));
+        std::memcpy(rows + lane * kPairCount, starts[lane] + step, kPackedGroup * sizeof(Bf16));
       }
+      Transpose(rows, kPairCount, pairs, kLanes, kLanes, kPairCount);
+      QuantiseLanes(product.packing, pairs, *x++);
     }
-  }
-  for (int64_t index = 0; nibbles && index < vectors * groups; ++index) {
-    Ints start = hn::Zero(kInts);
-    for (const auto& quads : x[index].quads) {
-      start = AddOffset(start, product.packing, ReadQuads(quads));
-    }
-    WriteQuads(start, x[index].start);
   }
 }
 
@@ -60,23 +76,39 @@ struct WeightTile {
   // What is not so already goes to the spare part of the product's scratch memory.
   template <Packing kPacking>
   HWY_INLINE WeightTile(const WeightRows<kPacking>& rows, std::byte* spare)
-      : groups(rows.groups), scales(reinterpret_cast<float*>(spare)) {
-    constexpr int64_t kScaleBytes = WeightRows<kPacking>::kScaleBytes;
-    upcoming = reinterpret_cast<uintptr_t>(rows.codes[0]) + kPackedColumns * rows.bytes;
+      : groups(rows.groups),
+        scales(reinterpret_cast<float*>(spare)),
+        upcoming(reinterpret_cast<uintptr_t>(rows.codes[0]) + kPackedColumns * rows.bytes) {
     for (int64_t j = 0; j < kPackedColumns; ++j) {
-      for (int64_t group = 0; group < groups; ++group) {
-        scales[j * groups + group] = ReadScale<kPacking>(rows.scales[j] + group * kScaleBytes);
-      }
+      WidenScales<kPacking>(rows.scales[j], scales + j * groups);
+      Prefetch(reinterpret_cast<uintptr_t>(rows.scales[j]) +
+               2 * kPackedColumns * groups * WeightRows<kPacking>::kScaleBytes);
       codes[j] = rows.codes[j];
-      if constexpr (kPacking != Packing::kInt8) {
+      if constexpr (OffsetOf(kPacking) != 0) {
         std::byte* const target = spare + (j + 1) * groups * kPackedGroup;
-        for (int64_t wanted = 0; wanted < rows.bytes; wanted += kVectorBytes) {
-          const int64_t first = VectorStart(wanted, rows.bytes);
-          const Ints both = ReadQuads(rows.codes[j] + first);
-          WriteQuads(LowNibbles<kPacking>(both), target + first);
-          WriteQuads(HighNibbles<kPacking>(both), target + rows.bytes + first);
-        }
+        OffsetCodes<kPacking>(rows.codes[j], rows.bytes, target);
         codes[j] = target;
+      }
+    }
+  }
+
+  template <Packing kPacking>
+  HWY_INLINE void WidenScales(const std::byte* source, float* target) const {
+    if constexpr (kPacking != Packing::kMxfp4) return Widen(source, DType::kBF16, target, groups);
+    for (int64_t i = 0; i < groups; ++i) target[i] = ReadScale<kPacking>(source + i);
+  }
+
+  // All low nibbles come before the high ones.
+  template <Packing kPacking>
+  static HWY_INLINE void OffsetCodes(const std::byte* source, int64_t bytes, std::byte* target) {
+    for (int64_t wanted = 0; wanted < bytes; wanted += kVectorBytes) {
+      const int64_t first = VectorStart(wanted, bytes);
+      const Ints quads = ReadQuads(source + first);
+      if constexpr (kPacking == Packing::kInt8) {
+        WriteQuads(WholeBytes(quads), target + first);
+      } else {
+        WriteQuads(LowNibbles<kPacking>(quads), target + first);
+        WriteQuads(HighNibbles<kPacking>(quads), target + bytes + first);
       }
     }
   }
@@ -87,71 +119,86 @@ struct WeightTile {
   uintptr_t upcoming;  // The codes of the next tile. They need not exist.
 };
 
-using TileSums = float[kPackedColumns][2 * kLanes];
+// Vectors of rows that are multiplied together.
+constexpr int kPackedVectors = kVnni ? 3 : 2;
+// Unrolled, sums by two instructions would be regrouped and no longer fit the registers.
+constexpr int kUnrolledQuads = kVnni ? kGroupQuads : 1;
+constexpr int64_t kTileSumsRow = PackedProduct::kMaxTiledRows;
 
+// `sums` is [column][kTileSumsRow].
 template <bool kNibbles, int kVectors>
-HWY_NOINLINE void PackedTile(const WeightTile& tile, const GroupOfRows* x, TileSums& sums) {
+HWY_NOINLINE void PackedTile(const WeightTile& tile, const GroupOfRows* x, float* sums) {
+  constexpr bool kOffset = kNibbles || kVnni;
+  constexpr int kSums = kPackedColumns * kVectors;
+  constexpr int64_t kGroupStride = kNibbles ? kPackedGroup / 2 : kPackedGroup;
   const WeightTile weights = tile;
   const int64_t groups = weights.groups;
-  std::memset(sums, 0, sizeof(sums));
+  const int64_t second_half = (kNibbles ? groups : 1) * (kPackedGroup / 2);
+  Vector totals[kSums];
+#pragma GCC unroll 12
+  for (Vector& total : totals) total = Splat(0);
   for (int64_t group = 0; group < groups; ++group) {
-    constexpr int64_t kLines = kNibbles ? 1 : 2;
-    for (int64_t line = 0; line < kLines; ++line) {
-      Prefetch(weights.upcoming + (group * kLines + line) * 64);
+    for (int64_t line = 0; line < kPackedColumns * kGroupStride; line += 64) {
+      Prefetch(weights.upcoming + group * kPackedColumns * kGroupStride + line);
     }
-    Ints dots[kPackedColumns * kVectors];
-#pragma GCC unroll 8
-    for (int n = 0; n < kPackedColumns * kVectors; ++n) {
-      dots[n] = kNibbles ? ReadQuads(x[n % kVectors * groups + group].start) : hn::Zero(kInts);
+    Ints dots[kSums];
+#pragma GCC unroll 12
+    for (int n = 0; n < kSums; ++n) {
+      dots[n] = kOffset ? ReadQuads(x[n % kVectors * groups + group].start) : hn::Zero(kInts);
     }
-    // Unrolled, the sums would be regrouped and no longer fit the registers.
-#pragma GCC unroll 1
+#pragma GCC unroll kUnrolledQuads
     for (int64_t quad = 0; quad < kGroupQuads; ++quad) {
-      const int64_t first = QuadStart(kNibbles, groups, group, quad);
-#pragma GCC unroll 8
-      for (int n = 0; n < kPackedColumns * kVectors; ++n) {
+      const int64_t first = group * kGroupStride + (quad >> 2) * second_half + 4 * (quad & 3);
+#pragma GCC unroll 12
+      for (int n = 0; n < kSums; ++n) {
         int32_t bytes = 0;
         std::memcpy(&bytes, weights.codes[n / kVectors] + first, sizeof(bytes));
         const Ints w = hn::Set(kInts, bytes);
         const Ints rows = ReadQuads(x[n % kVectors * groups + group].quads[quad]);
-        dots[n] = kNibbles ? AddSmall(dots[n], w, rows) : hn::Add(dots[n], DotQuads(w, rows));
+        dots[n] = kOffset ? AddSmall(dots[n], w, rows) : hn::Add(dots[n], DotQuads(w, rows));
       }
     }
-#pragma GCC unroll 8
-    for (int n = 0; n < kPackedColumns * kVectors; ++n) {
-      const int64_t j = n / kVectors, i = n % kVectors;
-      const Vector scales =
-          hn::Mul(Splat(weights.scales[j * groups + group]), Read(x[i * groups + group].scales));
-      const Vector values = hn::ConvertTo(kFloats, kNibbles ? Total(dots[n]) : dots[n]);
-      Write(hn::MulAdd(values, scales, Read(&sums[j][i * kLanes])), &sums[j][i * kLanes]);
+#pragma GCC unroll 12
+    for (int n = 0; n < kSums; ++n) {
+      const Vector scales = hn::Mul(Splat(weights.scales[n / kVectors * groups + group]),
+                                    Read(x[n % kVectors * groups + group].scales));
+      const Vector values = hn::ConvertTo(kFloats, kOffset ? Total(dots[n]) : dots[n]);
+      totals[n] = hn::MulAdd(values, scales, totals[n]);
     }
+  }
+#pragma GCC unroll 12
+  for (int n = 0; n < kSums; ++n) {
+    Write(totals[n], sums + n / kVectors * kTileSumsRow + n % kVectors * kLanes);
+  }
+}
+
+// All `vectors` of rows, in tiles that avoid a last one of a single vector.
+template <bool kNibbles>
+HWY_INLINE void PackedColumns(const WeightTile& tile, const GroupOfRows* x, int64_t vectors,
+                              float* sums) {
+  for (int64_t done = 0; done < vectors;) {
+    const int64_t left = vectors - done;
+    const auto multiply = left == 1                ? PackedTile<kNibbles, 1>
+                          : left == 2 || left == 4 ? PackedTile<kNibbles, 2>
+                                                   : PackedTile<kNibbles, kPackedVectors>;
+    multiply(tile, x + done * tile.groups, sums + done * kLanes);
+    done += left == 2 || left == 4 ? 2 : kPackedVectors;
   }
 }
 
 template <Packing kPacking>
 HWY_NOINLINE void PackedTiles(const PackedProduct& product) {
-  constexpr bool kNibbles = kPacking != Packing::kInt8;
-  constexpr int64_t kRows = int64_t{2} * kLanes;
   auto* const x =
       reinterpret_cast<GroupOfRows*>(product.scratch + PackedProduct::SpareBytes(product.depth));
   WriteGroups(product, x);
   for (int part = 0; part < product.parts; ++part) {
     for (int64_t column = 0; column < product.columns; column += kPackedColumns) {
       const WeightRows<kPacking> weights(product, part, column);
-      const WeightTile tile(weights, product.scratch);
-      for (int64_t row = 0; row < product.rows; row += kRows) {
-        const int64_t rows = std::min(kRows, product.rows - row);
-        alignas(kVectorBytes) TileSums sums;
-        (rows > kLanes ? PackedTile<kNibbles, 2>
-                       : PackedTile<kNibbles, 1>)(tile, x + row / kLanes * tile.groups, sums);
-        float* target = product.sums + row * product.sums_row + part * product.columns + column;
-        for (int64_t i = 0; i < rows; ++i, target += product.sums_row) {
-#pragma GCC unroll 4
-          for (int j = 0; j < kPackedColumns; ++j) {
-            if (j < weights.count) target[j] = sums[j][i];
-          }
-        }
-      }
+      alignas(kVectorBytes) float sums[kPackedColumns * kTileSumsRow];
+      PackedColumns<kPacking != Packing::kInt8>(WeightTile(weights, product.scratch), x,
+                                                CeilDiv(product.rows, kLanes), sums);
+      Transpose(sums, kTileSumsRow, product.sums + part * product.columns + column,
+                product.sums_row, weights.count, product.rows);
     }
   }
 }

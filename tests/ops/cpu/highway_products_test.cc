@@ -13,7 +13,7 @@
 namespace moe::cpu {
 namespace {
 
-constexpr int64_t kRows = 450, kOuts = 390, kIns = 261;
+constexpr int64_t kRows = 450, kOuts = 534, kIns = 261;
 constexpr float kUntouched = 0.5;
 
 std::vector<float> WholeNumbers(int64_t count) {
