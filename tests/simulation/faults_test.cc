@@ -75,9 +75,10 @@ void MoveEachResultOntoALiveBuffer(const Plan& plan, const Planted& planted) {
       const Operand* victim = AliveAcross(plan, index, result.region.bytes);
       if (victim == nullptr) continue;
       Plan broken = plan;
+      const int64_t distance = victim->region.offset - result.region.offset;
       for (Step& step : broken.steps) {
         ForEachTemporary(step, [&](Operand& operand) {
-          if (operand.value == result.value) operand.region.offset = victim->region.offset;
+          if (operand.value == result.value) operand.region.offset += distance;
         });
       }
       planted(std::move(broken));
