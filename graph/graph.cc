@@ -7,19 +7,6 @@
 #include "ops/device/call.h"
 
 namespace moe {
-namespace {
-
-// To read a part is to read the whole.
-template <typename Visit>
-void ForEachRead(const Graph& graph, int index, Visit visit) {
-  for (const ValueId id : graph.nodes[index].inputs) {
-    if (id == kAbsent) continue;
-    visit(id);
-    if (graph.Root(id) != id) visit(graph.Root(id));
-  }
-}
-
-}  // namespace
 
 std::string_view NameOf(Role role) {
   constexpr std::array kNames = {"input", "output", "parameter", "temporary", "state"};
@@ -89,26 +76,13 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
 
 Uses::Uses(const Graph& graph) : producer(graph.values.size(), -1), consumers(graph.values.size()) {
   for (int index = 0; index < graph.nodes.size(); ++index) {
-    ForEachRead(graph, index, [&](ValueId id) { consumers[id].push_back(index); });
+    for (const ValueId id : graph.nodes[index].inputs) {
+      if (id == kAbsent) continue;
+      consumers[id].push_back(index);
+      // To read a part is to read the whole.
+      if (graph.Root(id) != id) consumers[graph.Root(id)].push_back(index);
+    }
     for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
-  }
-}
-
-void Uses::Add(const Graph& graph, int index) {
-  producer.resize(graph.values.size(), -1);
-  consumers.resize(graph.values.size());
-  ForEachRead(graph, index, [&](ValueId id) {
-    consumers[id].insert(std::ranges::upper_bound(consumers[id], index), index);
-  });
-  for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
-}
-
-void Uses::Remove(const Graph& graph, int index) {
-  ForEachRead(graph, index, [&](ValueId id) {
-    consumers[id].erase(std::ranges::lower_bound(consumers[id], index));
-  });
-  for (const ValueId id : graph.nodes[index].outputs) {
-    if (producer[id] == index) producer[id] = -1;
   }
 }
 

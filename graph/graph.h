@@ -96,10 +96,6 @@ struct Graph {
 struct Uses {
   explicit Uses(const Graph& graph);
 
-  // These keep it true of a graph whose node at `index` has just come, or is about to go.
-  void Add(const Graph& graph, int index);
-  void Remove(const Graph& graph, int index);
-
   std::vector<int> producer;        // -1 for none.
   std::vector<NodeList> consumers;  // In order, and once for each operand.
 };

@@ -81,16 +81,15 @@ constexpr int kSourcesOperand = 3;
 // Unlike a pattern this keeps the occupancy of the first node.
 void CarryWeightGradients(Rewriter& rewriter) {
   const Graph& graph = rewriter.graph();
-  const Uses& uses = rewriter.uses();
   for (const int index : rewriter.NodesOf({"accumulate"})) {
     const Node& sum = graph.nodes[index];
     for (const int side : {1, 0}) {
       const ValueId part = sum.inputs[side], carry = sum.inputs[1 - side];
       if (graph.values[part].role != Role::kTemporary || part == carry ||
-          uses.consumers[part].size() != 1) {
+          rewriter.Consumers(part).size() != 1) {
         continue;
       }
-      Node fused = graph.nodes[uses.producer[part]];
+      Node fused = graph.nodes[rewriter.Producer(part)];
       const bool carries = fused.Is("grouped_weight_grad") || fused.Is("scaled_weight_grad");
       if (!carries || fused.inputs.back() != kAbsent || fused.stage.index != sum.stage.index) {
         continue;
@@ -98,7 +97,7 @@ void CarryWeightGradients(Rewriter& rewriter) {
       fused.inputs.back() = carry;
       fused.outputs = sum.outputs;
       if (!rewriter.Wants(fused)) continue;
-      rewriter.Erase(uses.producer[part]);
+      rewriter.Erase(rewriter.Producer(part));
       rewriter.Replace(index, std::move(fused));
       break;
     }
@@ -133,7 +132,7 @@ void GatherInLoads(Rewriter& rewriter) {
   for (const int index : rewriter.NodesOf({"ep_dispatch", "ep_combine_grad"})) {
     const Node& gather = graph.nodes[index];
     if (graph.values[gather.outputs[0]].role != Role::kTemporary) continue;
-    const NodeList readers = rewriter.uses().consumers[gather.outputs[0]];
+    const NodeList readers = rewriter.Consumers(gather.outputs[0]);
     std::vector<Node> fused;
     for (const int reader : readers) {
       std::optional<Node> node = Gathering(graph.nodes[reader], gather);

@@ -17,7 +17,7 @@ bool Has(const ValueIds& values, ValueId id) {
 // null.
 template <typename Fits>
 const Node* TakeIf(Match& match, ValueId value, std::string_view op, Fits fits) {
-  for (const int reader : match.uses().consumers[value]) {
+  for (const int reader : match.rewriter().Consumers(value)) {
     const Node& node = match.graph().nodes[reader];
     if (node.Is(op) && fits(node) && match.Take(node.outputs[0], op)) return &node;
   }
@@ -30,7 +30,7 @@ const Node* TakeReader(Match& match, ValueId value, std::string_view op) {
 
 // The `op` of either pass that writes `value`, which stays where it is; otherwise null.
 const Node* WriterOf(const Match& match, ValueId value, std::string_view op) {
-  const int index = match.uses().producer[value];
+  const int index = match.rewriter().Producer(value);
   return index >= 0 && match.graph().nodes[index].Is(op) ? &match.graph().nodes[index] : nullptr;
 }
 
@@ -48,7 +48,7 @@ std::optional<Node> InPlace(Match& match) {
   if (!fused) return {};
   const Graph& graph = match.graph();
   const auto late = [&](ValueId id) {
-    return id != kAbsent && match.uses().producer[id] >= match.nodes().front();
+    return id != kAbsent && match.rewriter().Producer(id) >= match.nodes().front();
   };
   const auto lost = [&](ValueId id) {
     return graph.values[id].whole != kAbsent && !Has(fused->outputs, id);

@@ -29,7 +29,7 @@ void KeepLogSums(Rewriter& rewriter) {
   const std::vector<Node>& nodes = rewriter.graph().nodes;
   for (const int index : rewriter.NodesOf({"attention_grad"})) {
     Node gradient = nodes[index];
-    const int producer = rewriter.uses().producer[gradient.inputs[kAttended]];
+    const int producer = rewriter.Producer(gradient.inputs[kAttended]);
     if (producer < 0 || gradient.inputs[kKeptLogSums] != kAbsent) continue;
     const Node& forward = nodes[producer];
     if (forward.attributes != gradient.attributes) continue;

@@ -27,7 +27,7 @@ bool CanReplace(const Match& match, const Node& fused) {
       if (!kept && (graph.values[id].role != Role::kTemporary || Contains(fused.inputs, id))) {
         return false;
       }
-      for (const int reader : match.uses().consumers[id]) {
+      for (const int reader : match.rewriter().Consumers(id)) {
         if (!Contains(match.nodes(), reader) && (!kept || reader < place)) return false;
       }
     }
@@ -50,8 +50,11 @@ std::optional<Node> Fused(std::string_view op, ValueIds inputs, ValueIds outputs
   return *std::move(node);
 }
 
+Match::Match(const Rewriter& rewriter, int last)
+    : graph_(rewriter.graph()), rewriter_(rewriter), nodes_{last} {}
+
 const Node* Match::Take(ValueId value, std::string_view op) {
-  const int index = uses_.producer[value];
+  const int index = rewriter_.Producer(value);
   if (index < 0 || !graph_.nodes[index].Is(op) ||
       graph_.nodes[index].stage.backward != last().stage.backward)
     return nullptr;
@@ -83,11 +86,30 @@ std::vector<int> Rewriter::NodesOf(std::initializer_list<std::string_view> ops) 
   return found;
 }
 
+NodeList Rewriter::Consumers(ValueId id) const {
+  NodeList listed = uses_.consumers[id];
+  std::ranges::sort(listed);
+  NodeList consumers;
+  for (const int index : std::span(listed.begin(), std::unique(listed.begin(), listed.end()))) {
+    for (const ValueId read : graph_.nodes[index].inputs) {
+      if (read != kAbsent && (read == id || graph_.Root(read) == id)) consumers.push_back(index);
+    }
+  }
+  return consumers;
+}
+
 void Rewriter::Replace(int index, Node node) {
-  uses_.Remove(graph_, index);
+  uses_.producer.resize(graph_.values.size(), -1);
+  uses_.consumers.resize(graph_.values.size());
+  for (const ValueId id : graph_.nodes[index].outputs) uses_.producer[id] = -1;
+  for (const ValueId id : node.outputs) uses_.producer[id] = index;
+  for (const ValueId id : node.inputs) {
+    if (id == kAbsent) continue;
+    uses_.consumers[id].push_back(index);
+    if (graph_.Root(id) != id) uses_.consumers[graph_.Root(id)].push_back(index);
+  }
   ops_[index] = node.op;
   graph_.nodes[index] = std::move(node);
-  uses_.Add(graph_, index);
 }
 
 void Rewriter::Erase(int index) { Replace(index, {.op = Hole()}); }
@@ -97,7 +119,7 @@ void Rewriter::Apply(std::string_view last_op, const Pattern& pattern) {
   std::vector<bool> taken(graph_.nodes.size());
   std::vector<std::pair<NodeList, Node>> replacements;
   for (const int index : NodesOf({last_op})) {
-    Match match(graph_, uses_, index);
+    Match match(*this, index);
     std::optional<Node> fused = pattern(match);
     if (!fused) continue;
     fused->occupancy = match.last().occupancy;

@@ -15,14 +15,15 @@ using FusionFilter = std::function<bool(const Node&)>;
 
 bool HasNode(const Graph& graph, std::string_view op);
 
+class Rewriter;
+
 // The nodes that a pattern has matched so far, found by walking back from its last one.
 class Match {
  public:
-  Match(const Graph& graph, const Uses& uses, int last)
-      : graph_(graph), uses_(uses), nodes_{last} {}
+  Match(const Rewriter& rewriter, int last);
 
   const Graph& graph() const { return graph_; }
-  const Uses& uses() const { return uses_; }
+  const Rewriter& rewriter() const { return rewriter_; }
   const Node& last() const { return graph_.nodes[nodes_.front()]; }
   const NodeList& nodes() const { return nodes_; }
 
@@ -32,7 +33,7 @@ class Match {
 
  private:
   const Graph& graph_;
-  const Uses& uses_;
+  const Rewriter& rewriter_;
   NodeList nodes_;
 };
 
@@ -44,8 +45,8 @@ std::optional<Node> Fused(std::string_view op, ValueIds inputs, ValueIds outputs
 using Pattern = std::function<std::optional<Node>(Match&)>;
 
 // Replaces and erases the nodes of a graph. Every candidate schedule of every bucket goes through
-// some twenty patterns, so each costs little more than its matches: Uses is kept true rather than
-// made anew, and an erased node leaves a hole, of no op, until the end.
+// some twenty patterns, so each costs little more than its matches: the graph is indexed only
+// once, and an erased node leaves a hole, of no op, until the end.
 class Rewriter {
  public:
   // Lets `passes` rewrite `graph`, and then closes the holes.
@@ -54,11 +55,15 @@ class Rewriter {
 
   // Values may be added to it directly.
   Graph& graph() { return graph_; }
-  const Uses& uses() const { return uses_; }
+  const Graph& graph() const { return graph_; }
+  // What Uses would tell of the graph as it now is.
+  int Producer(ValueId id) const { return uses_.producer[id]; }
+  NodeList Consumers(ValueId id) const;
   bool Wants(const Node& fused) const { return filter_(fused); }
   // Those that are any of `ops`, in order.
   std::vector<int> NodesOf(std::initializer_list<std::string_view> ops) const;
 
+  // A node whose results another is to take over must be erased first.
   void Replace(int index, Node node);
   void Erase(int index);
 
@@ -71,6 +76,8 @@ class Rewriter {
 
   Graph& graph_;
   const FusionFilter& filter_;
+  // Its consumers are only ever added to, and Consumers sifts them. To keep them exact would take
+  // quadratic time for a value that every layer reads.
   Uses uses_;
   std::vector<const OpDef*> ops_;  // Each node's, close together for searches.
 };

@@ -51,9 +51,9 @@ void JoinWithProducer(Rewriter& rewriter, int index) {
   if (second.inputs.empty() || second.inputs[0] == kAbsent) return;
   const ValueId id = second.inputs[0];
   const Value& between = graph.values[id];
-  const int producer = rewriter.uses().producer[id];
+  const int producer = rewriter.Producer(id);
   if (producer < 0 || between.role != Role::kTemporary || between.whole != kAbsent ||
-      rewriter.uses().consumers[id].size() != 1 ||
+      rewriter.Consumers(id).size() != 1 ||
       graph.nodes[producer].stage.backward != second.stage.backward) {
     return;
   }

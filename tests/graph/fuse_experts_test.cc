@@ -80,7 +80,7 @@ TEST(FuseExperts, CarriesWeightGradientsFromChunkToChunk) {
   EXPECT_EQ(of_weights[5].outputs[0], graph.Find("grad.w_in"));
 }
 
-TEST(Rewriter, KeepsItsUsesTrue) {
+TEST(Rewriter, KnowsWhoWritesAndReadsEachValue) {
   Graph graph = LayerWithGradients();
   ASSERT_OK(Shard(graph, {.ranks = 2}));
   ASSERT_OK(SplitExperts(graph, 3));
@@ -88,8 +88,10 @@ TEST(Rewriter, KeepsItsUsesTrue) {
   Rewriter::Run(graph, WantsEveryFusion, [](Rewriter& rewriter) {
     FuseExperts(rewriter);
     const Uses anew(rewriter.graph());
-    EXPECT_EQ(rewriter.uses().producer, anew.producer);
-    EXPECT_EQ(rewriter.uses().consumers, anew.consumers);
+    for (ValueId id = 0; id < anew.producer.size(); ++id) {
+      EXPECT_EQ(rewriter.Producer(id), anew.producer[id]) << id;
+      EXPECT_EQ(rewriter.Consumers(id), anew.consumers[id]) << id;
+    }
   });
   EXPECT_LT(graph.nodes.size(), unfused);
 }
