@@ -81,7 +81,7 @@ def draw_panel(report: Report, shape: str, left: float, top: float) -> Iterator[
 
 def draw(report: Report) -> str:
     title = f"One MoE layer in bf16 on an {report.setting['card']}"
-    measure = "Speed as a share of the card's peak for that work. Higher is better."
+    measure = "Speed, where 100% is the card's rate for dense products or for copying memory."
     shapes = [
         text(MARGIN, 27, title, 'font-size="14" font-weight="600"'),
         text(MARGIN, 45, measure, fill=FAINT_INK),
