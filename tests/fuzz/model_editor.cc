@@ -139,7 +139,8 @@ class GraphEditor {
   // A second node of an op that is there. Its result is an output, feeds later nodes, or is unused.
   void InsertNode(size_t at) {
     Node node = graph_.nodes[at];
-    const ValueId twin = std::exchange(node.outputs, {}).front();
+    const ValueId twin = node.outputs.front();
+    node.outputs.clear();
     if (mutator_.OneIn(2)) at += mutator_.Below(graph_.nodes.size() - at);
     if (!(mutator_.OneIn(3) ? Reinfer(graph_, node) : FindOperands(node, at + 1))) return;
     const ValueId result = node.outputs.front();
