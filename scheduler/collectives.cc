@@ -86,15 +86,17 @@ StatusOr<Kernel> PrepareColumnGather(const Problem& problem, const Selector& ker
 }
 
 Kernel PrepareGatedDispatch(const Problem& problem) {
-  constexpr int kIds = kFirstPayload + 1;
+  const int parts = static_cast<int>(problem.op->outputs.size());
   const int experts = static_cast<int>(problem.attributes.Int("experts"));
-  const auto launch = [mover = Mover(problem), experts](Stream& stream, const Call& call) {
-    const Tensor& ids = call.inputs[kIds];
-    return mover.Exchange(stream, call, 1,
-                          {ids.as<int32_t>(), static_cast<int>(ids.dims[1]), experts,
-                           static_cast<int32_t*>(call.workspace), call.gate.word});
+  const auto launch = [=, mover = Mover(problem)](Stream& stream, const Call& call) {
+    const Tensor& ids = call.inputs[kFirstPayload + parts];
+    const Tensor& slots = call.inputs[kFirstPayload + parts + 1];
+    return mover.Exchange(
+        stream, call, parts,
+        {ids.as<int32_t>(), static_cast<int>(ids.dims[1]), experts,
+         static_cast<int32_t*>(call.workspace), call.gate.word, slots.as<int32_t>(), slots.rows()});
   };
-  return {launch, (problem.inputs[kIds].dims[0] + Urgency::kSpareWords) * SizeOf(DType::kI32)};
+  return {launch, (3 * problem.outputs[0].dims[0] + Urgency::kSpareWords) * SizeOf(DType::kI32)};
 }
 
 Status ShutGate(Stream& stream, const Call& call) {
@@ -196,7 +198,8 @@ StatusOr<Kernel> PrepareCollective(const Problem& problem, const Selector& kerne
   const OpDef* op = problem.op;
   if (op->name == "all_reduce" || op->name == "reduce_scatter")
     return Reduction::Prepare(problem, kernels);
-  if (op->name == "gated_dispatch") return PrepareGatedDispatch(problem);
+  if (op->name == "gated_dispatch" || op->name == "carrying_dispatch")
+    return PrepareGatedDispatch(problem);
   if (op->name == "shut_gate") return Kernel{ShutGate};
   const Mover mover(problem);
   if (op->name == "all_gather") {

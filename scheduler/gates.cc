@@ -6,6 +6,24 @@
 #include "graph/passes/fuse.h"
 
 namespace moe {
+namespace {
+
+// For each collective, the first of those that the model expects to lead up to it without a pause.
+std::vector<int> FirstsOfBursts(const Schedule& schedule) {
+  const std::vector<Node>& nodes = schedule.graph.nodes;
+  const Timeline& timeline = schedule.timeline;
+  std::vector<int> firsts(nodes.size());
+  for (int index = 0, last = -1; index < nodes.size(); ++index) {
+    if (!nodes[index].op->collective) continue;
+    const bool goes_on = last >= 0 && nodes[last].stage.backward == nodes[index].stage.backward &&
+                         timeline.starts[index] <= timeline.starts[last] + timeline.seconds[last];
+    firsts[index] = goes_on ? firsts[last] : index;
+    last = index;
+  }
+  return firsts;
+}
+
+}  // namespace
 
 void FuseAndGate(Schedule& schedule, const Selector& kernels, bool follow) {
   Graph& graph = schedule.graph;
@@ -31,14 +49,13 @@ void ShutGates(Schedule& schedule) {
   std::vector<Node>& nodes = schedule.graph.nodes;
   const Uses uses(schedule.graph);
   std::multimap<int, Node> shutters;  // By the node that each comes before.
-  std::map<int, int> first_of_stage;
+  const std::vector<int> firsts = FirstsOfBursts(schedule);
   for (int index = 0; index < nodes.size(); ++index) {
     const Node& node = nodes[index];
     if (node.gate == kAbsent || !node.op->collective) continue;
-    shutters.emplace(node.stage.backward
-                         ? first_of_stage.emplace(node.stage.index, index).first->second
-                         : uses.producer[node.inputs[1]],
-                     ShutGateOf(node));
+    // Forward, both ends of the gate wait for the ep_prepare anyway.
+    const int latest = node.stage.backward ? index : uses.producer[node.inputs[1]];
+    shutters.emplace(firsts[latest], ShutGateOf(node));
   }
   const Timeline open = std::exchange(schedule.timeline, {.total = schedule.timeline.total});
   const auto append = [&](Node node, double start, double seconds) {

@@ -21,8 +21,10 @@ namespace {
 // The model knows transfers well and kernels less so. To be chosen over the serial schedule,
 // another must still win if its kernels take this share longer than predicted.
 constexpr double kKernelDoubt = 0.09;
-// And of two that overlap, the more elaborate must be quicker by this factor.
-constexpr double kMargin = 1.03;
+// And of two that overlap, the more elaborate must be quicker by a factor. It is larger for more
+// chunks, whose smaller kernels fall further short of the model.
+constexpr double kMargin = 1.01;
+constexpr double kChunksMargin = 1.03;
 // Per layer, what the serial schedule saves by launching each kernel during the one before it.
 constexpr double kLaunchesSaved = 8;
 // Fewer tokens than this arrive all at once.
@@ -144,7 +146,10 @@ class Candidates {
     const bool reorder = options_.ranks > 1 && !strategy.serial;
     schedule.timeline = reorder ? ScheduleNodes(graph, schedule.sizes, model)
                                 : SerialTimeline(graph, schedule.sizes, model);
-    if (schedule.follows) ShutGates(schedule);
+    if (!schedule.follows) return;
+    if (strategy.chunks > 1 && CarryPreparations(graph))
+      schedule.timeline = ScheduleNodes(graph, schedule.sizes, model);
+    ShutGates(schedule);
   }
 
   const Sizes& bucket_;
@@ -194,8 +199,9 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
         strategy.keep_own ? candidates.Sharded(graph, true) : RoomyCopy(sharded), strategy);
     if (!schedule.ok()) return std::numeric_limits<double>::infinity();
     const double total = schedule->timeline.total;
+    const double margin = strategy.chunks > best.chunks ? kChunksMargin : kMargin;
     if (total + kKernelDoubt * KernelSeconds(*schedule) < serial &&
-        (best.serial || total * kMargin < best.timeline.total)) {
+        (best.serial || total * margin < best.timeline.total)) {
       best = *std::move(schedule);
     }
     return total;

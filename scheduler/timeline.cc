@@ -170,6 +170,7 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
   }
 
   std::vector<double> inputs_done(graph.nodes.size());
+  std::vector<double> fed(graph.nodes.size());  // When the compute stream has done its part.
   std::vector<double> least_end(graph.nodes.size());
   std::array<double, kStreamCount> free_at{};
   const auto stream_of = [&](int index) { return static_cast<int>(graph.nodes[index].stream); };
@@ -181,10 +182,10 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
   ordered.reserve(graph.nodes.size());
   while (!ready.empty()) {
     const int index = ready.Take([&](int index) {
-      // Among collectives, the one that has waited longest.
+      // Among collectives, the one that has waited longest, though for another collective.
       const bool collective = graph.nodes[index].stream == StreamKind::kCollective;
-      return std::tuple(start_of(index), !collective,
-                        collective ? inputs_done[index] : urgency[index], index);
+      return std::tuple(start_of(index), !collective, collective ? fed[index] : urgency[index],
+                        index);
     });
     if (!ordered.empty() && ordered.back().stage.backward != graph.nodes[index].stage.backward) {
       free_at.fill(timeline.total);
@@ -197,6 +198,7 @@ Timeline ScheduleNodes(Graph& graph, const Sizes& sizes, const CostModel& model)
     timeline.total = std::max(timeline.total, end);
     for (const int next : successors[index]) {
       const bool follows = gate != kAbsent && graph.nodes[next].gate == gate;
+      if (graph.nodes[index].stream == StreamKind::kCompute) fed[next] = end;
       if (!follows) {
         inputs_done[next] = std::max(inputs_done[next], end);
       } else if (graph.nodes[next].occupancy > 0) {  // One without rows waits for none.

@@ -6,6 +6,7 @@
 
 #ifdef MOE_CUDA
 #include "ops/cuda/paced_copy.h"
+#include "ops/cuda/peer/delivery.h"
 #include "ops/cuda/peer/loopback.h"
 #endif
 
@@ -88,14 +89,16 @@ class EmulatedPeers final : public EmulatedLink {
       : EmulatedLink(/*on_host=*/false, ranks, bytes_per_second) {}
 
   Status Start(int ordinal) {
-    MOE_ASSIGN_OR_RETURN(loopback_,
-                         cuda::peer::Loopback::Create(ordinal, size(), EmulatedLink::link()));
+    Link wire = link();
+    wire.latency_seconds = kLatencySeconds;
+    MOE_ASSIGN_OR_RETURN(loopback_, cuda::peer::Loopback::Create(ordinal, size(), wire));
     return OkStatus();
   }
 
   Link link() const override {
     Link link = EmulatedLink::link();
     link.latency_seconds += kSignallingSeconds;
+    link.multiprocessors = cuda::peer::MultiprocessorsFor(link.bytes_per_second);
     link.peer_memory = true;
     return link;
   }

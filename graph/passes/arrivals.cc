@@ -36,6 +36,12 @@ ValueId SentIdsOf(const Graph& graph, const Uses& uses, const Node& product) {
   return graph.nodes[exchange].inputs[kSentIds];
 }
 
+// `erased` has a flag for each node. Returns whether any was set.
+bool Erase(Graph& graph, const std::vector<bool>& erased) {
+  const Node* first = graph.nodes.data();
+  return std::erase_if(graph.nodes, [&](const Node& node) { return erased[&node - first]; }) > 0;
+}
+
 }  // namespace
 
 void ExpectRowsInUse(Graph& graph) {
@@ -91,20 +97,49 @@ void GatherOverflow(Graph& graph, const FusionFilter& can_follow) {
 bool GateDispatches(Graph& graph, const FusionFilter& can_follow) {
   const Arrivals arrivals(graph);
   const Uses uses(graph);
+  std::vector<bool> taken_in(graph.nodes.size());
   bool any = false;
   for (Node& product : graph.nodes) {
     if (!arrivals.GatheredBy(product)) continue;
     Node& dispatch = graph.nodes[uses.producer[product.inputs[0]]];
     const ValueId ids = SentIdsOf(graph, uses, product);
     if (dispatch.gate != kAbsent || ids == kAbsent || !can_follow(product)) continue;
+    const ValueId blocks = dispatch.inputs[kFirstPayload];
+    const Node& scatter = graph.nodes[uses.producer[blocks]];
+    if (!scatter.Is("scatter_rows")) continue;
+    taken_in[uses.producer[blocks]] = uses.consumers[blocks].size() == 1;
     dispatch.label = dispatch.op->name;
     dispatch.op = FindCollective("gated_dispatch");
-    dispatch.inputs.push_back(ids);
+    dispatch.inputs[kFirstPayload] = scatter.inputs[0];
+    dispatch.inputs.insert(dispatch.inputs.end(), {ids, scatter.inputs[1]});
     dispatch.attributes["experts"] = graph.values[product.inputs[kOffsets]].type.dims[0] - 1;
     dispatch.gate = product.gate = graph.Add({.type = {DType::kI32, {1}}});
     any = true;
   }
+  Erase(graph, taken_in);
   return any;
+}
+
+bool CarryPreparations(Graph& graph) {
+  const Uses uses(graph);
+  std::vector<bool> carried(graph.nodes.size());
+  for (int index = 0, last = -1; index < graph.nodes.size(); ++index) {
+    const Node& next = graph.nodes[index];
+    if (!next.op->collective) continue;
+    const int before = std::exchange(last, index);
+    if (before < 0 || !IsExchange(next, "ep_prepare")) continue;
+    Node& dispatch = graph.nodes[before];
+    if (dispatch.gate == kAbsent || dispatch.stage.index != next.stage.index ||
+        uses.producer[next.inputs[kSentIds]] > before) {
+      continue;
+    }
+    dispatch.op = FindCollective("carrying_dispatch");
+    dispatch.inputs.insert(dispatch.inputs.begin() + kFirstPayload + 1,
+                           next.inputs.begin() + kFirstPayload, next.inputs.end());
+    dispatch.outputs.insert(dispatch.outputs.end(), next.outputs.begin(), next.outputs.end());
+    carried[index] = true;
+  }
+  return Erase(graph, carried);
 }
 
 Node ShutGateOf(const Node& dispatch) {

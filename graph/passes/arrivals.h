@@ -29,8 +29,13 @@ class Arrivals {
 void GatherOverflow(Graph& graph, const FusionFilter& can_follow);
 
 // Joins each ep_dispatch and ep_combine_grad by a gate to the product that gathers its rows, where
-// `can_follow` accepts that product. Returns whether there was one.
+// `can_follow` accepts that product. Such a transfer takes in its scatter_rows. Returns whether
+// there was one.
 bool GateDispatches(Graph& graph, const FusionFilter& can_follow);
+
+// For an ordered graph. Lets each gated transfer carry the ep_prepare that is next on its stream,
+// if that is ready in time, which saves a transfer's latency. Returns whether any does.
+bool CarryPreparations(Graph& graph);
 
 // The node that must run before `dispatch`, which has a gate, and before its follower.
 Node ShutGateOf(const Node& dispatch);

@@ -151,11 +151,16 @@ OpDef Exchange(std::string_view name, std::initializer_list<OperandDef> payloads
   return op;
 }
 
-OpDef GatedDispatch(const OperandDef& rows) {
-  OpDef op = Exchange("gated_dispatch", {rows});
-  op.inputs.push_back({"ids", Element::kI32, 2});
+OpDef Gated(OpDef op) {
+  op.inputs.push_back({"sent_ids", Element::kI32, 2});
+  op.inputs.push_back({"slots", Element::kI32, 2});
   op.attributes.push_back({"experts", int64_t{1}});
-  op.infer = [](const Signature& op) -> OutputTypes { return {{op[kFirstPayload]}}; };
+  op.infer = [](const Signature& op) -> OutputTypes {
+    const int ids = static_cast<int>(op.inputs.size()) - 2;
+    std::vector types = {op[ids].WithColumns(op.activation, op[kFirstPayload].dims[1])};
+    for (int i = kFirstPayload + 1; i < ids; ++i) types.push_back(op[i]);
+    return types;
+  };
   return op;
 }
 
@@ -173,10 +178,13 @@ OpDef ShutGate() {
 const OpDef* FindCollective(std::string_view name) {
   constexpr OperandDef kRows{"rows", Element::kActivation, 2};
   constexpr OperandDef kWeights{"weights", Element::kF32, 2};
+  constexpr OperandDef kCounts{"counts", Element::kI32, 1};
+  constexpr OperandDef kIds{"ids", Element::kI32, 2};
   static const auto* const ops = new std::vector<OpDef>{
-      Exchange("ep_prepare", {{"counts", Element::kI32, 1}, {"ids", Element::kI32, 2}, kWeights}),
+      Exchange("ep_prepare", {kCounts, kIds, kWeights}),
       Exchange("ep_dispatch", {kRows}),
-      GatedDispatch(kRows),
+      Gated(Exchange("gated_dispatch", {kRows})),
+      Gated(Exchange("carrying_dispatch", {kRows, kCounts, kIds, kWeights})),
       ShutGate(),
       Exchange("scaled_dispatch", {{"codes", Element::kFp8, 2}, {"scales", Element::kF32, 2}}),
       Exchange("ep_combine", {kRows}),

@@ -7,8 +7,9 @@
 // tensors with one block of rows for each rank. Block p of rank r becomes block r of rank p.
 //   ep_prepare        the counts, ids and mixing weights of pick_ranks
 //   ep_dispatch       the tokens
-//   gated_dispatch    the same, by the ids sent, in the order of the receiver's `experts`;
-//                     it raises a gate, which shut_gate has zeroed (see Urgency)
+//   gated_dispatch    scatter_rows and the same, by the ids sent, in the order of the receiver's
+//                     `experts`; it raises a gate, which shut_gate has zeroed (see Urgency)
+//   carrying_dispatch that, with the payloads of the next chunk's ep_prepare
 //   scaled_dispatch   the tokens in FP8, and their scales
 //   ep_combine        one partial sum for each token received
 //   ep_combine_grad   the tokens' output gradients, the way that ep_dispatch went

@@ -12,6 +12,10 @@ OutputTypes Infer(const Signature& op) {
   return {{op[2].WithColumns(op.activation, op[0].dims[1])}};
 }
 
+Cost Estimate(const Problem& problem) {
+  return {.bytes = problem.inputs[0].bytes() + problem.occupancy * problem.outputs[0].bytes()};
+}
+
 }  // namespace
 
 OpDef EpDispatch() {
@@ -26,6 +30,7 @@ OpDef EpDispatch() {
           },
       .outputs = {"rows"},
       .infer = Infer,
+      .cost = Estimate,
   };
 }
 

@@ -32,6 +32,7 @@ OpDef EpDispatchGrad() {
           },
       .outputs = {"dx", "dweights"},
       .infer = Infer,
+      .cost = EpCombine().cost,
   };
 }
 

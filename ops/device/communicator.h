@@ -53,13 +53,16 @@ struct Blocks {
 };
 
 // Asks that rows travel in the order in which their receiver's experts need them, and that `gate`
-// rise meanwhile. Only with Link::peer_memory.
+// rise meanwhile. Only with Link::peer_memory, into memory from AllocateShared. The first part's
+// `send` then has no blocks, but each token once. Any other parts follow it, in whole blocks.
 struct Urgency {
   const int32_t* ids = nullptr;  // For each row sent, `top_k` of the receiver's `experts`, or -1.
   int top_k = 0;
   int experts = 0;
-  int32_t* scratch = nullptr;  // A word for each row of `ids`, and kSpareWords more.
-  int32_t* gate = nullptr;     // See Gate. Null asks for nothing.
+  int32_t* scratch = nullptr;      // Three words for each row of `ids`, and kSpareWords more.
+  int32_t* gate = nullptr;         // See Gate. Null asks for nothing.
+  const int32_t* slots = nullptr;  // For each token, `top_k` rows that it is sent as, or -1.
+  Rows tokens;
 
   static constexpr int kSpareWords = 1024;
 };

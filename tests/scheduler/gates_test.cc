@@ -16,8 +16,8 @@ using test::Must;
 class Gates : public ::testing::Test {
  protected:
   Gates() {
-    for (const char* op : {"grouped_swiglu", "keeping_swiglu", "grouped_swiglu_grad",
-                           "grouped_weight_grad"}) {
+    for (const char* op :
+         {"grouped_swiglu", "keeping_swiglu", "grouped_swiglu_grad", "grouped_weight_grad"}) {
       table_.Add({.op = op,
                   .name = "follower",
                   .needs = {.types = {DType::kBF16}},
@@ -64,6 +64,7 @@ TEST_F(Gates, FewRowsAnExpertFollowAndReturnInSlices) {
   const Step& dispatch = Find(plan, "ep_dispatch");
   const Step& product = Find(plan, "grouped_swiglu");
   EXPECT_EQ(product.gate.value, dispatch.gate.value);
+  EXPECT_EQ(std::ranges::count(plan.steps, "scatter_rows", &Step::name), 0);
   EXPECT_EQ(product.spare_multiprocessors, 8);
   EXPECT_LT(product.predicted_start, dispatch.predicted_start + dispatch.predicted_seconds / 2);
   EXPECT_FALSE(PlanOf(16).follows);
@@ -76,6 +77,17 @@ TEST_F(Gates, OnlyTheLastChunkReturnsInSlices) {
     if (step.name == "ep_combine") chunks.push_back(step.chunk);
   }
   EXPECT_THAT(chunks, ::testing::ElementsAre(0, 1, 1, 1, 1));
+}
+
+TEST_F(Gates, ADispatchCarriesTheNextChunksRouting) {
+  options_.overlap = {.chunks = 2};
+  std::vector<std::string_view> transfers;
+  for (const Step& step : PlanOf(1024).steps) {
+    if (step.kind == Step::Kind::kCollective && step.name != "shut_gate")
+      transfers.push_back(step.op->name);
+  }
+  EXPECT_THAT(transfers, ::testing::ElementsAre("ep_prepare", "carrying_dispatch", "gated_dispatch",
+                                                "ep_combine", "ep_combine"));
 }
 
 TEST_F(Gates, BackwardFollowsTheGradientsAndDoesNotWaitForTheTokensSentAgain) {

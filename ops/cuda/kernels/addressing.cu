@@ -1,5 +1,7 @@
 // The index work of several ranks: which token goes where, and how much goes to each expert.
 
+#include <algorithm>
+
 #include "ops/cuda/kernels/groups.cuh"
 #include "ops/cuda/kernels/launch.cuh"
 
@@ -41,7 +43,7 @@ struct Homes {
 };
 
 constexpr int kPickThreads = 1024;
-constexpr int kPickTokens = 1024;  // Of a block.
+constexpr int kLeastStretch = 128;
 
 struct Pick {
   Choices choices;
@@ -53,20 +55,21 @@ struct Pick {
   float* sent_weights;
   int capacity;
   int skipped_rank;
+  int stretch;  // The tokens of a block. A thread places one.
 };
 
 // A block takes one rank and one stretch of the tokens. It counts for itself the earlier tokens
 // that go there, which is quicker than a second launch.
 __global__ void __launch_bounds__(kPickThreads) PickRanksKernel(Pick p) {
-  static_assert(kPickTokens == kPickThreads, "a thread places a token");
   __shared__ int warp_totals[kWarp];
-  __shared__ int rows[kPickTokens];
-  __shared__ int first_slots[kPickTokens];
+  __shared__ int rows[kPickThreads];
+  __shared__ int first_slots[kPickThreads];
   AwaitPreviousKernel();
   const int rank = blockIdx.y;
   const int tokens = p.choices.tokens.Live();
   const int top_k = p.choices.top_k;
-  const int first_token = blockIdx.x * kPickTokens;
+  const int first_token = blockIdx.x * p.stretch;
+  const bool places = threadIdx.x < p.stretch;
   const auto home = [&](int64_t pair) { return p.homes.Of(p.choices.ids[pair]); };
   // top_k for a token that does not go to this rank.
   const auto first_slot = [&](int token) {
@@ -79,7 +82,7 @@ __global__ void __launch_bounds__(kPickThreads) PickRanksKernel(Pick p) {
   };
 
   // The last loop would otherwise wait for each of its weights in turn.
-  if (const int64_t token = first_token + threadIdx.x; token < tokens)
+  if (const int64_t token = first_token + threadIdx.x; places && token < tokens)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(p.weights + token * top_k));
 
   int earlier = 0;
@@ -93,7 +96,7 @@ __global__ void __launch_bounds__(kPickThreads) PickRanksKernel(Pick p) {
   total = BlockReduce<Sum>(total);
   if (blockIdx.x == 0 && threadIdx.x == 0) p.counts[rank] = total;
 
-  first_slots[threadIdx.x] = first_slot(first_token + threadIdx.x);
+  first_slots[threadIdx.x] = places ? first_slot(first_token + threadIdx.x) : top_k;
   const int goes = first_slots[threadIdx.x] < top_k ? 1 : 0;
   const int through = WarpPrefixSum(goes);
   if (LaneIndex() == kWarp - 1) warp_totals[WarpIndex()] = through;
@@ -102,7 +105,7 @@ __global__ void __launch_bounds__(kPickThreads) PickRanksKernel(Pick p) {
   rows[threadIdx.x] = goes != 0 ? rank * p.capacity + earlier + through - 1 : -1;
   __syncthreads();
 
-  for (int i = threadIdx.x; i < kPickTokens * top_k; i += kPickThreads) {
+  for (int i = threadIdx.x; i < p.stretch * top_k; i += kPickThreads) {
     const int within = i / top_k;
     const int k = i - within * top_k;
     const int token = first_token + within;
@@ -164,11 +167,25 @@ __global__ void SpreadOffsetsKernel(const int32_t* offsets, int slices, int slic
   if (index < count) spread[index] = offsets[(index + slices - 1 - slice) / slices];
 }
 
+__global__ void FillKernel(uint8_t* target, uint8_t byte) {
+  AwaitPreviousKernel();
+  target[threadIdx.x] = byte;
+}
+
 }  // namespace
+
+cudaError_t FillWord(const Queue& queue, void* target, uint8_t byte) {
+  return Launch(FillKernel, queue, {dim3(1), sizeof(uint32_t)}, static_cast<uint8_t*>(target),
+                byte);
+}
 
 cudaError_t PickRanks(const Queue& queue, const Call& call, int per_rank, int skipped_rank) {
   const auto& out = call.outputs;
   const int ranks = out[0].dims[0];
+  const int capacity = out[2].dims[0] / ranks;
+  // The shortest for which all blocks run at once.
+  const int stretch = std::clamp(CeilDiv(capacity, std::max(1, queue.multiprocessors() / ranks)),
+                                 kLeastStretch, kPickThreads);
   const Pick pick{.choices = Choices(call.inputs[0]),
                   .homes = Homes(call.inputs[2], per_rank),
                   .weights = call.inputs[1].as<float>(),
@@ -176,9 +193,10 @@ cudaError_t PickRanks(const Queue& queue, const Call& call, int per_rank, int sk
                   .slots = out[1].as<int32_t>(),
                   .sent_ids = out[2].as<int32_t>(),
                   .sent_weights = out[3].as<float>(),
-                  .capacity = static_cast<int>(out[2].dims[0] / ranks),
-                  .skipped_rank = skipped_rank};
-  const dim3 grid(std::max(1, CeilDiv(pick.capacity, kPickTokens)), ranks);
+                  .capacity = capacity,
+                  .skipped_rank = skipped_rank,
+                  .stretch = stretch};
+  const dim3 grid(std::max(1, CeilDiv(capacity, stretch)), ranks);
   return Launch(PickRanksKernel, queue, {grid, kPickThreads}, pick);
 }
 

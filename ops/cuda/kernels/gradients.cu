@@ -108,18 +108,12 @@ struct SigmoidGateGradOp {
   }
 };
 
-struct SlotScalarOp {
-  const float* row_scalars;
-  const int32_t* places;
-  float* of_slots;
-
-  template <typename R>
-  __device__ void Apply(Place at) const {
-    for (int64_t slot = at.index(); slot < at.index() + R::kLength; ++slot) {
-      of_slots[slot] = places[slot] < 0 ? 0 : row_scalars[places[slot]];
-    }
-  }
-};
+__global__ void SlotScalarsKernel(const float* row_scalars, const int32_t* places, Rows slots,
+                                  float* of_slots) {
+  AwaitPreviousKernel();
+  const int64_t slot = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (slot < slots.Live()) of_slots[slot] = places[slot] < 0 ? 0 : row_scalars[places[slot]];
+}
 
 // Lane k holds the token's k-th slot, and the lanes past the last hold zeros.
 struct RouteGradOp {
@@ -190,10 +184,10 @@ cudaError_t EpDispatchGrad(const Queue& queue, const Call& call) {
   unweighted.inputs[1] = {};
   if (const cudaError_t error = EpCombine(queue, unweighted); error != cudaSuccess) return error;
   const Tensor& dweights = call.outputs[1];
-  return ForEachRun(
-      queue, dweights,
-      SlotScalarOp{call.inputs[1].as<float>(), call.inputs[2].as<int32_t>(), dweights.as<float>()},
-      /*granule=*/1);
+  const Rows slots = ItemsOf(dweights.rows(), dweights.dims[1]);
+  return Launch(
+      SlotScalarsKernel, queue, {dim3(CeilDiv(slots.bound, kRowwiseThreads)), kRowwiseThreads},
+      call.inputs[1].as<float>(), call.inputs[2].as<int32_t>(), slots, dweights.as<float>());
 }
 
 cudaError_t RouteGrad(const Queue& queue, const Call& call, const RouteOptions& options) {

@@ -63,6 +63,8 @@ cudaError_t EpPrepare(const Queue& queue, const Call& call);
 
 // ---- addressing.cu ----
 cudaError_t ClipSequences(const Queue& queue, const Call& call, int chunk);
+// Sets four bytes. Unlike a memset, it lets the next kernel of a graph start early.
+cudaError_t FillWord(const Queue& queue, void* target, uint8_t byte);
 cudaError_t SpreadOffsets(const Queue& queue, const Call& call, int slices, int slice);
 cudaError_t CountLoad(const Queue& queue, const Call& call);
 cudaError_t PickReplicas(const Queue& queue, const Call& call);
@@ -83,15 +85,8 @@ cudaError_t PortableGroupedGemm(const Queue& queue, const Call& call);
 // ---- mma_gemm.cu: bf16, both sizes of the weights multiples of 8 ----
 cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call);
 
-// ---- hopper/grouped_gemm.cu: sm_90, bf16, depth and results' width multiples of 8 ----
-// With `paired`, two blocks share each tile's tokens, which cuts the traffic from L2 by a third.
-cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, bool paired);
-cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired, const Glu& glu);
-
-// ---- hopper/grouped_gradients.cu: likewise, with the plain GLU and no bias ----
-cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paired);
-cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, bool paired);
-cudaError_t HopperGroupedWeightGrad(const Queue& queue, const Call& call);
+// ---- narrow_linear.cu: bf16, depth a multiple of 8 ----
+cudaError_t NarrowLinear(const Queue& queue, const Call& call, float scale);
 
 // ---- streaming.cu, streaming_linear.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
 inline constexpr int kMaxStreamingLinearRows = 4;

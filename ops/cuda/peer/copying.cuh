@@ -37,14 +37,16 @@ __device__ __forceinline__ void Copy(std::byte* target, const std::byte* source,
   CopyAs<char>(target, source, bytes);
 }
 
-// Calls visit(part, peer, at, bytes) for this warp's share of the pieces in use. `rows` has each
-// peer's count, or is null. Each warp takes the peers in turn, so that all links are busy at once.
+// Calls visit(part, peer, at, bytes) for this warp's share of the pieces in use, from `first_part`
+// on. A block's first `takers` warps share them. `rows` has each peer's count, or is null. Each
+// warp takes the peers in turn, so that all links are busy at once.
 template <typename Visit>
-__device__ __forceinline__ void ForEachPiece(const Delivery& d, const int32_t* rows, Visit visit) {
+__device__ __forceinline__ void ForEachPiece(const Delivery& d, int first_part, int takers,
+                                             const int32_t* rows, Visit visit) {
   const int size = d.signals.context.size;
-  const int warps = gridDim.x * blockDim.x / kWarp;
+  const int warps = gridDim.x * takers;
   const int warp = WarpIndex() * gridDim.x + blockIdx.x;
-  for (int part = 0; part < d.parts; ++part) {
+  for (int part = first_part; part < d.parts; ++part) {
     const Window& window = d.windows[part];
     bool more = true;
     for (int64_t round = 0; more; round += warps * kPieceBytes) {
@@ -55,9 +57,8 @@ __device__ __forceinline__ void ForEachPiece(const Delivery& d, const int32_t* r
         const int piece = (warp + peer * (warps / size + 1) + part * (warps / kParts)) % warps;
         const int64_t at = round + piece * kPieceBytes;
         const int64_t left = min(used - window.begin, window.length) - at;
-        if (left <= 0) continue;
-        visit(part, peer, at, static_cast<int>(min(left, int64_t{kPieceBytes})));
-        more = true;
+        if (left > 0) visit(part, peer, at, static_cast<int>(min(left, int64_t{kPieceBytes})));
+        more |= left > warps * kPieceBytes;
       }
     }
   }

@@ -18,8 +18,8 @@ Status Launched(cudaError_t error) { return Check(error, "launching a transfer")
 }  // namespace
 
 StatusOr<std::unique_ptr<Courier>> Courier::Create(SymmetricHeap& heap, const HeapRanks& ranks,
-                                                   Device& device) {
-  std::unique_ptr<Courier> courier(new Courier(heap));
+                                                   Device& device, const Link& link) {
+  std::unique_ptr<Courier> courier(new Courier(heap, link));
   StatusOr<Buffer> logbook = device.Allocate(sizeof(Logbook), Memory::kStaging);
   MOE_RETURN_IF_ERROR(AllSucceed(ranks, "starting a transport", logbook.status()));
   courier->logbook_ = *std::move(logbook);
@@ -40,25 +40,23 @@ Status Courier::Exchange(Stream& stream, const Transfer& transfer,
     return Deliver(queue, delivery, line_up);
   }
 
+  MOE_REQUIRE(transfer.urgency.gate == nullptr, transfer.op,
+              " raises a gate, which needs an arena in peer memory");
   const tiles::Region inbox = inboxes_->RegionOf(team);
-  Delivery delivery;
   for (int64_t round = 0; round < RoundsThrough(transfer, team.size, inbox.bytes); ++round) {
-    delivery = Staged(signals, transfer, inbox, round);
+    Delivery delivery = Staged(signals, transfer, inbox, round);
     MOE_RETURN_IF_ERROR(Deliver(queue, delivery, line_up));
-    MOE_RETURN_IF_ERROR(
-        Launched(Unpack(queue, delivery, BlocksFor(delivery, heap_.ranks_per_gpu()))));
+    MOE_RETURN_IF_ERROR(Launched(Unpack(queue, delivery, BlocksFor(delivery, link_))));
   }
-  int32_t* const gate = transfer.urgency.gate;
-  return gate != nullptr ? Launched(OpenGate(queue, delivery, gate)) : OkStatus();
+  return OkStatus();
 }
 
 Status Courier::Deliver(const Queue& queue, Delivery& delivery,
                         absl::FunctionRef<Status()> line_up) const {
-  const int sharers = heap_.ranks_per_gpu();
+  delivery.alone = link_.sharers == 1;
   delivery.logbook = &logbook();
   MOE_RETURN_IF_ERROR(line_up());
-  MOE_RETURN_IF_ERROR(
-      Launched(Send(queue, delivery, BlocksFor(delivery, sharers), /*paired=*/sharers == 1)));
+  MOE_RETURN_IF_ERROR(Launched(Send(queue, delivery, BlocksFor(delivery, link_))));
   MOE_RETURN_IF_ERROR(line_up());
   return Launched(Receive(queue, delivery));
 }
@@ -81,7 +79,8 @@ std::optional<tiles::Region> Courier::LandingOf(const Transfer& transfer, const 
     if (!landing) landing = heap_.Find(part.receive, team);
     if (!landing || !landing->Holds(part.receive, team.size * part.bytes())) return std::nullopt;
   }
-  return landing;
+  // A gate must rise even when no bytes travel, and for those any place will do.
+  return !landing && transfer.urgency.gate != nullptr ? inboxes_->RegionOf(team) : landing;
 }
 
 Status Courier::Dissent() const {

@@ -13,7 +13,7 @@ class Courier {
  public:
   // Collective.
   static StatusOr<std::unique_ptr<Courier>> Create(SymmetricHeap& heap, const HeapRanks& ranks,
-                                                   Device& device);
+                                                   Device& device, const Link& link);
 
   // As Communicator::Exchange, for a transfer that has been checked. Receive buffers outside the
   // heap are filled through an inbox. `line_up` is called around each kernel that sends.
@@ -25,7 +25,7 @@ class Courier {
   Status Blamed(const Status& cause) const;
 
  private:
-  explicit Courier(SymmetricHeap& heap) : heap_(heap) {}
+  Courier(SymmetricHeap& heap, const Link& link) : heap_(heap), link_(link) {}
 
   StatusOr<Signals> SignalsOf(const Team& team) const;
   std::optional<tiles::Region> LandingOf(const Transfer& transfer, const Team& team) const;
@@ -33,6 +33,7 @@ class Courier {
   Logbook& logbook() const { return *reinterpret_cast<Logbook*>(logbook_.get()); }
 
   SymmetricHeap& heap_;
+  Link link_;
   std::unique_ptr<SymmetricBuffer> desks_;
   std::unique_ptr<SymmetricBuffer> inboxes_;
   Buffer logbook_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "ops/base/arithmetic.h"
@@ -12,7 +13,10 @@ namespace {
 
 static_assert(kParts == CallSignature::kParts);
 
-constexpr int64_t kBytesAPair = 128 << 10;  // Less is not worth two more blocks.
+constexpr int64_t kBytesAPair = 128 << 10;   // Less is not worth two more blocks.
+constexpr double kBytesASecondAPair = 7e10;  // As measured.
+constexpr double kLeastPairs =
+    4;  // Fewer gained nothing on slow links, and a link may be quicker than stated.
 
 Delivery Begin(const Signals& signals, const Transfer& transfer, const tiles::Region& landing) {
   Delivery delivery{.signals = signals,
@@ -42,6 +46,7 @@ Delivery Direct(const Signals& signals, const Transfer& transfer, const tiles::R
   }
   if (transfer.urgency.gate != nullptr) {
     delivery.urgency = transfer.urgency;
+    delivery.most_rows = transfer.parts[0].rows;
     delivery.terms.waves = std::min(transfer.urgency.experts, kMaxWaves);
   }
   return delivery;
@@ -70,11 +75,16 @@ Delivery Staged(const Signals& signals, const Transfer& transfer, const tiles::R
   return delivery;
 }
 
-int BlocksFor(const Delivery& delivery, int sharers) {
+int MultiprocessorsFor(double bytes_per_second) {
+  const double pairs = std::ceil(bytes_per_second / kBytesASecondAPair);
+  return 2 * static_cast<int>(std::clamp(pairs, kLeastPairs, kSendBlocks / 2.0));
+}
+
+int BlocksFor(const Delivery& delivery, const Link& link) {
   int64_t bytes = 0;
   for (const Window& window : delivery.windows)
     bytes += delivery.signals.context.size * window.length;
-  const int64_t most_pairs = std::max(1, kSendBlocks / 2 / sharers);
+  const int64_t most_pairs = std::max(1, link.multiprocessors / 2 / link.sharers);
   return static_cast<int>(2 * std::clamp<int64_t>(CeilDiv(bytes, kBytesAPair), 1, most_pairs));
 }
 

@@ -15,7 +15,9 @@ int64_t RoundsThrough(const Transfer& transfer, int size, int64_t bytes);
 Delivery Staged(const Signals& signals, const Transfer& transfer, const tiles::Region& inbox,
                 int64_t round);
 
-// The blocks for Send and Unpack: an even number, on a GPU that `sharers` ranks have.
-int BlocksFor(const Delivery& delivery, int sharers);
+// The multiprocessors that keep a link of that speed full: an even number, up to kSendBlocks.
+int MultiprocessorsFor(double bytes_per_second);
+// The blocks for Send and Unpack: an even number, within the rank's share of the link's.
+int BlocksFor(const Delivery& delivery, const Link& link);
 
 }  // namespace moe::cuda::peer

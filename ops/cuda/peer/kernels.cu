@@ -16,6 +16,7 @@ struct Shared {
   int32_t rows[tiles::kMaxRanks];
   WaveOrder order;
   Throttle throttle;
+  int rows_taken;
   int writers_done;
 };
 
@@ -63,22 +64,21 @@ __device__ bool Accept(const Delivery& d, int peer, Word transfer, Shared& share
   return Fail(context, Cause::kMismatch, peer);
 }
 
-// Only when the rows have left. Before, Receive would sit on a multiprocessor that a persistent
-// GEMM counts on.
-__device__ void LetReceiveStart() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
+// For a whole warp, as are the next three.
+__device__ void Write(const Delivery& d, Shared& shared, int part, int peer, int64_t from,
+                      int64_t to, int bytes) {
+  if (peer != d.signals.context.rank) shared.throttle.Admit(d.pace, bytes);
+  Copy(shared.targets[part][peer] + to,
+       static_cast<const std::byte*>(d.windows[part].blocks.send) + from, bytes);
 }
 
-// For a whole warp, as are the next four.
-__device__ void Write(const Delivery& d, Shared& shared, int part, int peer, int64_t at,
-                      int bytes) {
-  const Window& window = d.windows[part];
-  const int64_t block = window.blocks.broadcast ? 0 : window.BlockAt(peer);
-  if (peer != d.signals.context.rank) shared.throttle.Admit(d.pace, bytes);
-  Copy(shared.targets[part][peer] + at,
-       static_cast<const std::byte*>(window.blocks.send) + block + window.begin + at, bytes);
+__device__ void WritePieces(const Delivery& d, Shared& shared, int first_part, int writers,
+                            const int32_t* rows) {
+  ForEachPiece(d, first_part, writers, rows, [&](int part, int peer, int64_t at, int bytes) {
+    const Window& window = d.windows[part];
+    const int64_t block = window.blocks.broadcast ? 0 : window.BlockAt(peer);
+    Write(d, shared, part, peer, block + window.begin + at, at, bytes);
+  });
 }
 
 __device__ void FinishWave(const Signals& signals, int wave, int writers, Word transfer) {
@@ -91,15 +91,21 @@ __device__ void FinishWave(const Signals& signals, int wave, int writers, Word t
 __device__ void WriteInWaves(const Delivery& d, Shared& shared, int writers, Word transfer) {
   const int capacity = d.most_rows;
   const int64_t row_bytes = d.windows[0].blocks.row_bytes;
-  int place = WarpIndex();
+  // Rows are not dealt out beforehand, since those that stay on this rank are quicker.
+  const auto take = [&] {
+    return __shfl_sync(kAllLanes, LaneIndex() == 0 ? atomicAdd(&shared.rows_taken, 1) : 0, 0);
+  };
+  int place = take();
   for (int wave = 0; wave < d.terms.waves; ++wave) {
-    for (; place < shared.order.ends[wave]; place += writers) {
+    for (; place < shared.order.ends[wave]; place = take()) {
       const int row = WaveOrder::List(d)[place];
-      Write(d, shared, 0, row / capacity, row % capacity * row_bytes, row_bytes);
+      Write(d, shared, 0, row / capacity, WaveOrder::TokenOf(d, row) * row_bytes,
+            row % capacity * row_bytes, row_bytes);
     }
+    if (wave == d.terms.waves - 1) WritePieces(d, shared, /*first_part=*/1, writers, nullptr);
     FinishWave(d.signals, wave, writers * gridDim.x, transfer);
   }
-  LetReceiveStart();
+  StartNextKernel();
   if (LaneIndex() == 0) atomicAdd(&shared.writers_done, 1);
 }
 
@@ -132,27 +138,28 @@ __device__ void ThrowOpen(const tiles::DeviceContext& context, int32_t* gate) {
   if (Raise(gate, Gate::kOpen) == Gate::kForced) Fail(context, Cause::kDeadline, context.rank);
 }
 
-// No block waits for another of its own rank but block 0, which starts first.
+// No block waits for another of its own rank but block 0, which starts first. Receive may start
+// only when the rows have left. Before, it would sit on a multiprocessor that a persistent GEMM
+// counts on.
 __global__ void __launch_bounds__(kSendThreads, 1) SendKernel(const __grid_constant__ Delivery d) {
   __shared__ Shared shared;
+  AwaitPreviousWrites();
   const Word transfer = d.signals.Current();
   const bool has_peer = threadIdx.x < d.signals.context.size;
+  if (d.urgency.ids && WarpIndex() > 0) WaveOrder::FindTokens(d);
   if (!__syncthreads_and(!has_peer || Open(d, threadIdx.x, transfer, shared))) return;
   if (d.urgency.ids) shared.order.Sort(d, shared.rows);
   const bool accepted = !has_peer || Accept(d, threadIdx.x, transfer, shared);
   if (threadIdx.x == 0) {
     shared.throttle.Start(d.pace);
-    shared.writers_done = 0;
+    shared.rows_taken = shared.writers_done = 0;
   }
   if (!__syncthreads_and(accepted)) return;
 
   if (!d.urgency.ids) {
-    ForEachPiece(d, d.send_counts ? shared.rows : nullptr,
-                 [&](int part, int peer, int64_t at, int bytes) {
-                   Write(d, shared, part, peer, at, bytes);
-                 });
+    WritePieces(d, shared, 0, kSendWarps, d.send_counts ? shared.rows : nullptr);
     __syncthreads();
-    LetReceiveStart();
+    StartNextKernel();
     if (WarpIndex() == 0) FinishWave(d.signals, 0, gridDim.x, transfer);
     return;
   }
@@ -166,13 +173,12 @@ __global__ void __launch_bounds__(kSendThreads, 1) SendKernel(const __grid_const
   if (LaneIndex() == 0) d.signals.desk->waves_seen = seen;
 }
 
-// It lets no later kernel start early, whose blocks could take what a peer needs of a shared GPU.
+// On a shared GPU it lets no later kernel start early, whose blocks could take what a peer needs.
 __global__ void __launch_bounds__(kWarp) ReceiveKernel(const __grid_constant__ Delivery d) {
   Desk& desk = *d.signals.desk;
   const Word transfer = d.signals.Current();  // Send leaves it as it is.
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+  if (d.alone) StartNextKernel();
+  AwaitPreviousWrites();
   // A sender whose last wave is here has left nothing to wait for.
   const bool early = LaneIndex() >= d.signals.context.size ||
                      d.signals.HasArrived(LaneIndex(), d.terms.waves - 1, transfer);
@@ -194,7 +200,7 @@ __global__ void __launch_bounds__(kSendThreads, 1)
   AwaitPreviousKernel();
   // After a failure the counts may be anything.
   if (!__syncthreads_and(threadIdx.x != 0 || Healthy(d.signals.context))) return;
-  ForEachPiece(d, d.receive_counts, [&](int part, int peer, int64_t at, int bytes) {
+  ForEachPiece(d, 0, kSendWarps, d.receive_counts, [&](int part, int peer, int64_t at, int bytes) {
     const Window& window = d.windows[part];
     auto* block = static_cast<std::byte*>(window.blocks.receive) + window.BlockAt(peer);
     Copy(block + window.begin + at, d.landing.own + window.offset + peer * window.stride + at,
@@ -202,20 +208,14 @@ __global__ void __launch_bounds__(kSendThreads, 1)
   });
 }
 
-__global__ void OpenGateKernel(const __grid_constant__ tiles::DeviceContext context,
-                               int32_t* gate) {
-  AwaitPreviousKernel();
-  ThrowOpen(context, gate);
-}
-
 // On which a kernel starts only when the one before it has ended.
 Queue Patient(const Queue& queue) { return {queue.stream, queue.chip, kSendBlocks}; }
 
 }  // namespace
 
-cudaError_t Send(const Queue& queue, const Delivery& delivery, int blocks, bool paired) {
-  return Launch(SendKernel, Patient(queue), {dim3(blocks), kSendThreads, 0, paired ? 2 : 1},
-                delivery);
+cudaError_t Send(const Queue& queue, const Delivery& delivery, int blocks) {
+  return Launch(SendKernel, delivery.alone ? queue : Patient(queue),
+                {dim3(blocks), kSendThreads, 0, delivery.alone ? 2 : 1}, delivery);
 }
 
 cudaError_t Receive(const Queue& queue, const Delivery& delivery) {
@@ -224,10 +224,6 @@ cudaError_t Receive(const Queue& queue, const Delivery& delivery) {
 
 cudaError_t Unpack(const Queue& queue, const Delivery& delivery, int blocks) {
   return Launch(UnpackKernel, Patient(queue), {dim3(blocks), kSendThreads}, delivery);
-}
-
-cudaError_t OpenGate(const Queue& queue, const Delivery& delivery, int32_t* gate) {
-  return Launch(OpenGateKernel, Patient(queue), {dim3(1), 1}, delivery.signals.context, gate);
 }
 
 }  // namespace moe::cuda::peer

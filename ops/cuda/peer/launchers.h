@@ -8,7 +8,7 @@
 
 namespace moe::cuda::peer {
 
-inline constexpr int kSendBlocks = 8;  // At most. Each takes a multiprocessor.
+inline constexpr int kSendBlocks = 16;  // At most. Each takes a multiprocessor.
 
 // In pinned memory, zeroed: what the device tells the host of the first failure.
 struct Logbook {
@@ -46,20 +46,20 @@ struct Delivery {
   const int32_t* send_counts = nullptr;
   const int32_t* receive_counts = nullptr;
   int64_t most_rows = 0;  // That a count may give.
-  // With `ids` there is one window, of whole blocks, and its rows travel in waves.
+  // With `ids` the windows are whole blocks, and the rows of the first travel in waves.
   Urgency urgency;
   Logbook* logbook = nullptr;
   Pace pace;
+  // The rank has its GPU to itself, so Send's blocks go in pairs and may start early.
+  bool alone = false;
 };
 
 // Invites the peers, and writes to them once they have invited it. It ends when its rows have left.
 // Blocks in pairs fit together with a GEMM's, whichever come first.
-cudaError_t Send(const Queue& queue, const Delivery& delivery, int blocks, bool paired);
+cudaError_t Send(const Queue& queue, const Delivery& delivery, int blocks);
 // One warp, which ends when the peers' rows have arrived or the group has failed.
 cudaError_t Receive(const Queue& queue, const Delivery& delivery);
 // For rows that have landed elsewhere than in their blocks.
 cudaError_t Unpack(const Queue& queue, const Delivery& delivery, int blocks);
-// For a gate that Receive was not given.
-cudaError_t OpenGate(const Queue& queue, const Delivery& delivery, int32_t* gate);
 
 }  // namespace moe::cuda::peer

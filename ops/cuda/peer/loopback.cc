@@ -37,8 +37,7 @@ StatusOr<std::unique_ptr<Loopback>> Loopback::Create(int ordinal, int ranks, con
   for (int rank = 0; rank < ranks; ++rank)
     signals.in[rank] = signals.out[rank] = &fittings->desk.from[rank];
   loopback->logbook_ = &fittings->logbook;
-  loopback->pace_ = {static_cast<float>(1e9 / link.bytes_per_second),
-                     static_cast<Word>(1e9 * link.latency_seconds)};
+  loopback->link_ = link;
   return loopback;
 }
 
@@ -50,9 +49,10 @@ Status Loopback::Exchange(Stream& stream, const Transfer& transfer) const {
   std::ranges::fill(all.bases, all.own);
   Delivery delivery = Direct(signals_, transfer, all);
   delivery.logbook = logbook_;
-  delivery.pace = pace_;
-  const cudaError_t error =
-      Send(queue, delivery, BlocksFor(delivery, /*sharers=*/1), /*paired=*/true);
+  delivery.pace = {static_cast<float>(1e9 / link_.bytes_per_second),
+                   static_cast<Word>(1e9 * link_.latency_seconds)};
+  delivery.alone = true;
+  const cudaError_t error = Send(queue, delivery, BlocksFor(delivery, link_));
   return Check(error != cudaSuccess ? error : Receive(queue, delivery), "launching a transfer");
 }
 

@@ -22,7 +22,7 @@ class Loopback {
   std::unique_ptr<SymmetricBuffer> memory_;
   Signals signals_;
   Logbook* logbook_ = nullptr;
-  Pace pace_;
+  Link link_;
 };
 
 }  // namespace moe::cuda::peer

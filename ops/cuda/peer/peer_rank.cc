@@ -8,16 +8,15 @@
 #include "ops/cuda/heap/agreeing.h"
 #include "ops/cuda/heap/neighbours.h"
 #include "ops/cuda/peer/courier.h"
+#include "ops/cuda/peer/delivery.h"
 #include "ops/ranks/signature.h"
 #include "ops/ranks/vigil.h"
 
 namespace moe::cuda {
 namespace {
 
-constexpr Link kPeerLink = {.bytes_per_second = 1.5e11,
-                            .latency_seconds = 1.5e-5,
-                            .multiprocessors = peer::kSendBlocks,
-                            .peer_memory = true};
+constexpr Link kPeerLink = {
+    .bytes_per_second = 1.5e11, .latency_seconds = 1.5e-5, .peer_memory = true};
 
 // Streams beyond this many share queues, in which a kernel can stand behind one that waits for it.
 int HardwareQueues() {
@@ -41,12 +40,7 @@ class PeerRank final : public Communicator {
   std::chrono::milliseconds deadline() const override { return options_.deadline; }
   SymmetricHeap* heap() override { return heap_.get(); }
 
-  Link link() const override {
-    if (!heap_) return host_->link();
-    Link link = Overridden(kPeerLink, options_.link);
-    link.sharers = heap_->ranks_per_gpu();
-    return link;
-  }
+  Link link() const override { return heap_ ? LinkOver(*heap_) : host_->link(); }
 
   Status AllGather(std::string_view what, std::span<const std::byte> mine,
                    std::span<std::byte> all) override {
@@ -121,6 +115,13 @@ class PeerRank final : public Communicator {
   }
 
  private:
+  Link LinkOver(const SymmetricHeap& heap) const {
+    Link link = Overridden(kPeerLink, options_.link);
+    link.multiprocessors = peer::MultiprocessorsFor(link.bytes_per_second);
+    link.sharers = heap.ranks_per_gpu();
+    return link;
+  }
+
   // Collective. Unsupported on all ranks, which leaves the group sound, or on none.
   Status Connect(const std::shared_ptr<Device>& device) {
     const DeviceInfo& info = device->info();
@@ -134,7 +135,7 @@ class PeerRank final : public Communicator {
       if (neighbours.ranks_per_gpu > 1) return Unsupported("ranks share a GPU");
     }
     MOE_ASSIGN_OR_RETURN(auto heap, SymmetricHeap::Create(ranks, info.ordinal, deadline()));
-    MOE_ASSIGN_OR_RETURN(courier_, peer::Courier::Create(*heap, ranks, *device));
+    MOE_ASSIGN_OR_RETURN(courier_, peer::Courier::Create(*heap, ranks, *device, LinkOver(*heap)));
     device_ = device;
     lines_up_ = heap->one_process() && heap->ranks_per_gpu() > 1;
     can_capture_ = !lines_up_ || kQueuesARank * heap->ranks_per_gpu() <= HardwareQueues();

@@ -10,7 +10,7 @@
 namespace moe::cuda::peer {
 
 static_assert(kMaxWaves == kWarp, "a lane stands for a wave");
-static_assert(kSendBlocks * tiles::kMaxRanks <= Urgency::kSpareWords);
+static_assert(2 * kSendBlocks * tiles::kMaxRanks <= Urgency::kSpareWords);
 
 __device__ __forceinline__ int ExpertsServedBy(const Delivery& d, int waves) {
   return CeilDiv(waves * d.urgency.experts, static_cast<int>(d.terms.waves));
@@ -18,58 +18,98 @@ __device__ __forceinline__ int ExpertsServedBy(const Delivery& d, int waves) {
 
 // A block's rows, which are every gridDim.x-th for each peer, by wave. It lies in shared memory.
 struct WaveOrder {
-  // A counting sort by the whole block. `rows` has each peer's count.
-  __device__ void Sort(const Delivery& d, const int32_t* rows) {
+  // Notes the token of each. For all warps but the first, which is inviting the peers meanwhile.
+  static __device__ void FindTokens(const Delivery& d) {
+    constexpr int kBatch = 8;
+    const int slots = d.urgency.tokens.Live() * d.urgency.top_k;
+    const int threads = blockDim.x - kWarp;
+    const unsigned capacity = d.most_rows;
+    for (int start = threadIdx.x - kWarp; start < slots; start += kBatch * threads) {
+      int rows[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i)
+        rows[i] = start + i * threads < slots ? d.urgency.slots[start + i * threads] : -1;
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (rows[i] >= 0 && rows[i] % capacity % gridDim.x == blockIdx.x)
+          d.urgency.scratch[rows[i]] = start + i * threads;
+      }
+    }
+  }
+  static __device__ int TokenOf(const Delivery& d, int row) {
+    return d.urgency.scratch[row] / d.urgency.top_k;
+  }
+
+  // A counting sort by the whole block. `counts` has each peer's.
+  __device__ void Sort(const Delivery& d, const int32_t* counts) {
+    const int size = d.signals.context.size;
+    const int most = __reduce_max_sync(kAllLanes, LaneIndex() < size ? counts[LaneIndex()] : 0);
+    const int places = size * CeilDiv(most, int(gridDim.x));
+    const auto row_at = [&](int place) {
+      const int within = place / size * gridDim.x + blockIdx.x;
+      return place < places && within < counts[place % size]
+                 ? place % size * int(d.most_rows) + within
+                 : -1;
+    };
+    int32_t* const waves = List(d) + ListWords(d);
     if (threadIdx.x < kMaxWaves) ends[threadIdx.x] = 0;
     __syncthreads();
-    ForEachRow(d, rows, [&](int /*row*/, int wave) { atomicAdd(&ends[wave], 1); });
+    // The link is idle meanwhile, so a thread has the ids of several rows in flight.
+    constexpr int kBatch = 4;
+    for (int start = threadIdx.x; start < places; start += kBatch * blockDim.x) {
+      int rows[kBatch];
+      unsigned firsts[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) rows[i] = row_at(start + i * blockDim.x);
+      FirstExperts(d.urgency, rows, firsts);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (rows[i] < 0) continue;
+        const int wave = firsts[i] * int(d.terms.waves) / d.urgency.experts;
+        atomicAdd(&ends[waves[start + i * blockDim.x] = wave], 1);
+      }
+    }
     __syncthreads();
     if (threadIdx.x < kMaxWaves) {
       const int count = ends[threadIdx.x];
       ends[threadIdx.x] = WarpPrefixSum(count) - count;
     }
     __syncthreads();
-    ForEachRow(d, rows, [&](int row, int wave) { List(d)[atomicAdd(&ends[wave], 1)] = row; });
+#pragma unroll 2
+    for (int place = threadIdx.x; place < places; place += blockDim.x) {
+      if (const int row = row_at(place); row >= 0) List(d)[atomicAdd(&ends[waves[place]], 1)] = row;
+    }
   }
 
-  // Rows are numbered through all blocks of the window.
+  // Rows are numbered through all blocks of the window. The scratch words hold a slot for each, and
+  // then for each block of threads its list and the waves of its rows.
   static __device__ int32_t* List(const Delivery& d) {
-    const int each = CeilDiv(static_cast<int>(d.most_rows), int(gridDim.x));
-    return d.urgency.scratch + blockIdx.x * d.signals.context.size * each;
+    return d.urgency.scratch + d.signals.context.size * d.most_rows + 2 * blockIdx.x * ListWords(d);
   }
 
   int ends[kMaxWaves];  // In the list.
 
  private:
-  // The link is idle meanwhile, so a thread has the ids of several rows in flight.
-  template <typename Visit>
-  static __device__ void ForEachRow(const Delivery& d, const int32_t* counts, Visit visit) {
-    constexpr int kBatch = 4;
-    const Urgency& urgency = d.urgency;
-    const int size = d.signals.context.size;
-    const int most = __reduce_max_sync(kAllLanes, LaneIndex() < size ? counts[LaneIndex()] : 0);
-    const int places = size * CeilDiv(most, int(gridDim.x));
-    for (int start = threadIdx.x; start < places; start += kBatch * blockDim.x) {
-      int rows[kBatch];
-      unsigned firsts[kBatch];  // An id of -1 is larger than any.
+  static __device__ int ListWords(const Delivery& d) {
+    return d.signals.context.size * CeilDiv(static_cast<int>(d.most_rows), int(gridDim.x));
+  }
+
+  // Each lane reads a line of its own, so wider loads are that much quicker. As unsigned, an id of
+  // -1 is larger than any.
+  template <int kRows>
+  static __device__ void FirstExperts(const Urgency& urgency, const int (&rows)[kRows],
+                                      unsigned (&firsts)[kRows]) {
+    const bool wide = urgency.top_k % 4 == 0;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int place = start + i * blockDim.x;
-        const int within = place / size * gridDim.x + blockIdx.x;
-        rows[i] = within < counts[place % size] ? place % size * d.most_rows + within : -1;
-        firsts[i] = urgency.experts - 1;
-      }
-#pragma unroll 4
-      for (int k = 0; k < urgency.top_k; ++k) {
+    for (unsigned& first : firsts) first = urgency.experts - 1;
+#pragma unroll 2
+    for (int k = 0; k < urgency.top_k; k += wide ? 4 : 1) {
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) {
-          const unsigned id = urgency.ids[int64_t{max(rows[i], 0)} * urgency.top_k + k];
-          firsts[i] = min(firsts[i], id);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (rows[i] >= 0) visit(rows[i], firsts[i] * int(d.terms.waves) / urgency.experts);
+      for (int i = 0; i < kRows; ++i) {
+        const int32_t* ids = urgency.ids + int64_t{max(rows[i], 0)} * urgency.top_k + k;
+        const uint4 four =
+            wide ? *reinterpret_cast<const uint4*>(ids) : make_uint4(*ids, ~0U, ~0U, ~0U);
+        firsts[i] = min(min(firsts[i], four.x), min(four.y, min(four.z, four.w)));
       }
     }
   }
