@@ -134,7 +134,9 @@ def batch_of(source: Path, flags: Flags) -> Batch:
     text = source.read_text()
     # In a batch, another file's use would hide that this one has none.
     counts = Counter(WORD.findall(text))
-    alone = stands_alone(text) or any(counts[name] == 1 for name in USING.findall(text))
+    has_idle_using = any(counts[name] == 1 for name in USING.findall(text))
+    # A main that saw the other files' functions would be blamed for what they throw.
+    alone = stands_alone(text) or has_idle_using or "main" in declared_in(text)
     size = BATCH_BYTES if alone else len(text)
     # The public classes have the names of the library's own.
     public = any("cpp" in header.parts for header in headers_of(source))
