@@ -44,5 +44,5 @@ foreach(program ranks tensor_parallel kernels serve api fp8 packed invariance ei
   moe_gpu_batches(${program} sharing 1 *cuda*)
 endforeach()
 
-set_tests_properties(${spinning} PROPERTIES DEPENDS "${sharing}")
+set_tests_properties(${spinning} PROPERTIES DEPENDS "Python.cuda;${sharing}")
 set_tests_properties(${alone} PROPERTIES DEPENDS "${spinning}" RUN_SERIAL ON)
