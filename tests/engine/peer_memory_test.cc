@@ -79,7 +79,8 @@ TEST_P(PeerMemory, AProductThatFollowsItsDispatchChangesNoBit) {
         return Must(RunModel(model, inputs, {.observer = &gates})).at("y").bytes;
       };
       const auto got = run(OverPeerMemory(options));
-      const bool hopper = Must(Target::Open({GetParam()})).device->info().platform.capability == 90;
+      const bool hopper =
+          test::HopperIsOn(*Must(Target::Open({GetParam()})).device, "grouped_swiglu");
       EXPECT_EQ(gates.followers, hopper ? options.overlap.chunks : 0);
       options.overlap = {.enabled = false};
       EXPECT_TRUE(got == run(options)) << options.ranks->size() << " ranks";
@@ -134,7 +135,8 @@ TEST_P(PeerMemory, GradientsThatFollowTheirTransfersChangeNoBit) {
       const test::Tensors following = outputs(true);
       EXPECT_TRUE(following == outputs(false)) << "rank " << rank << " of " << ranks;
       const int followers = chunks * (keeping == Keeping::kProducts ? 3 : 2);
-      EXPECT_EQ(gates.followers, target.device->info().platform.capability == 90 ? followers : 0);
+      EXPECT_EQ(gates.followers,
+                test::HopperIsOn(*target.device, "grouped_swiglu") ? followers : 0);
     });
   }
 }

@@ -1,5 +1,6 @@
 #include "tests/support/devices.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "ops/cpu/cpu_device.h"
@@ -27,6 +28,12 @@ bool IsOn(const Variant& variant) {
   const char* rules = std::getenv("ENGINE_KERNELS");
   const KernelPolicy policy = KernelPolicy::Parse(rules != nullptr ? rules : "").value();
   return variant.unfit().empty() && policy.WishFor(variant) != KernelPolicy::Wish::kOff;
+}
+
+bool HopperIsOn(const Device& device, std::string_view op) {
+  return std::ranges::any_of(device.kernels().VariantsOf(op), [](const Variant& variant) {
+    return variant.name == "hopper" && IsOn(variant);
+  });
 }
 
 void ReportMissingDevice(std::string_view kind, const Status& cause) {

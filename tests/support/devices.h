@@ -21,6 +21,8 @@ StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view kind);
 
 // Whether its device can run `variant`, and ENGINE_KERNELS has not turned it off.
 bool IsOn(const Variant& variant);
+// Whether that holds for the variant "hopper" of `op`.
+bool HopperIsOn(const Device& device, std::string_view op);
 
 // Marks the running test as skipped when `kind` is a GPU that this machine or build lacks, and as
 // failed for the CPU or under ENGINE_REQUIRE_GPU=1.

@@ -2,6 +2,7 @@
 
 #include "engine/direct_team_gemm.h"
 #include "ops/defs/team/products.h"
+#include "tests/support/devices.h"
 #include "tests/support/status.h"
 #include "tests/support/team_problem.h"
 
@@ -59,7 +60,7 @@ void MultiplyAsTeam(Rank& rank) {
         .rows = 5, .columns = 13, .depth = 75, .operands = dtype, .result = dtype};
     for (const TeamProblem& problem : odd.OfEachKind()) ExpectProduct(rank, target, problem, false);
   }
-  const bool fuses = rank.ranks.link().peer_memory && rank.device->info().platform.capability == 90;
+  const bool fuses = rank.ranks.link().peer_memory && HopperIsOn(*rank.device, "gemm_all_reduce");
   const Target target = OpenFor(rank, DType::kBF16, "auto");
   const TeamProblem even{.rows = 70, .columns = 136, .depth = 24, .biased = false};
   for (const TeamProblem& problem : even.OfEachKind()) ExpectProduct(rank, target, problem, fuses);
