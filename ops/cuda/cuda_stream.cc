@@ -55,9 +55,7 @@ Status CudaStream::Copy(void* target, const void* source, int64_t bytes) {
 
 Status CudaStream::Fill(void* target, uint8_t byte, int64_t bytes) {
   const DeviceScope scope(queue_.chip.ordinal);
-  return Check(bytes == sizeof(uint32_t) ? FillWord(queue_, target, byte)
-                                         : cudaMemsetAsync(target, byte, bytes, queue_.stream),
-               "filling memory");
+  return Check(cudaMemsetAsync(target, byte, bytes, queue_.stream), "filling memory");
 }
 
 Status CudaStream::Record(Event& event) {

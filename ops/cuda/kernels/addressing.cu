@@ -167,17 +167,7 @@ __global__ void SpreadOffsetsKernel(const int32_t* offsets, int slices, int slic
   if (index < count) spread[index] = offsets[(index + slices - 1 - slice) / slices];
 }
 
-__global__ void FillKernel(uint8_t* target, uint8_t byte) {
-  AwaitPreviousKernel();
-  target[threadIdx.x] = byte;
-}
-
 }  // namespace
-
-cudaError_t FillWord(const Queue& queue, void* target, uint8_t byte) {
-  return Launch(FillKernel, queue, {dim3(1), sizeof(uint32_t)}, static_cast<uint8_t*>(target),
-                byte);
-}
 
 cudaError_t PickRanks(const Queue& queue, const Call& call, int per_rank, int skipped_rank) {
   const auto& out = call.outputs;

@@ -63,8 +63,6 @@ cudaError_t EpPrepare(const Queue& queue, const Call& call);
 
 // ---- addressing.cu ----
 cudaError_t ClipSequences(const Queue& queue, const Call& call, int chunk);
-// Sets four bytes. Unlike a memset, it lets the next kernel of a graph start early.
-cudaError_t FillWord(const Queue& queue, void* target, uint8_t byte);
 cudaError_t SpreadOffsets(const Queue& queue, const Call& call, int slices, int slice);
 cudaError_t CountLoad(const Queue& queue, const Call& call);
 cudaError_t PickReplicas(const Queue& queue, const Call& call);
@@ -93,7 +91,9 @@ inline constexpr int kMaxStreamingLinearRows = 4;
 inline constexpr int kMaxStreamingTokens = 8;
 inline constexpr int kMaxStreamingWidth = 1 << 16;
 cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale);
-inline constexpr int kMaxStreamingNormBytes = 40 * 1024;  // Of all the rows.
+// For one row.
+inline constexpr int kFewStreamingOutputs = 512;
+inline constexpr int kMaxStreamingNormBytes = 40 * 1024;
 cudaError_t StreamingNormedLinear(const Queue& queue, const Call& call, float branch_scale,
                                   float epsilon, float scale);
 // Its workspace holds the activations, [tokens, top_k, width].
