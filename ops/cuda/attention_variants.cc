@@ -1,5 +1,4 @@
 #include "ops/cuda/kernels/attention/launchers.h"
-#include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/preparing.h"
 #include "ops/cuda/variants.h"
 
@@ -17,14 +16,33 @@ bool FitsFlash(const Problem& problem) {
   return (cache[4] == 64 || cache[4] == 128) && q.dims[1] <= kMaxFlashGroup * cache[2] * cache[4];
 }
 
-// A tile shares a head's pages among half or twice as many blocks, in a step that only decodes.
-Kernel PrepareFlash(Chip chip, const Problem& problem) {
+bool FitsHopperFlash(const Problem& problem) {
+  const Dims& cache = problem.inputs[4].dims;
+  return FitsFlash(problem) && !problem.attributes.Bool("decode") &&
+         cache.Count() / cache[4] <= kMaxHopperCacheRows;
+}
+
+cudaError_t FlashAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
+                           bool hopper, int blocks) {
+  if (!options.decode) {
+    const auto prompts = hopper ? HopperPromptAttention : MmaPromptAttention;
+    if (const cudaError_t error = prompts(queue, call, options)) return error;
+  }
+  return SingleRowAttention(queue, call, options, blocks);
+}
+
+// A tile shares a head's pages among half or twice as many blocks, in a step that only decodes. The
+// prompts are done with the workspace before the single rows need it.
+Kernel PrepareFlash(Chip chip, bool hopper, const Problem& problem) {
   const AttentionOptions options = AttentionOptionsOf(problem);
   if (options.decode && problem.tile == "half") chip.multiprocessors /= 2;
   if (options.decode && problem.tile == "double") chip.multiprocessors *= 2;
-  const auto& in = problem.inputs;
-  const FlashSplit split = PlanFlashSplit(chip, in[5].dims[0], in[0].dims, in[4].dims);
-  return WithWorkspace(split.workspace_bytes, Calling(FlashAttention, options, split.blocks));
+  const Dims& q = problem.inputs[0].dims;
+  const int64_t sequences = problem.inputs[5].dims[0];
+  const FlashSplit split = PlanFlashSplit(chip, sequences, q, problem.inputs[4].dims);
+  const int64_t prompt_bytes = hopper ? HopperPromptWorkspace(q[0], sequences) : 0;
+  return WithWorkspace(std::max(split.workspace_bytes, prompt_bytes),
+                       Calling(FlashAttention, options, hopper, split.blocks));
 }
 
 int HeadSizeOf(const Problem& problem) {
@@ -67,11 +85,13 @@ void AddTiledAttention(const Adder& add, std::string_view name, Launcher forward
 
 void AddAttentionVariants(KernelTable& table, const Chip& chip) {
   const Adder add(table, Invariance::kNone, VectorRows());
-  add("paged_attention", "flash", FitsFlash, std::bind_front(PrepareFlash, chip),
+  add.Needing(OnHopper(VectorRows()))("paged_attention", "hopper", FitsHopperFlash,
+                                      std::bind_front(PrepareFlash, chip, true));
+  add("paged_attention", "flash", FitsFlash, std::bind_front(PrepareFlash, chip, false),
       {"half", "double"});
   const Adder add_for_invariance(table, Invariance::kSolePurpose, VectorRows());
   add_for_invariance("paged_attention", "unsplit", FitsFlash, [](const Problem& problem) {
-    return Calling(UnsplitFlashAttention, AttentionOptionsOf(problem));
+    return Calling(FlashAttention, AttentionOptionsOf(problem), /*hopper=*/false, /*blocks=*/0);
   });
   AddTiledAttention(add.Needing(OnHopper(VectorRows())), "hopper", HopperAttention,
                     HopperAttentionGrad);

@@ -24,8 +24,18 @@ struct FlashSplit {
   int64_t workspace_bytes;
 };
 FlashSplit PlanFlashSplit(const Chip& chip, int64_t sequences, const Dims& q, const Dims& cache);
-cudaError_t FlashAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
-                           int blocks);
+// The first takes the sequences of several rows, and the second those of one. With no
+// `blocks` to share its keys, a single row gets the bits that the first would give it.
+cudaError_t MmaPromptAttention(const Queue& queue, const Call& call,
+                               const AttentionOptions& options);
+cudaError_t SingleRowAttention(const Queue& queue, const Call& call,
+                               const AttentionOptions& options, int blocks);
+
+// ---- flash/paged_hopper.cu: as MmaPromptAttention, on sm_90 ----
+inline constexpr int64_t kMaxHopperCacheRows = 1 << 29;  // Keys and values of all heads.
+int64_t HopperPromptWorkspace(int64_t rows, int64_t sequences);
+cudaError_t HopperPromptAttention(const Queue& queue, const Call& call,
+                                  const AttentionOptions& options);
 
 // ---- portable_grad.cu: any type and head size ----
 cudaError_t PortableAttentionGrad(const Queue& queue, const Call& call,

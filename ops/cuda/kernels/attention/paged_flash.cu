@@ -7,8 +7,8 @@
 #include <numbers>
 
 #include "ops/cuda/kernels/attention/launchers.h"
+#include "ops/cuda/kernels/attention/partials.cuh"
 #include "ops/cuda/kernels/groups.cuh"
-#include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/launch.cuh"
 #include "ops/cuda/kernels/online_softmax.cuh"
 #include "ops/cuda/kernels/paged.cuh"
@@ -21,19 +21,18 @@ constexpr int kThreads = kWarps * kWarp;
 constexpr int kWarpQueries = 32;
 constexpr int kQueries = kWarps * kWarpQueries;
 constexpr int kKeys = 64;
-constexpr int kMaxSplits = 64;
+constexpr int kMaxBlocks = 16;  // That share a head's keys.
 
 struct Arguments {
   const bf16* q;
   const bf16* cache;
   const RowSpan* sequences;
   bf16* out;
-  float* partial_results;  // [sequences, heads, splits, head size]
-  float* partial_totals;   // [sequences, heads, splits], as log2
+  void* partials;  // [sequences, heads, blocks]
   PagedLayout layout;
   Rows sequence_count;
   int heads;
-  int splits;  // 0 for the unsplit kernel.
+  int blocks;  // 0 for the unsplit kernel.
   AttentionOptions options;
   const float* sinks;  // May be null.
 
@@ -126,6 +125,12 @@ __global__ void __launch_bounds__(kThreads, 2) PromptKernel(Arguments a) {
   });
 }
 
+template <int kHeadSize>
+__device__ Partial<kHeadSize>* PartialsOf(const Arguments& a, int sequence, int head) {
+  return static_cast<Partial<kHeadSize>*>(a.partials) +
+         (int64_t{sequence} * a.heads + head) * a.blocks;
+}
+
 // In shared memory each warp has two pages of keys and values, one in use and one arriving.
 constexpr int kDecodeWarpRows = 2 * 2 * kPageTokens;
 
@@ -148,7 +153,7 @@ __global__ void __launch_bounds__(kThreads) DecodeKernel(Arguments a) {
   const int group = a.heads / a.layout.heads;
   const int first_head = blockIdx.y * group;
   const int split = blockIdx.x * kWarps + WarpIndex();
-  const int key_stride = a.splits * kPageTokens;
+  const int key_stride = a.blocks * kWarps * kPageTokens;
   int key = (first_visible / kPageTokens + split) * kPageTokens;
   const auto page_at = [&](int first_key) {
     return a.cache + a.layout.KeyAt(table_start, first_key, blockIdx.y);
@@ -189,46 +194,41 @@ __global__ void __launch_bounds__(kThreads) DecodeKernel(Arguments a) {
     softmax.Mix(pages.From((2 * buffer + 1) * kPageTokens));
     __syncwarp();
   }
+
+  // A warp's results take the place of its pages.
+  const auto of_warp = [&](int warp) {
+    const int rows = kMaxFlashGroup + warp * kDecodeWarpRows;
+    return reinterpret_cast<Partial<kHeadSize>*>(shared + rows * Tile::kRowBytes);
+  };
   softmax.Finish([&](int query, int column, float2 result, float log_total) {
     if (query >= group) return;
-    const int64_t part = (int64_t{sequence} * a.heads + first_head + query) * a.splits + split;
-    *reinterpret_cast<float2*>(a.partial_results + part * kHeadSize + column) = result;
-    if (column == 0) a.partial_totals[part] = log_total;
+    Partial<kHeadSize>& partial = of_warp(WarpIndex())[query];
+    *reinterpret_cast<float2*>(&partial.results[column]) = result;
+    if (column == 0) partial.log_total = log_total;
   });
+  __syncthreads();
+  for (int query = WarpIndex(); query < group; query += kWarps) {
+    const int head = first_head + query;
+    const auto part = [&](int warp) { return of_warp(warp) + query; };
+    if (a.blocks == 1) {
+      Merge<kWarps>(part, kWarps, a.Sink(head)).Store(a.out + (row * a.heads + head) * kHeadSize);
+    } else {
+      Merge<kWarps>(part, kWarps, -INFINITY)
+          .Store(PartialsOf<kHeadSize>(a, sequence, head)[blockIdx.x]);
+    }
+  }
 }
 
-// A block weighs the splits of one head by their totals; a thread takes a column.
+// A warp merges the blocks of one head.
+template <int kHeadSize>
 __global__ void MergeKernel(Arguments a) {
-  __shared__ float weights[kMaxSplits];
   const int sequence = blockIdx.y;
   const RowSpan rows = sequence < a.sequence_count.Live() ? a.sequences[sequence] : RowSpan{};
   AwaitPreviousKernel();
   if (rows.count != 1) return;
-  const int64_t first = (int64_t{sequence} * a.heads + blockIdx.x) * a.splits;
-
-  if (WarpIndex() == 0) {
-    const auto log_total = [&](int split) {
-      return split < a.splits ? a.partial_totals[first + split] : -INFINITY;
-    };
-    const float2 logs{log_total(LaneIndex()), log_total(kWarp + LaneIndex())};
-    const float sink = a.Sink(blockIdx.x);
-    const float largest = fmaxf(WarpReduce<Largest>(fmaxf(logs.x, logs.y)), sink);
-    const float2 shares{exp2f(logs.x - largest), exp2f(logs.y - largest)};
-    const float total = WarpReduce<Sum>(shares.x + shares.y) + exp2f(sink - largest);
-    weights[LaneIndex()] = shares.x / total;
-    weights[kWarp + LaneIndex()] = shares.y / total;
-  }
-  float parts[kMaxSplits];
-#pragma unroll
-  for (int split = 0; split < kMaxSplits; ++split) {
-    parts[split] =
-        split < a.splits ? a.partial_results[(first + split) * blockDim.x + threadIdx.x] : 0;
-  }
-  __syncthreads();
-  float sum = 0;
-#pragma unroll
-  for (int split = 0; split < kMaxSplits; ++split) sum = fmaf(weights[split], parts[split], sum);
-  a.out[(int64_t{rows.first} * a.heads + blockIdx.x) * blockDim.x + threadIdx.x] = sum;
+  const Partial<kHeadSize>* partials = PartialsOf<kHeadSize>(a, sequence, blockIdx.x);
+  Merge<kMaxBlocks>([&](int block) { return partials + block; }, a.blocks, a.Sink(blockIdx.x))
+      .Store(a.out + (int64_t{rows.first} * a.heads + blockIdx.x) * kHeadSize);
 }
 
 // A third stage for heads of 128 would pass the 99 KB that some GPUs give a block.
@@ -302,61 +302,68 @@ __global__ void __launch_bounds__(kThreads) UnsplitDecodeKernel(Arguments a) {
 }
 
 template <int kHeadSize>
-cudaError_t LaunchAll(const Queue& queue, const Arguments& a, int64_t rows) {
+cudaError_t LaunchPrompts(const Queue& queue, const Arguments& a, int64_t rows) {
+  const Shape shape{dim3(MostTiles(rows, a.sequence_count.bound, kQueries) * a.heads), kThreads,
+                    (kQueries + 2 * kKeys) * SharedTile<kHeadSize>::kRowBytes};
+  return Launch(PromptKernel<kHeadSize>, queue, shape, a);
+}
+
+template <int kHeadSize>
+cudaError_t LaunchSingleRows(const Queue& queue, const Arguments& a) {
   constexpr int kRowBytes = SharedTile<kHeadSize>::kRowBytes;
   const int64_t sequences = a.sequence_count.bound;
-  if (!a.options.decode) {
-    const Shape shape{dim3(MostTiles(rows, sequences, kQueries) * a.heads), kThreads,
-                      (kQueries + 2 * kKeys) * kRowBytes};
-    if (const cudaError_t error = Launch(PromptKernel<kHeadSize>, queue, shape, a)) return error;
-  }
-  if (a.splits == 0) {
+  if (a.blocks == 0) {
     const Shape shape{dim3(a.layout.heads, sequences), kThreads,
                       (kMaxFlashGroup + kUnsplitStages<kHeadSize> * 2 * kKeys) * kRowBytes};
     return Launch(UnsplitDecodeKernel<kHeadSize>, queue, shape, a);
   }
-  const Shape shape{dim3(a.splits / kWarps, a.layout.heads, sequences), kThreads,
+  const Shape shape{dim3(a.blocks, a.layout.heads, sequences), kThreads,
                     (kMaxFlashGroup + kWarps * kDecodeWarpRows) * kRowBytes};
   if (const cudaError_t error = Launch(DecodeKernel<kHeadSize>, queue, shape, a)) return error;
-  return Launch(MergeKernel, queue, {dim3(a.heads, sequences), kHeadSize}, a);
+  if (a.blocks == 1) return cudaSuccess;
+  return Launch(MergeKernel<kHeadSize>, queue, {dim3(a.heads, sequences), kWarp}, a);
+}
+
+Arguments ArgumentsOf(const Call& call, const AttentionOptions& options, int blocks) {
+  const Tensor& q = call.inputs[0];
+  const Tensor& sequences = call.inputs[5];
+  const PagedLayout layout = LayoutOf(call, 1);
+  return {.q = q.as<bf16>(),
+          .cache = call.inputs[4].as<bf16>(),
+          .sequences = sequences.as<RowSpan>(),
+          .out = call.outputs[0].as<bf16>(),
+          .partials = call.workspace,
+          .layout = layout,
+          .sequence_count = sequences.rows(),
+          .heads = static_cast<int>(q.dims[1] / layout.head_size),
+          .blocks = blocks,
+          .options = options,
+          .sinks = call.inputs[6].as<float>()};
 }
 
 }  // namespace
 
 FlashSplit PlanFlashSplit(const Chip& chip, int64_t sequences, const Dims& q, const Dims& cache) {
   // Enough blocks for two on each multiprocessor.
-  const int blocks = std::clamp<int64_t>(2 * chip.multiprocessors / (sequences * cache[2]), 1,
-                                         kMaxSplits / kWarps);
-  const int64_t heads = q[1] / cache[4];
-  return {blocks, sequences * blocks * kWarps * (q[1] + heads) * int64_t{sizeof(float)}};
+  const int blocks =
+      std::clamp<int64_t>(2 * chip.multiprocessors / (sequences * cache[2]), 1, kMaxBlocks);
+  const int64_t bytes = cache[4] == 64 ? sizeof(Partial<64>) : sizeof(Partial<128>);
+  return {blocks, sequences * (q[1] / cache[4]) * blocks * bytes};
 }
 
-cudaError_t FlashAttention(const Queue& queue, const Call& call, const AttentionOptions& options,
-                           int blocks) {
-  const Tensor& q = call.inputs[0];
-  const Tensor& sequences = call.inputs[5];
-  const PagedLayout layout = LayoutOf(call, 1);
-  auto* partials = static_cast<float*>(call.workspace);
-  const Arguments arguments{
-      .q = q.as<bf16>(),
-      .cache = call.inputs[4].as<bf16>(),
-      .sequences = sequences.as<RowSpan>(),
-      .out = call.outputs[0].as<bf16>(),
-      .partial_results = partials,
-      .partial_totals = partials + sequences.dims[0] * blocks * kWarps * q.dims[1],
-      .layout = layout,
-      .sequence_count = sequences.rows(),
-      .heads = static_cast<int>(q.dims[1] / layout.head_size),
-      .splits = blocks * kWarps,
-      .options = options,
-      .sinks = call.inputs[6].as<float>()};
-  return layout.head_size == 64 ? LaunchAll<64>(queue, arguments, q.dims[0])
-                                : LaunchAll<128>(queue, arguments, q.dims[0]);
+cudaError_t MmaPromptAttention(const Queue& queue, const Call& call,
+                               const AttentionOptions& options) {
+  const Arguments a = ArgumentsOf(call, options, /*blocks=*/0);
+  const int64_t rows = call.inputs[0].dims[0];
+  return a.layout.head_size == 64 ? LaunchPrompts<64>(queue, a, rows)
+                                  : LaunchPrompts<128>(queue, a, rows);
 }
 
-cudaError_t UnsplitFlashAttention(const Queue& queue, const Call& call,
-                                  const AttentionOptions& options) {
-  return FlashAttention(queue, call, options, /*blocks=*/0);
+cudaError_t SingleRowAttention(const Queue& queue, const Call& call,
+                               const AttentionOptions& options, int blocks) {
+  const Arguments a = ArgumentsOf(call, options, blocks);
+  return a.layout.head_size == 64 ? LaunchSingleRows<64>(queue, a)
+                                  : LaunchSingleRows<128>(queue, a);
 }
 
 }  // namespace moe::cuda

@@ -1,13 +1,13 @@
 #pragma once
 
 // Every pass on Hopper is this one persistent, warp-specialised kernel. One thread claims items and
-// loads for them, and each of the other warpgroups takes a band.
+// loads for them, and each of the other warpgroups takes a band. A Source has the maps `own` of
+// the block's own rows, and LoadStreamed for the others.
 
 #include <cutlass/arch/reg_reconfig.h>
 
 #include <algorithm>
 #include <cute/arch/copy_sm90_tma.hpp>
-#include <span>
 
 #include "ops/cuda/kernels/attention/flash/hopper_feed.cuh"
 #include "ops/cuda/kernels/hopper/tensor_map.h"
@@ -15,17 +15,22 @@
 
 namespace moe::cuda::flash {
 
-// They end at the last live row, so the others read as zeros.
-struct Maps {
-  CUtensorMap own[3];
-  CUtensorMap streamed[2];
-};
+// For small heads the exponentials take about as long as the products, and it takes three bands to
+// hide them.
+inline constexpr Tiling kForwardOf64{
+    .head_size = 64, .bands = 3, .step_rows = 128, .stages = 4, .own_stages = 2};
+inline constexpr Tiling kForwardOf128{
+    .head_size = 128, .bands = 2, .step_rows = 128, .stages = 3, .own_in_registers = true};
 
+inline cudaError_t EncodeHeads(CUtensorMap& map, const Tensor& x, int box_rows) {
+  return hopper::EncodeRaggedMap(map, x.data, x.dims[0], {x.dims[1], x.dims[1], 64}, box_rows);
+}
+
+// Into a tile of kRows rows, as many as the map's box has.
 template <int kRows>
-__device__ __forceinline__ void LoadHead(const CUtensorMap& map, int live_rows, int row, int head,
+__device__ __forceinline__ void LoadHead(const CUtensorMap& map, hopper::RaggedPlace at, int head,
                                          int size, char* target, uint64_t* barrier) {
   constexpr auto kHint = static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_NORMAL);
-  const hopper::RaggedPlace at(0, live_rows, row);
 #pragma unroll
   for (int panel = 0; panel < size / 64; ++panel) {
     cute::SM90_TMA_LOAD_4D::copy(&map, barrier, kHint,
@@ -41,9 +46,9 @@ struct Roles {
   using Step = Slot<kT.stages>;
   using Heads = StreamedHeads<Pass::kByKey>;
 
-  static __device__ __forceinline__ void LoadStep(const Operands& p, const Maps& maps,
-                                                  Shared& shared, Step step, int live_rows, int row,
-                                                  int head) {
+  static __device__ __forceinline__ void LoadStep(const Operands& p, const auto& source,
+                                                  Shared& shared, Step step, const TileSteps& tile,
+                                                  int row, int head) {
 #pragma unroll
     for (int operand = 0; operand < 2; ++operand) {
       auto& facts = shared.facts[step.stage];
@@ -51,11 +56,12 @@ struct Roles {
       shared.gates[operand].AwaitEmpty(step);
       uint64_t* barrier = shared.gates[operand].Open(
           step, Shared::StepBytes(operand) + (with_facts ? sizeof(facts) : 0));
-      LoadHead<kT.step_rows>(maps.streamed[operand], live_rows, row, head, Shared::Width(operand),
-                             shared.streamed + Shared::StreamedOffset(operand, step), barrier);
+      source.template LoadStreamed<kT.step_rows>(
+          operand, tile, row, head, Shared::Width(operand),
+          shared.streamed + Shared::StreamedOffset(operand, step), barrier);
       if (!with_facts) continue;
-      const auto copy = [&](auto& target, const void* source) {
-        cute::SM90_BULK_COPY_G2S::copy(source, barrier, target, sizeof(target));
+      const auto copy = [&](auto& target, const void* from) {
+        cute::SM90_BULK_COPY_G2S::copy(from, barrier, target, sizeof(target));
       };
       copy(facts.log2_sums, p.log2_sums + head * p.padded_rows + row);
       copy(facts.dy_dot_out, p.dy_dot_out + head * p.padded_rows + row);
@@ -63,10 +69,9 @@ struct Roles {
     }
   }
 
-  static __device__ __forceinline__ void Produce(const Operands& p, const Maps& maps,
+  static __device__ __forceinline__ void Produce(const Operands& p, const auto& source,
                                                  Shared& shared) {
-    const int live_rows = p.rows.Live();
-    const int tiles = PaddedRows(live_rows) / kT.tile_rows();
+    const int tiles = *p.list.count;
     Slot<kT.own_stages> own;
     Step step;
     for (int index = blockIdx.x; index < tiles * p.heads;
@@ -77,8 +82,9 @@ struct Roles {
       uint64_t* barrier = shared.own_gates.Open(own, sizeof(shared.own[0]));
 #pragma unroll
       for (int i = 0; i < Pass::kOwn; ++i) {
-        LoadHead<kT.tile_rows()>(maps.own[i], live_rows, steps.first_row, head, Shared::Width(i),
-                                 shared.own[own.stage] + Shared::OwnOffset(i), barrier);
+        LoadHead<kT.tile_rows()>(source.own[i], {0, steps.end_row, steps.first_row}, head,
+                                 Shared::Width(i), shared.own[own.stage] + Shared::OwnOffset(i),
+                                 barrier);
       }
 
       const int first_head = Heads::First(p, head);
@@ -86,7 +92,7 @@ struct Roles {
       for (int at = steps.all.begin; at < steps.all.end; ++at) {
 #pragma unroll 1
         for (int i = 0; i < Heads::Count(p); ++i, step = step.Next()) {
-          LoadStep(p, maps, shared, step, live_rows, at * kT.step_rows, first_head + i);
+          LoadStep(p, source, shared, step, steps, at * kT.step_rows, first_head + i);
         }
       }
     }
@@ -112,7 +118,6 @@ struct Roles {
 
   static __device__ __forceinline__ void Consume(const Operands& p, Shared& shared, int band) {
     const Turns<kT> turns(band);
-    const int live_rows = p.rows.Live();
     Step step;
     for (Slot<kT.own_stages> own;; own = own.Next()) {
       shared.own_gates.AwaitFull(own);
@@ -122,11 +127,11 @@ struct Roles {
       const Steps steps = item.steps.of_band[band];
       const int before = Uniform(steps.begin - item.steps.all.begin) * Heads::Count(p);
       const int after = Uniform(item.steps.all.end - steps.end) * Heads::Count(p);
-      const int end = Uniform(steps.end) * kT.step_rows;
-      int row = Uniform(steps.begin) * kT.step_rows;
+      const int end = Uniform(steps.end * kT.step_rows + item.steps.key_shift);
+      int row = Uniform(steps.begin * kT.step_rows + item.steps.key_shift);
       const int own_row = band * kBandRows + WarpIndex() % 4 * 16 + SumRow(0);
       const auto own_rows = [&](int i) { return shared.Own(i, own.stage).From(band * kBandRows); };
-      Pass pass(p, {head, item.steps.first_row + own_row, live_rows}, own_rows);
+      Pass pass(p, {head, item.steps.first_row + own_row, item.steps.end_row}, own_rows);
       __syncwarp();
       if (kT.own_in_registers) shared.own_gates.Release(own);
 
@@ -150,9 +155,9 @@ struct Roles {
   }
 };
 
-template <typename Pass>
+template <typename Pass, typename Source>
 __global__ void __launch_bounds__((1 + Pass::kTiling.bands) * kBandThreads, 1)
-    HopperPassKernel(const __grid_constant__ Operands p, const __grid_constant__ Maps maps) {
+    HopperPassKernel(const __grid_constant__ Operands p, const __grid_constant__ Source source) {
   constexpr int kBands = Pass::kTiling.bands;
   extern __shared__ __align__(1024) char memory[];
   auto& shared = *reinterpret_cast<Feed<Pass>*>(memory);
@@ -167,33 +172,20 @@ __global__ void __launch_bounds__((1 + Pass::kTiling.bands) * kBandThreads, 1)
   const int warpgroup = Uniform(threadIdx.x / kBandThreads);
   if (warpgroup == 0) {
     cutlass::arch::warpgroup_reg_dealloc<kBands == 2 ? 40 : 32>();
-    if (threadIdx.x == 0) Roles<Pass>::Produce(p, maps, shared);
+    if (threadIdx.x == 0) Roles<Pass>::Produce(p, source, shared);
   } else {
     cutlass::arch::warpgroup_reg_alloc<kBands == 2 ? 232 : 160>();
     Roles<Pass>::Consume(p, shared, warpgroup - 1);
   }
 }
 
-struct HopperLauncher {
-  template <typename Pass>
-  static cudaError_t Run(const Queue& queue, const Operands& p, int64_t items,
-                         std::span<const Tensor> own, std::span<const Tensor> streamed) {
-    constexpr Tiling kT = Pass::kTiling;
-    const auto encode = [](CUtensorMap* map, std::span<const Tensor> tensors, int box_rows) {
-      for (const Tensor& x : tensors) {
-        const cudaError_t error = hopper::EncodeRaggedMap(*map++, x.data, x.dims[0],
-                                                          {x.dims[1], x.dims[1], 64}, box_rows);
-        if (error != cudaSuccess) return error;
-      }
-      return cudaSuccess;
-    };
-    Maps maps{};
-    if (const cudaError_t error = encode(maps.own, own, kT.tile_rows())) return error;
-    if (const cudaError_t error = encode(maps.streamed, streamed, kT.step_rows)) return error;
-    const int64_t blocks = std::min<int64_t>(items, queue.multiprocessors());
-    return Launch(HopperPassKernel<Pass>, queue,
-                  {dim3(blocks), (1 + kT.bands) * kBandThreads, sizeof(Feed<Pass>)}, p, maps);
-  }
-};
+template <typename Pass, typename Source>
+cudaError_t LaunchOnHopper(const Queue& queue, const Operands& p, const Source& source,
+                           int64_t most_items) {
+  const int64_t blocks = std::min<int64_t>(most_items, queue.multiprocessors());
+  return Launch(HopperPassKernel<Pass, Source>, queue,
+                {dim3(blocks), (1 + Pass::kTiling.bands) * kBandThreads, sizeof(Feed<Pass>)}, p,
+                source);
+}
 
 }  // namespace moe::cuda::flash

@@ -9,6 +9,7 @@ namespace flash {
 namespace {
 
 constexpr int kScheduleThreads = kWarp * kWarp;
+constexpr int kOverhang = kMaxBands * kBandRows;  // Of a prompt's last tile.
 
 // Four threads take a band.
 __device__ void FindFirstKeys(const Schedule& s, int live, int bands) {
@@ -46,48 +47,59 @@ __device__ void FindLastBands(const Schedule& s, int bands) {
   }
 }
 
-__device__ TileSteps StepsOfTile(const Schedule& s, const TileList& list, bool by_key, int tile) {
-  TileSteps steps{.first_row = tile * list.bands * kBandRows, .all = {INT32_MAX, 0}};
+// `rows_of(i)` gives the first and the last row that band i of the tile goes through.
+__device__ TileSteps WithSteps(TileSteps steps, const TileList& list, auto rows_of) {
+  steps.all = {INT32_MAX, 0};
 #pragma unroll
   for (int i = 0; i < kMaxBands; ++i) {
-    const int band = tile * list.bands + min(i, list.bands - 1);
-    const int first = by_key ? band : s.first_bands[band];
-    const int last = by_key ? s.last_bands[band] : band;
-    const Steps own{first * kBandRows / list.step_rows,
-                    CeilDiv((last + 1) * kBandRows, list.step_rows)};
+    const int2 rows = rows_of(min(i, list.bands - 1));
+    const Steps own{rows.x / list.step_rows, rows.y / list.step_rows + 1};
     steps.of_band[i] = own;
     steps.all = {min(steps.all.begin, own.begin), max(steps.all.end, own.end)};
   }
   return steps;
 }
 
-// A counting sort. Equal tiles land in any order, on which no result depends.
-__device__ void ListTiles(const Schedule& s, const TileList& list, bool by_key, int bands) {
+// A counting sort of the tiles that the block's threads pass to `visit` in for_each_tile(visit).
+// Equal tiles land in any order, on which no result depends.
+__device__ void ListTiles(const TileList& list, auto for_each_tile) {
   __shared__ int places[kScheduleThreads];
   __shared__ int of_warp[kWarp];
-  const auto place_of = [&](const TileSteps& steps) {
-    return &places[max(kScheduleThreads - (steps.all.end - steps.all.begin), 0)];
+  const auto take_place = [&](const TileSteps& steps) {
+    return atomicAdd(&places[max(kScheduleThreads - (steps.all.end - steps.all.begin), 0)], 1);
   };
-  const int tiles = bands / list.bands;
   __syncthreads();
   places[threadIdx.x] = 0;
   __syncthreads();
-  for (int tile = threadIdx.x; tile < tiles; tile += kScheduleThreads) {
-    atomicAdd(place_of(StepsOfTile(s, list, by_key, tile)), 1);
-  }
+  for_each_tile(take_place);
   __syncthreads();
   const int count = places[threadIdx.x];
   const int through = WarpPrefixSum(count);
   if (LaneIndex() == kWarp - 1) of_warp[WarpIndex()] = through;
   __syncthreads();
-  places[threadIdx.x] =
-      through - count + WarpReduce<Sum>(LaneIndex() < WarpIndex() ? of_warp[LaneIndex()] : 0);
+  const int end = through + WarpReduce<Sum>(LaneIndex() < WarpIndex() ? of_warp[LaneIndex()] : 0);
+  places[threadIdx.x] = end - count;
   __syncthreads();
-  for (int tile = threadIdx.x; tile < tiles; tile += kScheduleThreads) {
-    const TileSteps steps = StepsOfTile(s, list, by_key, tile);
-    list.tiles[atomicAdd(place_of(steps), 1)] = steps;
+  for_each_tile([&](const TileSteps& steps) { list.tiles[take_place(steps)] = steps; });
+  if (threadIdx.x == kScheduleThreads - 1) {
+    *list.count = end;
+    *list.taken = 0;
   }
-  if (threadIdx.x == 0) *list.taken = 0;
+}
+
+__device__ void ListPackedTiles(const Schedule& s, const TileList& list, bool by_key, int live) {
+  const int bands = PaddedRows(live) / kBandRows;
+  ListTiles(list, [&](auto visit) {
+    for (int tile = threadIdx.x; tile < bands / list.bands; tile += kScheduleThreads) {
+      const int first_band = tile * list.bands;
+      visit(WithSteps({.first_row = first_band * kBandRows, .end_row = live}, list, [&](int i) {
+        const int band = first_band + i;
+        const int first = by_key ? band : s.first_bands[band];
+        const int last = by_key ? s.last_bands[band] : band;
+        return int2{first * kBandRows, (last + 1) * kBandRows - 1};
+      }));
+    }
+  });
 }
 
 __global__ void __launch_bounds__(kScheduleThreads) ScheduleKernel(const Schedule s) {
@@ -95,10 +107,38 @@ __global__ void __launch_bounds__(kScheduleThreads) ScheduleKernel(const Schedul
   const int live = s.rows.Live();
   const int bands = PaddedRows(live) / kBandRows;
   FindFirstKeys(s, live, bands);
-  ListTiles(s, s.by_query, false, bands);
+  ListPackedTiles(s, s.by_query, false, live);
   if (s.by_key.bands == 0) return;
   FindLastBands(s, bands);
-  ListTiles(s, s.by_key, true, bands);
+  ListPackedTiles(s, s.by_key, true, live);
+}
+
+// A warp takes a sequence, and a lane a tile. A band past the last row repeats that row's steps.
+__device__ void ForEachPromptTile(const PromptSchedule& s, auto visit) {
+  const int tile_rows = s.list.bands * kBandRows;
+  for (int sequence = WarpIndex(); sequence < s.sequence_count.Live(); sequence += kWarp) {
+    const int first = s.sequences[2 * sequence], count = s.sequences[2 * sequence + 1];
+    if (count <= 1) continue;
+    const int shift = first - s.positions[first];
+    for (int row = first + LaneIndex() * tile_rows; row < first + count; row += kWarp * tile_rows) {
+      const int end = min(row + tile_rows, first + count);
+      const auto position = [&](int in_tile) { return min(row + in_tile, end - 1) - shift; };
+      visit(WithSteps({row, end, shift}, s.list, [&](int i) {
+        return int2{FirstVisible(position(i * kBandRows), s.window),
+                    position((i + 1) * kBandRows - 1)};
+      }));
+    }
+  }
+}
+
+// The first block lists the tiles, and all share the rows.
+__global__ void __launch_bounds__(kScheduleThreads) PromptScheduleKernel(const PromptSchedule s) {
+  AwaitPreviousKernel();
+  if (const int row = blockIdx.x * kScheduleThreads + threadIdx.x; row < s.rows.bound + kOverhang) {
+    const int position = row < s.rows.Live() ? s.positions[row] : 0;
+    s.first_keys[row] = row - position + FirstVisible(position, s.window);
+  }
+  if (blockIdx.x == 0) ListTiles(s.list, [&](auto visit) { ForEachPromptTile(s, visit); });
 }
 
 }  // namespace
@@ -111,13 +151,28 @@ Schedule::Schedule(void* workspace, const Tensor& positions, int window)
   last_bands = first_bands + bands;
   by_query.taken = last_bands + bands;
   by_key.taken = by_query.taken + 1;
-  by_query.tiles = reinterpret_cast<TileSteps*>(by_key.taken + 1);
+  by_query.count = by_key.taken + 1;
+  by_key.count = by_query.count + 1;
+  by_query.tiles = reinterpret_cast<TileSteps*>(by_key.count + 1);
   by_key.tiles = by_query.tiles + bands;
+}
+
+PromptSchedule::PromptSchedule(void* workspace, const Tensor& positions, const Tensor& sequences,
+                               int window)
+    : rows(positions.rows()),
+      positions(positions.as<int32_t>()),
+      sequence_count(sequences.rows()),
+      sequences(sequences.as<int32_t>()),
+      window(window),
+      first_keys(static_cast<int*>(workspace)) {
+  list.taken = first_keys + rows.bound + kOverhang;
+  list.count = list.taken + 1;
+  list.tiles = reinterpret_cast<TileSteps*>(list.count + 1);
 }
 
 int64_t ScheduleBytes(int64_t rows) {
   const int64_t bands = PaddedRows(rows) / kBandRows;
-  return RoundUp((bands * (kBandRows + 2) + 2) * sizeof(int) + 2 * bands * sizeof(TileSteps),
+  return RoundUp((bands * (kBandRows + 2) + 4) * sizeof(int) + 2 * bands * sizeof(TileSteps),
                  kBufferAlignment);
 }
 
@@ -125,7 +180,17 @@ cudaError_t FillSchedule(const Queue& queue, const Schedule& schedule) {
   return Launch(ScheduleKernel, queue, {dim3(1), kScheduleThreads}, schedule);
 }
 
+cudaError_t FillSchedule(const Queue& queue, const PromptSchedule& schedule) {
+  const dim3 grid(CeilDiv(schedule.rows.bound + kOverhang, kScheduleThreads));
+  return Launch(PromptScheduleKernel, queue, {grid, kScheduleThreads}, schedule);
+}
+
 }  // namespace flash
+
+int64_t HopperPromptWorkspace(int64_t rows, int64_t sequences) {
+  return (rows + flash::kOverhang + 2) * sizeof(int) +
+         (rows / flash::kBandRows + sequences) * sizeof(flash::TileSteps);
+}
 
 int64_t TiledAttentionWorkspace(const Dims& q) { return flash::ScheduleBytes(q[0]); }
 

@@ -24,6 +24,8 @@ struct Steps {
 
 struct TileSteps {
   int first_row;
+  int end_row;    // Rows from here on read as zeros, and get no results.
+  int key_shift;  // Added to a paged key's position, it gives the row that the key would have.
   Steps all;
   Steps of_band[kMaxBands];
 };
@@ -31,6 +33,7 @@ struct TileSteps {
 // The tiles of one pass, longest first.
 struct TileList {
   TileSteps* tiles = nullptr;
+  int* count = nullptr;
   int* taken = nullptr;  // Counts the work that blocks have claimed.
   int bands = 0;         // Of a tile. 0 for a pass that is not wanted.
   int step_rows = 0;
@@ -50,7 +53,23 @@ struct Schedule {
   TileList by_key;
 };
 
+// For the sequences of several rows in a step of paged attention. No tile spans two of them, and
+// steps count a sequence's keys from its start.
+struct PromptSchedule {
+  // Lays it out in HopperPromptWorkspace bytes of `workspace`.
+  PromptSchedule(void* workspace, const Tensor& positions, const Tensor& sequences, int window);
+
+  Rows rows;
+  const int32_t* positions;
+  Rows sequence_count;
+  const int32_t* sequences;
+  int window;
+  int* first_keys;
+  TileList list;
+};
+
 int64_t ScheduleBytes(int64_t rows);
 cudaError_t FillSchedule(const Queue& queue, const Schedule& schedule);
+cudaError_t FillSchedule(const Queue& queue, const PromptSchedule& schedule);
 
 }  // namespace moe::cuda::flash
