@@ -47,6 +47,7 @@ moe_library(defs
     defs/live_counts.cc
     defs/matmul/gradient.cc
     defs/matmul/grouped_matmul.cc
+    defs/normed_linear.cc
     defs/op_def.cc
     defs/ops.cc
     defs/optimisers.cc

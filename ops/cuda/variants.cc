@@ -6,6 +6,7 @@
 #include "ops/cuda/fp8/variants.h"
 #include "ops/cuda/kernels/decoder_gradient_launchers.h"
 #include "ops/cuda/kernels/gradient_launchers.h"
+#include "ops/cuda/kernels/hopper/launchers.h"
 #include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/live_counts.h"
 #include "ops/cuda/latent/variants.h"
@@ -23,9 +24,16 @@ bool FitsStreamingLinear(const Problem& problem) {
   return problem.inputs[0].dims[0] <= kMaxStreamingLinearRows;
 }
 
+// One token's router, say. More rows, or a wider product, are quicker after a norm of their own.
 bool FitsStreamingNormedLinear(const Problem& problem) {
-  if (std::getenv("K_NOFUSE")) return false;
-  return FitsStreamingLinear(problem) && problem.inputs[0].bytes() <= kMaxStreamingNormBytes;
+  const Tensor& x = problem.inputs[0];
+  return x.dims[0] <= 1 && x.bytes() <= kMaxStreamingNormBytes &&
+         problem.inputs[3].dims[0] <= kFewStreamingOutputs;
+}
+
+bool FitsNarrowLinear(const Problem& problem) {
+  const Dims& y = problem.outputs[0].dims;
+  return y[0] <= 256 && y[1] <= 512 && y.Count() <= 128 * 128;
 }
 
 bool FitsHopperLinear(const Problem& problem) {
@@ -43,7 +51,8 @@ cudaError_t HopperLinear(const Queue& queue, const Call& call) {
   grouped.inputs[2] = {call.workspace, DType::kI32, {2}};
   if (const cudaError_t error = OffsetsOfOneGroup(queue, x.rows(), grouped.inputs[2].as<int32_t>()))
     return error;
-  return HopperGroupedGemm(queue, grouped, x.dims[0] >= kRowsWorthPairing);
+  return HopperGroupedGemm(
+      queue, grouped, x.dims[0] >= kRowsWorthPairing ? RowsMethod::kPaired : RowsMethod::kSingle);
 }
 
 bool FitsHeadLanes(uint64_t head_size, const Tensor& frequencies, const Tensor& qkv) {
@@ -92,6 +101,7 @@ void AddTuned(KernelTable& table, const Chip& chip, const MultiplierChooser& cub
                             Taking(StreamingLinear, "scale"));
   add.Needing(VectorRows())("normed_linear", "streaming", FitsStreamingNormedLinear,
                             Taking(StreamingNormedLinear, "branch_scale", "epsilon", "scale"));
+  add.Needing(VectorRows())("linear", "narrow", FitsNarrowLinear, Taking(NarrowLinear, "scale"));
   AddDenseVariants(table, cublaslt);
   AddHeadVariants(table, cublaslt);
 

@@ -63,6 +63,7 @@ std::span<const OpDef> AllOps() {
       defs::LinearWeightGrad(),
       defs::LiveCounts(),
       defs::LocateRows(),
+      defs::NormedLinear(),
       defs::OwnExperts(),
       defs::PackedGemm(),
       defs::PackedRoutedExperts(),

@@ -88,6 +88,7 @@ OpDef GroupedSwiglu();
 OpDef GroupedSwigluGrad();
 OpDef KeepingAttention();
 OpDef KeepingSwiglu();
+OpDef NormedLinear();
 OpDef RmsNormGrad();
 OpDef RoutedExperts();
 OpDef SplitHeads();

@@ -47,6 +47,33 @@ void Linear(Suite& suite) {
   }
 }
 
+void NormedLinear(Suite& suite) {
+  suite.run(
+      {.name = "by_hand",
+       .inputs = {ByToken(Floats({1, 2}, {1, -3})), ByToken(Floats({1, 2}, {2, 2})),
+                  Floats({2}, {1, 2}), Floats({1, 2}, {3, 4}), Floats({1}, {1})},
+       .attributes = {{"branch_scale", 0.5}, {"epsilon", 12.0}, {"scale", 2.0}},
+       .expected = {Floats({1, 2}, {2, -2}), Floats({1, 2}, {0.5, -1}), Floats({1, 1}, {-4})}});
+  Random& random = suite.random;
+  int turn = 0;
+  for (const int64_t rows : {0, 1, 1, 3}) {
+    for (const auto [out, in] : {Matrix{1, 8}, {131, 200}, {509, 64}, {24, 2880}, {9, 4104}}) {
+      const bool with_options = ++turn % 2 == 0;
+      suite.run(
+          {.name = Cat(rows, "x", in, "_to_", out, with_options ? "_with_options" : ""),
+           .inputs = {ByToken(random.Values({rows, in}, 2)), ByToken(random.Values({rows, in})),
+                      random.Values({in}, 0.3, 1), random.Weights({out, in}),
+                      with_options ? random.Values({out}) : kAbsent},
+           .attributes = {{"branch_scale", 0.22},
+                          {"epsilon", 0.3},
+                          {"scale", with_options ? 0.3 : 1.0},
+                          {"f32_output", with_options}},
+           // An f32 result follows from normed values that may round either way.
+           .least_tolerance = 1e-3});
+    }
+  }
+}
+
 // Calls run(name, routing, matrix, heavy) for the problems that the grouped products share.
 template <typename Run>
 void ForGroupedProblems(Suite& suite, Run run) {
@@ -160,7 +187,7 @@ void GroupedSwiglu(Suite& suite) {
                      });
 }
 
-// The cases of grouped_swiglu. Its reference is held to the same values by hand.
+// The cases of grouped_swiglu. Its reference is held to the same written-out values.
 void KeepingSwiglu(Suite& suite) {
   Suite lighter = suite;
   lighter.run = [&](Case test) {
@@ -233,6 +260,7 @@ void RoutedExperts(Suite& suite) {
 
 CaseList ProductCases() {
   return {{"linear", Linear},
+          {"normed_linear", NormedLinear},
           {"grouped_gemm", GroupedGemm},
           {"grouped_swiglu", GroupedSwiglu},
           {"keeping_swiglu", KeepingSwiglu},

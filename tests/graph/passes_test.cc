@@ -85,8 +85,8 @@ TEST(Fuse, FoldsAWholeDecoderLayer) {
   CountNonFiniteRows(graph);
   EXPECT_THAT(OpsOf(Fused(graph)),
               ElementsAre("embedding", "rms_norm", "linear", "attention_inputs", "paged_attention",
-                          "linear", "add_rms_norm", "linear", "routed_experts", "add_rms_norm",
-                          "take_rows", "linear", "sample"));
+                          "linear", "normed_linear", "routed_experts", "add_rms_norm", "take_rows",
+                          "linear", "sample"));
 }
 
 TEST(Fuse, KeepsAValueThatSomethingElseNeeds) {

@@ -82,6 +82,7 @@ void AddRmsNorm(const Launch& op);
 void Clamp(const Launch& op);
 void Embedding(const Launch& op);
 void Linear(const Launch& op);
+void NormedLinear(const Launch& op);
 void RmsNorm(const Launch& op);
 void SigmoidGate(const Launch& op);
 void Slice(const Launch& op);

@@ -19,6 +19,22 @@ void Normalise(const Launch& op, const Tensor& input, const Tensor& weights, con
   });
 }
 
+void AddScaled(const Launch& op, double scale) {
+  const Matrix a(op.in(0)), b(op.in(1));
+  op.Generate(op.out(), [&](int64_t row, int64_t i) { return a(row, i) + scale * b(row, i); });
+}
+
+// `weights` is the index of the operands (weight, bias).
+void Multiply(const Launch& op, const Tensor& input, int weights, const Tensor& output) {
+  const Matrix x(input), weight(op.in(weights)), bias(op.in(weights + 1)), y(output);
+  const double scale = op.attributes.Float("scale");
+  const int64_t rows = output.rows().Live();
+  op.ParallelFor(y.columns(), [&](int64_t i) {
+    const double shift = op.in(weights + 1).present() ? bias[i] : 0;
+    for (int64_t row = 0; row < rows; ++row) y.Set(row, i, scale * Dot(x, row, weight, i) + shift);
+  });
+}
+
 }  // namespace
 
 double InverseRms(const Matrix& x, int64_t row, int64_t first, int64_t length, double epsilon) {
@@ -27,11 +43,7 @@ double InverseRms(const Matrix& x, int64_t row, int64_t first, int64_t length, d
   return 1 / std::sqrt(squares / length + epsilon);
 }
 
-void Add(const Launch& op) {
-  const Matrix a(op.in(0)), b(op.in(1));
-  const double scale = op.attributes.Float("scale");
-  op.Generate(op.out(), [&](int64_t row, int64_t i) { return a(row, i) + scale * b(row, i); });
-}
+void Add(const Launch& op) { AddScaled(op, op.attributes.Float("scale")); }
 
 void AddRmsNorm(const Launch& op) {
   Add(op);
@@ -53,14 +65,12 @@ void Embedding(const Launch& op) {
   });
 }
 
-void Linear(const Launch& op) {
-  const Matrix x(op.in(0)), weight(op.in(1)), bias(op.in(2)), y(op.out());
-  const double scale = op.attributes.Float("scale");
-  const int64_t rows = op.out().rows().Live();
-  op.ParallelFor(y.columns(), [&](int64_t i) {
-    const double shift = op.in(2).present() ? bias[i] : 0;
-    for (int64_t row = 0; row < rows; ++row) y.Set(row, i, scale * Dot(x, row, weight, i) + shift);
-  });
+void Linear(const Launch& op) { Multiply(op, op.in(0), 1, op.out()); }
+
+void NormedLinear(const Launch& op) {
+  AddScaled(op, op.attributes.Float("branch_scale"));
+  Normalise(op, op.out(0), op.in(2), op.out(1));
+  Multiply(op, op.out(1), 3, op.out(2));
 }
 
 void RmsNorm(const Launch& op) { Normalise(op, op.in(0), op.in(1), op.out()); }

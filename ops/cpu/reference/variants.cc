@@ -72,6 +72,7 @@ constexpr Entry kEntries[] = {
     {"linear_weight_grad", LinearWeightGrad},
     {"live_counts", LiveCounts},
     {"locate_rows", LocateRows},
+    {"normed_linear", NormedLinear},
     {"own_experts", OwnExperts},
     {"own_ids", OwnIds},
     {"packed_gemm", PackedGemm},

@@ -6,6 +6,18 @@
 namespace moe::cuda {
 namespace {
 
+// In decoding they would each cost a trip to memory, one after the other.
+__device__ void PrefetchWeights(const HeadArguments& a) {
+  const auto fetch = [&](const HeadNorm& norm, int heads) {
+    if (norm.weight != nullptr)
+      PrefetchToL2(norm.weight, (norm.whole ? heads : 1) * a.size * sizeof(float));
+  };
+  if (threadIdx.x != 0) return;
+  PrefetchToL2(a.frequencies, a.pairs * sizeof(float));
+  fetch(a.q_norm, a.q_heads);
+  fetch(a.k_norm, a.kv_heads);
+}
+
 template <typename R>
 __global__ void __launch_bounds__(kMaxHeadLanes)
     AttentionInputsKernel(const __grid_constant__ HeadArguments a, PagedLayout layout, void* cache,
@@ -19,6 +31,7 @@ __global__ void __launch_bounds__(kMaxHeadLanes)
     index = layout.KeyAt(layout.table_starts[row], position, lane.head_in_part()) +
             (lane.is_v() ? layout.ValueStride() : 0) + lane.column();
   }
+  if (row == 0) PrefetchWeights(a);
   AwaitPreviousKernel();
   if (!live) return;
   const Halves values = lane.Finished<R>(row, position);

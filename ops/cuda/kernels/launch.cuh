@@ -44,12 +44,23 @@ cudaError_t Launch(void (*kernel)(Parameters...), const Queue& queue, const Shap
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
-// Waits until the previous kernel's writes are visible, then lets the next kernel begin its own
-// preamble. In that order no more than two kernels ever overlap.
-__device__ __forceinline__ void AwaitPreviousKernel() {
+__device__ __forceinline__ void AwaitPreviousWrites() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Lets the next kernel begin its preamble, once every block has said so or ended.
+__device__ __forceinline__ void StartNextKernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// The usual order of the two, in which the next kernel overlaps none but this one.
+__device__ __forceinline__ void AwaitPreviousKernel() {
+  AwaitPreviousWrites();
+  StartNextKernel();
 }
 
 // Starts fetching into L2, which is coherent, so it is safe before AwaitPreviousKernel. `data` and

@@ -49,50 +49,44 @@ struct Router {
     if (LaneIndex() == 0 && !choice.finite && non_finite != nullptr) atomicAdd(non_finite, 1);
   }
 
-  // Lane l holds the experts l, l + 32, and so on.
   template <int kEach>
   __device__ __forceinline__ Choice Choose(int64_t token) const {
-    const int lane = LaneIndex();
-    const float* row = logits + token * experts;
-    float values[kEach];
-    float largest = -INFINITY;
-    bool finite = true;
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const bool exists = i * kWarp + lane < experts;
-      values[i] = exists ? row[i * kWarp + lane] : -INFINITY;
-      largest = fmaxf(largest, values[i]);
-      finite = finite && (!exists || isfinite(values[i]));
-    }
-    float total = 0;
-    if (!options.sigmoid) {
-      largest = WarpReduce<Largest>(largest);
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) total += expf(values[i] - largest);
-      total = WarpReduce<Sum>(total);
-    }
-    const auto score = [&](float logit) {
-      return options.sigmoid ? Sigmoid(logit) : expf(logit - largest) / total;
-    };
+    return Weigh<kEach>(token, Pick<kEach>(token));
+  }
 
+  // The first half of Choose, which gives the ids.
+  template <int kEach>
+  __device__ __forceinline__ int Pick(int64_t token) const {
+    const int lane = LaneIndex();
+    if (replay != nullptr) {
+      const int id = lane < options.top_k ? replay[token * options.top_k + lane] : 0;
+      return min(max(id, 0), experts - 1);
+    }
+    Floats<kEach> values = LogitsOf<kEach>(token);
+    if (bias != nullptr || options.best_two) values = Map(ScorerOf(values), values);
     uint32_t ranks[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int expert = i * kWarp + lane;
-      float rank = bias != nullptr || options.best_two ? score(values[i]) : values[i];
-      if (bias != nullptr && expert < experts) rank += bias[expert];
-      ranks[i] = expert < experts ? RankOf(rank) : 0;
+      if (bias != nullptr && expert < experts) values.at[i] += bias[expert];
+      ranks[i] = expert < experts ? RankOf(values.at[i]) : 0;
     }
-    const bool chosen = lane < options.top_k;
-    int id = 0;
-    if (replay == nullptr) {
-      if (options.top_groups < options.groups) KeepBestGroups(ranks);
-      id = TakeBest(ranks);
-    } else if (chosen) {
-      id = min(max(replay[token * options.top_k + lane], 0), experts - 1);
-    }
+    if (options.top_groups < options.groups) KeepBestGroups(ranks);
+    return TakeBest(ranks);
+  }
 
-    float weight = chosen ? score(row[id]) : 0;
+  // The second half.
+  template <int kEach>
+  __device__ __forceinline__ Choice Weigh(int64_t token, int id) const {
+    const Floats<kEach> values = LogitsOf<kEach>(token);
+    const float logit = logits[token * experts + id];
+    bool finite = true;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      finite = finite && (i * kWarp + LaneIndex() >= experts || isfinite(values.at[i]));
+    }
+    const Scorer score = ScorerOf(values);
+    float weight = LaneIndex() < options.top_k ? score(logit) : 0;
     if (options.renormalise) weight /= WarpReduce<Sum>(weight) + kRenormaliseEpsilon;
     return {id, weight * options.scale, __all_sync(kAllLanes, finite) != 0};
   }
@@ -107,6 +101,42 @@ struct Router {
   RouteOptions options;
 
  private:
+  // From a logit to its score.
+  struct Scorer {
+    bool sigmoid;
+    float largest = -INFINITY;
+    float total = 0;
+
+    __device__ float operator()(float logit) const {
+      return sigmoid ? Sigmoid(logit) : expf(logit - largest) / total;
+    }
+  };
+
+  // Lane l holds the experts l, l + 32, and so on.
+  template <int kEach>
+  __device__ __forceinline__ Floats<kEach> LogitsOf(int64_t token) const {
+    Floats<kEach> values;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int expert = i * kWarp + LaneIndex();
+      values.at[i] = expert < experts ? logits[token * experts + expert] : -INFINITY;
+    }
+    return values;
+  }
+
+  template <int kEach>
+  __device__ __forceinline__ Scorer ScorerOf(const Floats<kEach>& values) const {
+    Scorer scorer{options.sigmoid};
+    if (options.sigmoid) return scorer;
+#pragma unroll
+    for (const float value : values.at) scorer.largest = fmaxf(scorer.largest, value);
+    scorer.largest = WarpReduce<Largest>(scorer.largest);
+#pragma unroll
+    for (const float value : values.at) scorer.total += expf(value - scorer.largest);
+    scorer.total = WarpReduce<Sum>(scorer.total);
+    return scorer;
+  }
+
   // Undoes RankOf.
   static __device__ float ValueOf(uint32_t rank) {
     return __uint_as_float((rank & 0x80000000) != 0 ? rank & 0x7FFFFFFF : ~rank);

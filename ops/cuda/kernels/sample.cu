@@ -34,12 +34,15 @@ struct LogitRow {
   // The token with the largest value(token, logit), the lower id winning a tie.
   template <typename Value>
   __device__ int Best(uint32_t floor, Value value) const {
-    unsigned long long best = 0;
+    float best = -INFINITY;
+    uint32_t best_token = 0;
     ForEach(floor, [&](int token, float logit, uint32_t) {
-      best = max(best, static_cast<unsigned long long>(RankOf(value(token, logit))) << 32 |
-                           ~static_cast<uint32_t>(token));
+      const float own = value(token, logit);
+      best_token = own > best ? token : best_token;
+      best = fmaxf(best, own);
     });
-    return ~static_cast<uint32_t>(BlockReduce<Largest>(best));
+    const auto key = static_cast<unsigned long long>(RankOf(best)) << 32 | ~best_token;
+    return ~static_cast<uint32_t>(BlockReduce<Largest>(key));
   }
 
   // The highest rank, from `floor` up, at and above which weight(logit) adds up to `target`. Each

@@ -38,6 +38,21 @@ void OfLinear(Samples& samples) {
   }
 }
 
+void OfNormedLinear(Samples& samples) {
+  Random& random = samples.random();
+  for (const DenseSize& size :
+       samples.Among<DenseSize>({{1, 27, 72, true}, {3, 9, 13, false}}, {{1, 40, 2056, false}})) {
+    samples.Add({size.name(),
+                 {samples.Rows(size.rows, size.in, 2), samples.Rows(size.rows, size.in),
+                  samples.NormWeight(size.in), random.Weights({size.out, size.in}),
+                  size.with_options ? random.Values({size.out}) : kAbsent},
+                 {{"branch_scale", 0.22},
+                  {"epsilon", 0.3},
+                  {"scale", size.scale()},
+                  {"f32_output", size.with_options}}});
+  }
+}
+
 void OfLinearInputGrad(Samples& samples) {
   for (const DenseSize& size : DenseSizes(samples)) {
     samples.Add({size.name(),
@@ -59,7 +74,8 @@ void OfLinearWeightGrad(Samples& samples) {
 SampleList DenseSamples() {
   return {{"linear", OfLinear},
           {"linear_input_grad", OfLinearInputGrad},
-          {"linear_weight_grad", OfLinearWeightGrad}};
+          {"linear_weight_grad", OfLinearWeightGrad},
+          {"normed_linear", OfNormedLinear}};
 }
 
 }  // namespace moe::probe
