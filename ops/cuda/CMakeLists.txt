@@ -10,6 +10,7 @@ moe_kernels(cuda_kernels
   kernels/kept_rows.cu
   kernels/live_counts.cu
   kernels/mma_gemm.cu
+  kernels/narrow_linear.cu
   kernels/norm.cu
   kernels/norm_grad.cu
   kernels/paced_copy.cu

@@ -23,11 +23,4 @@ cudaError_t PortableLinearWeightGrad(const Queue& queue, const Call& call, float
 cudaError_t PortableGroupedInputGrad(const Queue& queue, const Call& call);
 cudaError_t PortableGroupedWeightGrad(const Queue& queue, const Call& call, bool gathers_dy);
 
-// ---- hopper/grouped_swiglu_grad.cu: sm_90, bf16, both sizes of the weights multiples of 8 ----
-int64_t HopperGroupedSwigluGradWorkspace(int64_t rows, int64_t width);
-cudaError_t HopperGroupedSwigluGrad(const Queue& queue, const Call& call);
-
-// ---- hopper/grouped_weight_grad.cu: likewise, for a grouped_weight_grad with sources ----
-cudaError_t HopperGatheringWeightGrad(const Queue& queue, const Call& call, bool gathers_dy);
-
 }  // namespace moe::cuda

@@ -1,4 +1,5 @@
-// route, and ep_prepare as a stable counting sort.
+// route, and ep_prepare as a stable counting sort. The sort leaves the memory idle, so it lets
+// the next kernel start at once: a product has its first weights fetched meanwhile.
 
 #include <algorithm>
 
@@ -18,9 +19,10 @@ __global__ void __launch_bounds__(kRouteWarps* kWarp) RouteKernel(Router router,
 }
 
 constexpr int kSortThreads = 1024;
-constexpr int kMaxSortBlocks = 64;
-constexpr int kPairsABlock = 4096;  // At least.
-constexpr int kCounters = 8192;     // In shared memory: one for each expert and sorting warp.
+constexpr int kMaxSortBlocks = 128;
+constexpr int kMostPairsAlone = 1024;  // That one block sorts, which saves the launch that counts.
+constexpr int kPairsABlock = 512;      // At least, if there are several.
+constexpr int kCounters = 8192;        // In shared memory: one for each expert and sorting warp.
 
 // The pairs are cut into one stretch for each sorting warp of each block, in order.
 struct Sort {
@@ -54,7 +56,8 @@ struct Sort {
   __device__ void Count(int* counters) const {
     for (int i = threadIdx.x; i < warps * experts; i += kSortThreads) counters[i] = 0;
     __syncthreads();
-    AwaitPreviousKernel();
+    StartNextKernel();
+    AwaitPreviousWrites();
     ForEachPair([&](int, int expert) {
       if (expert >= 0) atomicAdd(&counters[WarpIndex() * experts + expert], 1);
     });
@@ -63,10 +66,44 @@ struct Sort {
 
   __device__ int CountInBlock(const int* counters, int expert) const {
     int count = 0;
+#pragma unroll 8
     for (int warp = 0; warp < warps; ++warp) count += counters[warp * experts + expert];
     return count;
   }
+
+  // For the thread that stands for an expert: its pairs in all blocks, and in those before this
+  // one. The threads that stand for none share the work.
+  __device__ int2 SumBlocks() const {
+    __shared__ int2 parts[kSortThreads];
+    const int shares = min(kSortThreads / experts, 8);
+    const int expert = threadIdx.x % experts, share = threadIdx.x / experts;
+    int2 sum{};
+#pragma unroll 16
+    for (int block = share; share < shares && block < gridDim.x; block += shares) {
+      const int count = block_counts[block * experts + expert];
+      sum = {sum.x + count, sum.y + (block < blockIdx.x ? count : 0)};
+    }
+    parts[threadIdx.x] = sum;
+    __syncthreads();
+    if (share > 0) return {};
+    for (int other = 1; other < shares; ++other) {
+      const int2 part = parts[other * experts + expert];
+      sum = {sum.x + part.x, sum.y + part.y};
+    }
+    return sum;
+  }
 };
+
+// The lanes with the same `value`, which is below `bound`. __match_any_sync is slower, since it
+// takes a turn for each different value.
+__device__ __forceinline__ uint32_t LanesAlike(int value, int bound) {
+  uint32_t alike = kAllLanes;
+  for (int bit = 1; bit < bound; bit *= 2) {
+    const uint32_t set = __ballot_sync(kAllLanes, value & bit);
+    alike &= (value & bit) != 0 ? set : ~set;
+  }
+  return alike;
+}
 
 __global__ void __launch_bounds__(kSortThreads) CountKernel(Sort sort) {
   __shared__ int counters[kCounters];
@@ -85,14 +122,13 @@ __global__ void __launch_bounds__(kSortThreads) PlaceKernel(Sort sort) {
   // The expert's rows in all blocks, and in those before this one.
   const int expert = threadIdx.x;
   const bool exists = expert < sort.experts;
-  int total = exists && gridDim.x == 1 ? sort.CountInBlock(counters, expert) : 0;
-  int earlier = 0;
-  if (exists && gridDim.x > 1) {
-#pragma unroll 16
-    for (int block = 0; block < gridDim.x; ++block) {
-      if (block == blockIdx.x) earlier = total;
-      total += sort.block_counts[block * sort.experts + expert];
-    }
+  int total = 0, earlier = 0;
+  if (gridDim.x > 1) {
+    const int2 counted = sort.SumBlocks();
+    total = counted.x;
+    earlier = counted.y;
+  } else if (exists) {
+    total = sort.CountInBlock(counters, expert);
   }
 
   // A prefix sum over the experts gives the offsets, and turns each count into its first row.
@@ -104,6 +140,7 @@ __global__ void __launch_bounds__(kSortThreads) PlaceKernel(Sort sort) {
     if (blockIdx.x == 0) sort.offsets[expert + 1] = end;
     if (blockIdx.x == 0 && expert == 0) sort.offsets[0] = 0;
     int row = end - total + earlier;
+#pragma unroll 8
     for (int warp = 0; warp < sort.warps; ++warp) {
       const int count = counters[warp * sort.experts + expert];
       counters[warp * sort.experts + expert] = row;
@@ -114,7 +151,7 @@ __global__ void __launch_bounds__(kSortThreads) PlaceKernel(Sort sort) {
 
   // Lanes with one expert take consecutive rows, and the first of them moves the counter on.
   sort.ForEachPair([&](int pair, int chosen) {
-    const uint32_t alike = __match_any_sync(kAllLanes, chosen);
+    const uint32_t alike = LanesAlike(chosen + 1, sort.experts + 1);
     const int rank = __popc(alike & ((1U << LaneIndex()) - 1));
     int* counter = &counters[WarpIndex() * sort.experts + max(chosen, 0)];
     const int row = chosen < 0 ? -1 : *counter + rank;
@@ -143,9 +180,10 @@ cudaError_t EpPrepare(const Queue& queue, const Call& call) {
   const auto& out = call.outputs;
   const int pairs = ids.dims.Count();
   const int experts = out[0].dims[0] - 1;
-  const int blocks = std::clamp(CeilDiv(pairs, kPairsABlock), 1, kMaxSortBlocks);
-  const int warps =
-      std::clamp(CeilDiv(pairs, 2 * kWarp), 1, std::min(kSortThreads / kWarp, kCounters / experts));
+  const int blocks =
+      pairs <= kMostPairsAlone ? 1 : std::min(CeilDiv(pairs, kPairsABlock), kMaxSortBlocks);
+  const int warps = std::clamp(CeilDiv(pairs, blocks * 2 * kWarp), 1,
+                               std::min(kSortThreads / kWarp, kCounters / experts));
   const Sort sort{.ids = ids.as<int32_t>(),
                   .offsets = out[0].as<int32_t>(),
                   .sources = out[1].as<int32_t>(),

@@ -76,23 +76,28 @@ struct CombineOp {
   template <typename R>
   __device__ void Apply(Place at) const {
     // All loads of a batch are in flight before the first is used.
-    constexpr int kBatch = 4;
+    constexpr int kBatch = 8;
+    using Bits = Packed<typename R::T, R::kLength>;
     Floats<R::kLength> sum{};
     for (int first = 0; first < top_k; first += kBatch) {
-      Floats<R::kLength> values[kBatch] = {};
-      float weight[kBatch] = {};
+      int32_t place[kBatch];
+      float weight[kBatch];
+      Bits values[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const int64_t slot = at.row * top_k + first + i;
-        const int32_t place = first + i < top_k ? places[slot] : -1;
-        if (place < 0) continue;
-        values[i] = R::Load(rows, at.In(place));
-        weight[i] = weights != nullptr ? weights[slot] : 1;
+        place[i] = first + i < top_k ? places[slot] : -1;
+        weight[i] = first + i < top_k && weights != nullptr ? weights[slot] : 1;
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
+        if (place[i] >= 0) values[i] = static_cast<const Bits*>(rows)[at.In(place[i]) / R::kLength];
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (place[i] < 0) continue;
         sum = Map([&](float total, float value) { return fmaf(weight[i], value, total); }, sum,
-                  values[i]);
+                  R::Load(&values[i], 0));
       }
     }
     R::Store(y, at.index(), sum);

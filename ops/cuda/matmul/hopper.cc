@@ -2,6 +2,7 @@
 // is stored, may be ragged, so that every matrix has rows of one length.
 
 #include "ops/cuda/kernels/hopper/fp8/launchers.h"
+#include "ops/cuda/kernels/hopper/launchers.h"
 #include "ops/cuda/matmul/variants.h"
 
 namespace moe::cuda {
@@ -71,7 +72,8 @@ cudaError_t MultiplyRows(const Queue& queue, const Form& f, const Call& call,
   if (op.alpha != nullptr || op.c != nullptr || op.d_type != DType::kBF16) {
     return HopperBlendedProduct(queue, product, op);
   }
-  return (f.transpose_b ? HopperGroupedGemm : HopperGroupedInputGrad)(queue, product, paired);
+  const RowsMethod method = paired ? RowsMethod::kPaired : RowsMethod::kSingle;
+  return (f.transpose_b ? HopperGroupedGemm : HopperGroupedInputGrad)(queue, product, method);
 }
 
 // Brings the operands into the form of scaled_gemm's, through copies of those that differ from it.

@@ -226,10 +226,15 @@ class StoreBf16 : public EpilogueBase {
   __device__ __forceinline__ void Store(const Product& p, unsigned chunk) const {
     if (!Leads()) return;
     const int line = chunk / kResults * kLines;
-    cute::SM90_TMA_STORE_4D::copy(
-        &p.results[chunk % kResults], staging_ + chunk % kBuffers * kChunkBytes,
-        column_ + (kUpright ? line : 0), place_.row + (kUpright ? 0 : line), place_.end,
-        int{kRaggedExtent});
+    using Hint = cute::TMA::CacheHintSm90;
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+        "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(&p.results[chunk % kResults]),
+        "r"(column_ + (kUpright ? line : 0)), "r"(place_.row + (kUpright ? 0 : line)),
+        "r"(place_.end), "r"(int{kRaggedExtent}),
+        "r"(SharedAddress(staging_) + chunk % kBuffers * kChunkBytes),
+        "l"(static_cast<uint64_t>(p.keeps_results ? Hint::EVICT_LAST : Hint::EVICT_NORMAL))
+        : "memory");
     cute::tma_store_arrive();
   }
 

@@ -1,18 +1,19 @@
 // The experts' forward products.
 
 #include "ops/cuda/kernels/hopper/biased_epilogue.cuh"
-#include "ops/cuda/kernels/hopper/kernel.cuh"
+#include "ops/cuda/kernels/hopper/launch.cuh"
 
 namespace moe::cuda {
 
-cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, bool paired) {
+cudaError_t HopperGroupedGemm(const Queue& queue, const Call& call, RowsMethod method) {
   return hopper::LaunchOnRows<hopper::WeightRows, hopper::Biased<hopper::Plain>>(
-      queue, call, paired, {.bias = call.inputs[3].as<float>()});
+      queue, call, method, {.bias = call.inputs[3].as<float>()});
 }
 
-cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, bool paired, const Glu& glu) {
+cudaError_t HopperGroupedSwiglu(const Queue& queue, const Call& call, RowsMethod method,
+                                const Glu& glu) {
   return hopper::LaunchOnRows<hopper::GateAndUpRows, hopper::Biased<hopper::Swiglu>>(
-      queue, call, paired, {.bias = call.inputs[4].as<float>(), .glu = glu});
+      queue, call, method, {.bias = call.inputs[4].as<float>(), .glu = glu});
 }
 
 }  // namespace moe::cuda

@@ -1,10 +1,10 @@
 // The products of rows that only training needs.
 
-#include "ops/cuda/kernels/hopper/kernel.cuh"
+#include "ops/cuda/kernels/hopper/launch.cuh"
 
 namespace moe::cuda {
 
-cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paired) {
+cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, RowsMethod method) {
   // Each half has a map of its own, so that the gates' last store stops short of the ups.
   const Tensor& kept = call.outputs[1];
   const int64_t width = kept.dims[1] / 2;
@@ -15,11 +15,11 @@ cudaError_t HopperKeepingSwiglu(const Queue& queue, const Call& call, bool paire
     if (error != cudaSuccess) return error;
   }
   return hopper::LaunchOnRows<hopper::GateAndUpRows, hopper::Swiglu, hopper::Gate, hopper::Up>(
-      queue, call, paired, p);
+      queue, call, method, p);
 }
 
-cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, bool paired) {
-  return hopper::LaunchOnRows<hopper::WeightColumns, hopper::Plain>(queue, call, paired);
+cudaError_t HopperGroupedInputGrad(const Queue& queue, const Call& call, RowsMethod method) {
+  return hopper::LaunchOnRows<hopper::WeightColumns, hopper::Plain>(queue, call, method);
 }
 
 }  // namespace moe::cuda

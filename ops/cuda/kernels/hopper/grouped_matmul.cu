@@ -1,6 +1,6 @@
 // The experts' products with grouped_matmul's epilogue: alpha, beta and C, in f32 or bf16.
 
-#include "ops/cuda/kernels/hopper/kernel.cuh"
+#include "ops/cuda/kernels/hopper/launch.cuh"
 #include "ops/cuda/matmul/launchers.h"
 
 namespace moe::cuda {

@@ -1,8 +1,7 @@
 // The gradient of the experts' pre-activation, between two small launches: one puts the mixing
 // weights in the rows' order, and one adds up the parts of their gradients.
 
-#include "ops/cuda/kernels/gradient_launchers.h"
-#include "ops/cuda/kernels/hopper/kernel.cuh"
+#include "ops/cuda/kernels/hopper/launch.cuh"
 #include "ops/cuda/kernels/hopper/swiglu_grad_epilogue.cuh"
 
 namespace moe::cuda {
@@ -40,28 +39,31 @@ int64_t HopperGroupedSwigluGradWorkspace(int64_t rows, int64_t width) {
   return DotParts(width) * rows * sizeof(float);
 }
 
-cudaError_t HopperGroupedSwigluGrad(const Queue& queue, const Call& call) {
+cudaError_t HopperGroupedSwigluGrad(const Queue& queue, const Call& call, RowsMethod method) {
   using hopper::LaunchProduct, hopper::RaggedRows, hopper::WeightColumns;
   const auto& in = call.inputs;
   const auto& out = call.outputs;
   const int64_t rows = out[0].dims[0];
   if (rows == 0) return cudaSuccess;
   const Shape each_row{dim3(CeilDiv(rows, kScalarThreads)), kScalarThreads};
-  auto* dot_parts = static_cast<float*>(call.workspace);
+  auto* dot_parts = static_cast<float*>(call.workspace) +
+                    HopperRowsWorkspace(method, rows, in[0].dims[1]) / sizeof(float);
   // These hold the weights until their gradients replace them.
   auto* row_scalars = out[2].as<float>();
   cudaError_t error = Launch(RowWeightsKernel, queue, each_row, in[5].as<float>(),
                              in[6].as<int32_t>(), in[6].rows(), in[6].dims[1], row_scalars);
   if (error != cudaSuccess) return error;
 
-  const hopper::Product p{.sources = in[3].as<int32_t>(),
-                          .swiglu = {in[4].as<bf16>(), row_scalars, out[0].as<bf16>(),
-                                     out[1].as<bf16>(), dot_parts, static_cast<uint32_t>(rows)}};
+  hopper::Product p{.sources = in[3].as<int32_t>(),
+                    .swiglu = {in[4].as<bf16>(), row_scalars, out[0].as<bf16>(), out[1].as<bf16>(),
+                               dot_parts, static_cast<uint32_t>(rows)}};
+  Call product = call;
+  if (error = hopper::UseWorkspace(queue, method, product, p); error != cudaSuccess) return error;
   const auto launch =
-      in[3].present()
+      in[3].present() && method != RowsMethod::kStaged
           ? LaunchProduct<RaggedRows, WeightColumns, hopper::GatheredRows, SwigluGradEpilogue>
-          : LaunchProduct<RaggedRows, WeightColumns, hopper::OrderedRows<2>, SwigluGradEpilogue>;
-  if (error = launch(queue, call, p); error != cudaSuccess) return error;
+          : LaunchProduct<RaggedRows, WeightColumns, hopper::StagedRows, SwigluGradEpilogue>;
+  if (error = launch(queue, product, p); error != cudaSuccess) return error;
 
   return Launch(DotPartsKernel, queue, each_row, dot_parts, DotParts(out[1].dims[1]), rows,
                 in[2].as<int32_t>() + in[1].dims[0], row_scalars);

@@ -1,8 +1,7 @@
 // The gradient of the experts' weights. What is gathered is always the left operand, which is the
 // narrower, so that a pair of blocks can still share each load of the right.
 
-#include "ops/cuda/kernels/gradient_launchers.h"
-#include "ops/cuda/kernels/hopper/kernel.cuh"
+#include "ops/cuda/kernels/hopper/launch.cuh"
 
 namespace moe::cuda {
 namespace hopper {

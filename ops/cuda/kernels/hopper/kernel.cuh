@@ -13,11 +13,12 @@
 
 #include <cutlass/arch/reg_reconfig.h>
 
-#include <algorithm>
+#include <climits>
 
+#include "ops/cuda/kernels/hopper/dealer.cuh"
 #include "ops/cuda/kernels/hopper/epilogues.cuh"
 #include "ops/cuda/kernels/hopper/gate.cuh"
-#include "ops/cuda/kernels/hopper/right_loaders.cuh"
+#include "ops/cuda/kernels/hopper/staging.cuh"
 #include "ops/cuda/kernels/hopper/tile_scheduler.cuh"
 #include "ops/cuda/kernels/launch.cuh"
 
@@ -33,6 +34,8 @@ struct Shared {
   char staging[kConsumers][EpilogueBase::kStagingBytes];
   StageBarriers barriers;
   Tile tiles[kStages];
+  DealtTurns turns;
+  volatile int front;  // See StageRows.
 };
 
 template <template <int> class AnyScheduler, typename Left, typename Right, typename Epilogue>
@@ -43,11 +46,15 @@ struct Stages {
   // One thread announces TMA's bytes, and each that gathers arrives when its copies have landed.
   static constexpr int kArrivals = 1 + (kGathers ? kWarpgroup : 0);
   using Scheduler = AnyScheduler<kCluster>;
+  static constexpr bool kMayStage = std::is_same_v<Right, StagedRows>;
+  static constexpr bool kMayDeal = requires(Scheduler scheduler) { scheduler.SkipTo(0); };
   using Barrier = cutlass::arch::ClusterTransactionBarrier;
 
   static __device__ __forceinline__ void Produce(const Product& p, Shared& shared,
                                                  Ring<kCluster> ring) {
     Scheduler scheduler(p);
+    Dealer<kCluster> dealer(p.drawn_turns, shared.turns);
+    const bool dealt = kMayDeal && p.drawn_turns != nullptr;
     [[maybe_unused]] Left left;
     Right right;
     // The experts whose rows are known to have arrived.
@@ -59,9 +66,12 @@ struct Stages {
       if constexpr (Right::kGathers) {
         if (tile.expert >= arrived) arrived = AwaitExpert(p.gate, tile.expert);
       }
+      if (kMayStage && threadIdx.x == 0)
+        shared.front = max(shared.front, tile.rows.first + tile.rows.count);
       if constexpr (Left::kGathers) left.Begin(p, tile);
       right.Begin(p, tile);
       for (int k = 0; k < max(tile.depth.count, 1); k += kDepthStep, ring.Advance()) {
+        if (dealt && k + kDepthStep >= tile.depth.count) dealer.Draw();
         char* stage = shared.ring[ring.stage()];
         ring.AwaitEmpty();
         if constexpr (Left::kGathers) left.Load(p, tile, k, stage);
@@ -76,7 +86,11 @@ struct Stages {
         if constexpr (Right::kGathers) right.Load(p, tile, k, stage + kLeftBytes);
         if (kGathers) cutlass::arch::cpasync_barrier_arrive_noinc(ring.full());
       }
+      if constexpr (kMayDeal) {
+        if (dealt) scheduler.SkipTo(dealer.Take());
+      }
     }
+    if (kMayStage && threadIdx.x == 0) shared.front = INT_MAX;
 
     // An empty tile sends the consumers home.
     ring.AwaitEmpty();
@@ -90,37 +104,35 @@ struct Stages {
     }
   }
 
-  // The first stage is already full. A stage is let go once the batch after its own is under way.
+  // The first stage is already full. A warpgroup lets a stage go before it waits for the next, so
+  // that the whole ring can be in flight. The other warpgroup keeps the tensor cores busy
+  // meanwhile.
   template <int N, typename Meanwhile>
   static __device__ __forceinline__ void Multiply(Sums<N>& sums, int steps, Shared& shared,
                                                   Ring<kCluster>& ring, int warpgroup,
                                                   Meanwhile meanwhile) {
     const auto start = [&](bool accumulate) {
-      const int stage = ring.stage();
-      const StageTile tile{Uniform(SharedAddress(shared.ring) + stage * kStageBytes)};
+      // cp.async writes through another proxy than the one by which WGMMA reads.
+      if (kGathers) cutlass::arch::fence_view_async_shared();
+      const StageTile tile{Uniform(SharedAddress(shared.ring) + ring.stage() * kStageBytes)};
       StartProduct<N, Left::kMajor, Right::kMajor>(sums, tile.From(64 * warpgroup),
                                                    tile.From(kTileColumns), accumulate);
+    };
+    const auto release = [&] {
+      ring.Release(ring.stage());
       ring.Advance();
-      return stage;
     };
-    // cp.async writes through another proxy than the one by which WGMMA reads.
-    const auto fence = [] {
-      if (kGathers) cutlass::arch::fence_view_async_shared();
-    };
-    fence();
-    int busy = start(false);
+    start(false);
 #pragma unroll 1
     for (int steps_left = steps - 2; steps_left >= 0; --steps_left) {
-      ring.AwaitFull();
-      fence();
       meanwhile(steps_left);
-      const int next = start(true);
-      cute::warpgroup_wait<1>();
-      ring.Release(busy);
-      busy = next;
+      cute::warpgroup_wait<0>();
+      release();
+      ring.AwaitFull();
+      start(true);
     }
     FinishProducts<N>(sums);
-    ring.Release(busy);
+    release();
   }
 
   static __device__ __forceinline__ void Consume(const Product& p, Shared& shared,
@@ -153,60 +165,28 @@ __global__ void __launch_bounds__(kThreads, 1)
   const Ring<S::kCluster> ring(shared.barriers);
   if (threadIdx.x == 0) {
     cute::prefetch_tma_descriptor(Left::kGathers ? &p.right : &p.left);
+    shared.turns = {};
+    shared.front = 0;
     ring.Initialise(S::kArrivals, kConsumers * kWarpgroup / kWarp);
   }
+  if (threadIdx.x == kWarp) PrefetchFirstWeights(p);
   S::kCluster > 1 ? cute::cluster_sync() : __syncthreads();
   AwaitPreviousKernel();
 
   const int warpgroup = Uniform(threadIdx.x / kWarpgroup);
   if (warpgroup == 0) {
     cutlass::arch::warpgroup_reg_dealloc<72>();
-    if (Uniform(WarpIndex()) < S::kLoadingWarps) S::Produce(p, shared, ring);
+    if (Uniform(WarpIndex()) < S::kLoadingWarps) {
+      S::Produce(p, shared, ring);
+    } else if (S::kMayStage && p.staging.rows != nullptr) {
+      StageRows(p, shared.front);
+    }
   } else {
     cutlass::arch::warpgroup_reg_alloc<216>();
     S::Consume(p, shared, ring, warpgroup - 1);
   }
   // A block must outlive its partner's last arrivals at its barriers.
   if (S::kCluster > 1) cute::cluster_sync();
-}
-
-// For an op with the operands (right, left, offsets). `p` already describes the results.
-template <template <int> class Scheduler, typename Left, typename Right, typename Epilogue>
-cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
-  constexpr int kCluster = Right::kCluster;
-  const Tensor& offsets = call.inputs[2];
-  p.offsets = offsets.as<int32_t>();
-  p.experts = offsets.dims[0] - 1;
-  p.gate = call.gate;
-  if (const cudaError_t error = Left::Encode(p, call.inputs[1])) return error;
-  if (const cudaError_t error = Right::Encode(p, call.inputs[0])) return error;
-  const int64_t turns = Scheduler<kCluster>::MostTurns(p, call.outputs[0].dims[0]);
-  const int room = p.gate.sharers > 1 ? queue.chip.multiprocessors / (2 * p.gate.sharers)
-                                      : queue.multiprocessors();
-  // Beside a transfer even lone blocks go in pairs, since its own need pairs to be left over.
-  const int cluster = queue.spare > 0 ? 2 : kCluster;
-  const int64_t clusters = std::min<int64_t>(CeilDiv(turns * kCluster, cluster), room / cluster);
-  return Launch(GroupedGemmKernel<Scheduler, Left, Right, Epilogue>, queue,
-                {dim3(clusters * cluster), kThreads, sizeof(Shared), cluster}, p);
-}
-
-// A product of rows in the experts' order, whose first result is the call's.
-template <typename Left, typename First, typename... Others>
-cudaError_t LaunchOnRows(const Queue& queue, const Call& call, bool paired, Product p = {}) {
-  using Epilogue = StoreBf16<First, Others...>;
-  const Tensor& y = call.outputs[0];
-  if (y.dims[0] == 0) return cudaSuccess;
-  if (const cudaError_t error =
-          EncodeResult<First>(p.results[0], y.as<bf16>(), y.dims[0], y.dims[1], y.dims[1]))
-    return error;
-  if constexpr (std::is_same_v<Left, GateAndUpRows>) {
-    p.sources = call.inputs[3].as<int32_t>();
-    if (call.inputs[3].present())
-      return LaunchProduct<RaggedRows, Left, GatheredRows, Epilogue>(queue, call, p);
-  }
-  return paired && y.dims[1] > 2 * First::kColumns
-             ? LaunchProduct<RaggedRows, Left, OrderedRows<2>, Epilogue>(queue, call, p)
-             : LaunchProduct<RaggedRows, Left, OrderedRows<1>, Epilogue>(queue, call, p);
 }
 
 }  // namespace moe::cuda::hopper

@@ -20,6 +20,15 @@ __device__ __forceinline__ uint64_t LeftHint(const Tile& tile) {
   return static_cast<uint64_t>(tile.left_is_read_once ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL);
 }
 
+// By one thread of each block.
+__device__ __forceinline__ void PrefetchFirstWeights(const Product& p) {
+  if (p.early_bytes == 0) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(
+                   p.first_weights + blockIdx.x * p.early_bytes),
+               "r"(p.early_bytes),
+               "l"(static_cast<uint64_t>(cute::TMA::CacheHintSm90::EVICT_FIRST)));
+}
+
 struct ByTma {
   static constexpr bool kGathers = false;
 };

@@ -37,6 +37,17 @@ struct Blending {
   DType d_type;  // And that of C: f32 or bf16.
 };
 
+// Where spare warps put gathered rows, and how they say so: see staging.cuh.
+struct Staging {
+  static constexpr int kStretchRows = 128;
+
+  bf16* rows;      // Null if nothing is staged.
+  int* drawn;      // The rows that warps have taken on.
+  int* copied;     // Of each stretch's rows.
+  int piece_rows;  // That a warp takes on at once: a power of two.
+  int lead_rows;   // How far ahead of its block's tiles it goes on: a stretch at least.
+};
+
 struct Product {
   CUtensorMap left;
   CUtensorMap right;
@@ -58,6 +69,12 @@ struct Product {
   // For the forward products.
   const float* bias;  // [experts, columns], or null.
   Glu glu;
+  // For the products of rows.
+  int* drawn_turns;  // Null for fixed turns.
+  Staging staging;
+  bool keeps_results;  // In L2, rather than other lines.
+  const char* first_weights;
+  uint32_t early_bytes;  // Of those, which each block fetches into L2 as soon as it starts.
 };
 
 struct alignas(16) Tile {

@@ -48,6 +48,9 @@ class RaggedRowsOf {
   explicit __device__ RaggedRowsOf(const Product& p)
       : cursor_({p.offsets}, p.experts, kMostN), turns_(p), depth_(p.depth) {}
 
+  // To a later turn than the one that would be next.
+  __device__ void SkipTo(int turn) { turns_.next = turn; }
+
   __device__ Tile Next() {
     Group group;
     if (!cursor_.Seek(turns_.next / turns_.across, group)) return {};
