@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "ops/cuda/kernels/launch.cuh"
+#include "ops/cuda/kernels/linear_operands.cuh"
 #include "ops/cuda/kernels/tiles.cuh"
 
 namespace moe::cuda {
@@ -20,18 +21,6 @@ constexpr int kLargestCluster = 8;
 constexpr int kTileRows = 16;
 constexpr int kTileOutputs = 8;
 constexpr int kTileSize = kTileRows * kTileOutputs;
-
-struct Arguments {
-  const uint4* x;
-  const uint4* weight;
-  const float* bias;  // May be null.
-  void* y;
-  Rows rows;
-  int outputs;
-  int vectors;
-  float scale;
-  bool f32_output;
-};
 
 // A warp's share of the products of 16 rows with 8. Each lane names the rows of its quad.
 __device__ __forceinline__ void Multiply(float (&sums)[4], const uint4* upper, const uint4* lower,
@@ -76,7 +65,7 @@ __device__ __forceinline__ float SumOverCluster(float value) {
   return value;
 }
 
-__global__ void __launch_bounds__(kWarps* kWarp) NarrowLinearKernel(Arguments a) {
+__global__ void __launch_bounds__(kWarps* kWarp) NarrowLinearKernel(LinearOperands a) {
   __shared__ float parts[kWarps][kTileSize];
   const int first_row = blockIdx.z * kTileRows;
   const int first_output = blockIdx.y * kTileOutputs;
@@ -106,32 +95,18 @@ __global__ void __launch_bounds__(kWarps* kWarp) NarrowLinearKernel(Arguments a)
   const int row = first_row + own / kTileOutputs;
   const int output = first_output + own % kTileOutputs;
   if (blockIdx.x > 0 || threadIdx.x >= kTileSize || row >= rows || output >= a.outputs) return;
-  const float value = a.scale * sum + (a.bias != nullptr ? a.bias[output] : 0);
-  if (a.f32_output) {
-    static_cast<float*>(a.y)[row * a.outputs + output] = value;
-  } else {
-    static_cast<bf16*>(a.y)[row * a.outputs + output] = value;
-  }
+  a.StoreResult(row, output, sum);
 }
 
 }  // namespace
 
 cudaError_t NarrowLinear(const Queue& queue, const Call& call, float scale) {
-  const auto& in = call.inputs;
   const Tensor& y = call.outputs[0];
-  const Arguments arguments{.x = in[0].as<uint4>(),
-                            .weight = in[1].as<uint4>(),
-                            .bias = in[2].as<float>(),
-                            .y = y.data,
-                            .rows = y.rows(),
-                            .outputs = static_cast<int>(y.dims[1]),
-                            .vectors = static_cast<int>(in[0].dims[1] / kVector),
-                            .scale = scale,
-                            .f32_output = y.dtype == DType::kF32};
+  const auto operands = LinearOperands::Of(call.inputs[0], &call.inputs[1], y, scale);
   const int most = queue.chip.capability >= 90 ? kLargestCluster : 1;
-  const int cluster = std::min(CeilDiv(arguments.vectors, kBatchVectors), most);
+  const int cluster = std::min(CeilDiv(operands.vectors, kBatchVectors), most);
   const dim3 grid(cluster, CeilDiv(y.dims[1], kTileOutputs), CeilDiv(y.dims[0], kTileRows));
-  return Launch(NarrowLinearKernel, queue, {grid, kWarps * kWarp, 0, cluster}, arguments);
+  return Launch(NarrowLinearKernel, queue, {grid, kWarps * kWarp, 0, cluster}, operands);
 }
 
 }  // namespace moe::cuda

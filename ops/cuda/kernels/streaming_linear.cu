@@ -1,22 +1,13 @@
 // linear and normed_linear for few rows.
 
+#include "ops/cuda/kernels/linear_operands.cuh"
 #include "ops/cuda/kernels/streaming.cuh"
 
 namespace moe::cuda {
 namespace streaming {
 namespace {
 
-struct Product {
-  const uint4* x;
-  const uint4* weight;
-  const float* bias;
-  void* y;
-  Rows rows;
-  int outputs;
-  int vectors;
-  float scale;
-  bool f32_output;
-
+struct Product : LinearOperands {
   __host__ __device__ int items() const { return CeilDiv(outputs, kItemRows); }
 
   __device__ auto Weights(int item, int index) const {
@@ -51,14 +42,7 @@ struct LinearWork : Product {
   __device__ void Store(int item, float sum) const {
     const int row = LaneIndex() / kItemRows;
     const int output = item * kItemRows + LaneIndex() % kItemRows;
-    if (row >= live || output >= outputs) return;
-    const float value = scale * sum + (bias != nullptr ? bias[output] : 0);
-    const int64_t index = int64_t{row} * outputs + output;
-    if (f32_output) {
-      static_cast<float*>(y)[index] = value;
-    } else {
-      static_cast<bf16*>(y)[index] = value;
-    }
+    if (row < live && output < outputs) StoreResult(row, output, sum);
   }
 };
 
@@ -123,25 +107,12 @@ __global__ void __launch_bounds__(kMaxThreads, 4) NormedLinearKernel(Product p, 
   stream.Finish();
 }
 
-// `operands` are the weight and the bias.
-Product ProductOf(const Tensor& x, const Tensor* operands, const Tensor& y, float scale) {
-  return {.x = x.as<uint4>(),
-          .weight = operands[0].as<uint4>(),
-          .bias = operands[1].as<float>(),
-          .y = y.data,
-          .rows = y.rows(),
-          .outputs = static_cast<int>(y.dims[1]),
-          .vectors = static_cast<int>(x.dims[1] / kVector),
-          .scale = scale,
-          .f32_output = y.dtype == DType::kF32};
-}
-
 }  // namespace
 }  // namespace streaming
 
 cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale) {
   using namespace streaming;
-  const Product p = ProductOf(call.inputs[0], &call.inputs[1], call.outputs[0], scale);
+  const Product p{Product::Of(call.inputs[0], &call.inputs[1], call.outputs[0], scale)};
   const auto kernel = p.rows.bound <= 1   ? LinearKernel<1>
                       : p.rows.bound == 2 ? LinearKernel<2>
                                           : LinearKernel<kMaxStreamingLinearRows>;
@@ -152,7 +123,7 @@ cudaError_t StreamingNormedLinear(const Queue& queue, const Call& call, float br
                                   float epsilon, float scale) {
   using namespace streaming;
   const auto& in = call.inputs;
-  const Product p = ProductOf(in[0], &in[3], call.outputs[2], scale);
+  const Product p{Product::Of(in[0], &in[3], call.outputs[2], scale)};
   const Norm norm{.branch = in[1].as<bf16>(),
                   .weight = in[2].as<float>(),
                   .sum = call.outputs[0].as<bf16>(),
