@@ -181,28 +181,29 @@ __global__ void __launch_bounds__(kMaxThreads, 4)
 
 cudaError_t StreamingExperts(const Queue& queue, const Call& call, const RouteOptions& options,
                              const Glu& glu) {
-  using namespace streaming;
   const auto& in = call.inputs;
   const int64_t tokens = in[0].dims[0];
-  const Experts e{.router = Router::Of(call, 3, options),
-                  .x = in[0].as<uint4>(),
-                  .w_in = in[1].as<uint4>(),
-                  .w_out = in[2].as<uint4>(),
-                  .activations = static_cast<bf16*>(call.workspace),
-                  .y = call.outputs[2].as<bf16>(),
-                  .tokens = in[0].rows(),
-                  .hidden = static_cast<int>(in[0].dims[1]),
-                  .width = static_cast<int>(in[2].dims[2]),
-                  .in_bias = in[7].as<float>(),
-                  .out_bias = in[8].as<float>(),
-                  .glu = glu};
+  const streaming::Experts e{.router = Router::Of(call, 3, options),
+                             .x = in[0].as<uint4>(),
+                             .w_in = in[1].as<uint4>(),
+                             .w_out = in[2].as<uint4>(),
+                             .activations = static_cast<bf16*>(call.workspace),
+                             .y = call.outputs[2].as<bf16>(),
+                             .tokens = in[0].rows(),
+                             .hidden = static_cast<int>(in[0].dims[1]),
+                             .width = static_cast<int>(in[2].dims[2]),
+                             .in_bias = in[7].as<float>(),
+                             .out_bias = in[8].as<float>(),
+                             .glu = glu};
   const int units = options.top_k * e.width;  // Of a token.
-  const Shape expand = ShapeFor(queue, tokens * units / Expansion::kUnits, e.hidden / kVector);
-  const Shape contract = ShapeFor(queue, tokens * e.hidden / kItemRows, units / kVector);
+  const Shape expand =
+      streaming::ShapeFor(queue, tokens * units / streaming::Expansion::kUnits, e.hidden / kVector);
+  const Shape contract =
+      streaming::ShapeFor(queue, tokens * e.hidden / streaming::kItemRows, units / kVector);
   const auto kernel =
-      e.router.WithExpertsALane([](auto each) { return RouteAndExpandKernel<each()>; });
+      e.router.WithExpertsALane([](auto each) { return streaming::RouteAndExpandKernel<each()>; });
   if (const cudaError_t error = Launch(kernel, queue, expand, e)) return error;
-  return Launch(ContractKernel, queue, contract, e);
+  return Launch(streaming::ContractKernel, queue, contract, e);
 }
 
 }  // namespace moe::cuda

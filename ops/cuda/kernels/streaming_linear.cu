@@ -111,27 +111,26 @@ __global__ void __launch_bounds__(kMaxThreads, 4) NormedLinearKernel(Product p, 
 }  // namespace streaming
 
 cudaError_t StreamingLinear(const Queue& queue, const Call& call, float scale) {
-  using namespace streaming;
-  const Product p{Product::Of(call.inputs[0], &call.inputs[1], call.outputs[0], scale)};
-  const auto kernel = p.rows.bound <= 1   ? LinearKernel<1>
-                      : p.rows.bound == 2 ? LinearKernel<2>
-                                          : LinearKernel<kMaxStreamingLinearRows>;
-  return Launch(kernel, queue, ShapeFor(queue, p.items(), p.vectors), p);
+  const streaming::Product p{
+      streaming::Product::Of(call.inputs[0], &call.inputs[1], call.outputs[0], scale)};
+  const auto kernel = p.rows.bound <= 1   ? streaming::LinearKernel<1>
+                      : p.rows.bound == 2 ? streaming::LinearKernel<2>
+                                          : streaming::LinearKernel<kMaxStreamingLinearRows>;
+  return Launch(kernel, queue, streaming::ShapeFor(queue, p.items(), p.vectors), p);
 }
 
 cudaError_t StreamingNormedLinear(const Queue& queue, const Call& call, float branch_scale,
                                   float epsilon, float scale) {
-  using namespace streaming;
   const auto& in = call.inputs;
-  const Product p{Product::Of(in[0], &in[3], call.outputs[2], scale)};
-  const Norm norm{.branch = in[1].as<bf16>(),
-                  .weight = in[2].as<float>(),
-                  .sum = call.outputs[0].as<bf16>(),
-                  .normed = call.outputs[1].as<bf16>(),
-                  .branch_scale = branch_scale,
-                  .epsilon = epsilon};
-  return Launch(NormedLinearKernel, queue, ShapeFor(queue, p.items(), p.vectors, in[0].bytes()), p,
-                norm);
+  const streaming::Product p{streaming::Product::Of(in[0], &in[3], call.outputs[2], scale)};
+  const streaming::Norm norm{.branch = in[1].as<bf16>(),
+                             .weight = in[2].as<float>(),
+                             .sum = call.outputs[0].as<bf16>(),
+                             .normed = call.outputs[1].as<bf16>(),
+                             .branch_scale = branch_scale,
+                             .epsilon = epsilon};
+  return Launch(streaming::NormedLinearKernel, queue,
+                streaming::ShapeFor(queue, p.items(), p.vectors, in[0].bytes()), p, norm);
 }
 
 }  // namespace moe::cuda
