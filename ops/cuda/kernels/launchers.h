@@ -86,7 +86,7 @@ cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call);
 // ---- narrow_linear.cu: bf16, depth a multiple of 8 ----
 cudaError_t NarrowLinear(const Queue& queue, const Call& call, float scale);
 
-// ---- streaming.cu, streaming_linear.cu: bf16, few tokens, rows of weights a multiple of 8 long ----
+// ---- streaming.cu, streaming_linear.cu: bf16, few tokens, weight rows a multiple of 8 long ----
 inline constexpr int kMaxStreamingLinearRows = 4;
 inline constexpr int kMaxStreamingTokens = 8;
 inline constexpr int kMaxStreamingWidth = 1 << 16;
