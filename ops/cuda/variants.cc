@@ -33,7 +33,7 @@ bool FitsStreamingNormedLinear(const Problem& problem) {
 
 bool FitsNarrowLinear(const Problem& problem) {
   const Dims& y = problem.outputs[0].dims;
-  return y[0] <= 256 && y[1] <= 512 && y.Count() <= 128 * 128;
+  return problem.inputs[0].bytes() <= 1 << 20 && y[1] <= 512 && y.Count() <= 128 * 128;
 }
 
 bool FitsHopperLinear(const Problem& problem) {
