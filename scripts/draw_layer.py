@@ -4,6 +4,7 @@
 import argparse
 import json
 import math
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,6 +47,9 @@ class Report:
         self.shapes = list(dict.fromkeys(cell.shape for cell in self.cells))
         if not self.cells or any(OURS not in cell.layers for cell in self.cells):
             raise ValueError("the engine's times are missing")
+        spans = [each["us"] for cell in self.cells for each in cell.layers.values()]
+        if not all(0 < us < math.inf for us in [*spans, *(cell.floor_us for cell in self.cells)]):
+            raise ValueError("a time is not a positive number")
 
     def fill(self, name: str) -> str:
         return f'fill="{COLOURS[self.names.index(name) % len(COLOURS)]}"'
@@ -81,6 +85,8 @@ def draw_panel(report: Report, shape: str, left: float, top: float) -> Iterator[
 
 def draw(report: Report) -> str:
     title = f"One MoE layer in bf16 on an {report.setting['card']}"
+    if skew := report.setting.get("skew"):
+        title += f", with a skew of {skew}"
     measure = "Speed, where 100% is the card's rate for dense products or for copying memory."
     shapes = [
         text(MARGIN, 27, title, 'font-size="14" font-weight="600"'),
@@ -99,7 +105,10 @@ def draw(report: Report) -> str:
 
 
 def table(heads: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [heads, ["---"] * len(heads), *rows])
+    def line(row: list[str]) -> str:
+        return "| " + " | ".join(re.sub(r"([|<\[`\\])", r"\\\1", entry) for entry in row) + " |\n"
+
+    return "".join(map(line, [heads, ["---"] * len(heads), *rows]))
 
 
 def times(report: Report) -> str:
@@ -127,7 +136,7 @@ def losses(report: Report) -> str:
         spread = max(cell.layers[name]["spread"] for name in (OURS, peer))
         rows.append([cell.shape, cell.work(), peer, f"{lead:.1%}", f"{spread:.1%}"])
     if not rows:
-        return "No peer is ahead in any cell.\n"
+        return "No peer is ahead in any cell.\n" if len(report.names) > 1 else ""
     return table(["Shape", "Tokens", "Peer that is ahead", "By", "Rounds differ by"], rows)
 
 
@@ -175,6 +184,8 @@ def main() -> None:
             rewrite(options.page, tables)
     except OSError as error:
         sys.exit(str(error))
+    except UnicodeDecodeError as error:
+        sys.exit(f"a file is not UTF-8: {error}")
     except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
         sys.exit(f"{options.figures}: not a report of layer_benchmark.py ({error!r})")
     print(tables, end="")

@@ -17,9 +17,6 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
-from granite_gguf import write_gguf
-from huggingface_hub import snapshot_download
-
 # llama.cpp's type with the same bits a weight and the same groups.
 PEER_TYPES = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 # The engine packs only the experts.
@@ -64,11 +61,15 @@ def made(path: Path, write: Callable[[Path], object]) -> Path:
 def find_model(model: str) -> Path:
     if Path(model).is_dir():
         return Path(model)
+    from huggingface_hub import snapshot_download  # Here, so that --help needs no package.
+
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors"]))
 
 
 def make_rows(args: argparse.Namespace, source: Path, weights: str) -> list[Row]:
     """The engine's row comes first."""
+    from granite_gguf import write_gguf  # Here, so that --help needs no package.
+
     folder = args.files / Path(args.model).resolve().name
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -168,7 +169,7 @@ def main() -> None:
     try:
         source = find_model(args.model)
         groups = [make_rows(args, source, weights) for weights in args.weights]
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         sys.exit(str(error))
     print("| Weights | Program | Prefill | Decode |\n|---|---|---|---|")
     for rows in groups:

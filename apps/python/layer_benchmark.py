@@ -6,6 +6,7 @@ Prints each time over the floor as a Markdown table. Every layer is first checke
 
 import argparse
 import json
+import math
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -221,12 +222,19 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.tokens + options.backward_tokens, default=0) < 1:
         parser.error("give at least one count of tokens, and none below 1")
+    if not math.isfinite(options.skew):
+        parser.error("--skew must be a finite number")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {options.json.parent}")
     if not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU")
     try:
         options.rivals = [find_rival(name) for name in options.rivals]
     except (ImportError, OSError, KeyError) as error:
         parser.error(f"cannot load a rival: {error!r}")
+    names = ["engine", *(rival.name for rival in options.rivals)]
+    if len(set(names)) < len(names):
+        parser.error(f"each layer needs a name of its own, but they are {', '.join(names)}")
     return options
 
 

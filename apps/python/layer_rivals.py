@@ -4,6 +4,7 @@ import importlib
 import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -114,6 +115,8 @@ def find_rival(name: str) -> Rival:
     """
     if name in KNOWN:
         return KNOWN[name]()
+    if not Path(name).is_file():
+        raise FileNotFoundError(f"{name} is neither a file nor one of {', '.join(KNOWN)}")
     names = runpy.run_path(name)
     caveat = ", routing not timed" if names.get("ROUTING_FREE") else ""
     return Rival(names["NAME"] + caveat, names["layer"], names["TRAINS"])
