@@ -150,8 +150,8 @@ Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& 
   };
   const cublasStatus_t status = multiply(choice.algo);
   // The choice was made for the bucket's rows and the whole GPU, and an algorithm may refuse less.
-  const bool confined = status == CUBLAS_STATUS_INVALID_VALUE && queue.spare > 0;
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED && !confined) return CheckLt(status);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE)
+    return CheckLt(status);
   MOE_ASSIGN_OR_RETURN(const auto other, Choose(handle, d, choice.workspaceSize));
   return CheckLt(multiply(other.algo));
 }

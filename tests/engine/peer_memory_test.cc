@@ -135,8 +135,8 @@ TEST_P(PeerMemory, GradientsThatFollowTheirTransfersChangeNoBit) {
       const test::Tensors following = outputs(true);
       EXPECT_TRUE(following == outputs(false)) << "rank " << rank << " of " << ranks;
       const int followers = chunks * (keeping == Keeping::kProducts ? 3 : 2);
-      EXPECT_EQ(gates.followers,
-                test::HopperIsOn(*target.device, "grouped_swiglu") ? followers : 0);
+      // A Job plans with every variant, whatever the environment turns off.
+      EXPECT_EQ(gates.followers, target.device->info().platform.capability == 90 ? followers : 0);
     });
   }
 }

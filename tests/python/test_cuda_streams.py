@@ -65,8 +65,16 @@ def test_all_memory_goes_back_to_pytorch(cuda):
     before = torch.cuda.memory_allocated()
     y = moe(*leaves, TOP_K)
     assert torch.cuda.memory_allocated() > before + y.nbytes
-    torch.autograd.grad(y, leaves, dy)
-    assert torch.cuda.memory_allocated() == before + y.nbytes
+    # They are kept and counted, since autograd's thread may be late in letting go of them.
+    gradients = torch.autograd.grad(y, leaves, dy)
+    assert torch.cuda.memory_allocated() == before + sum(each.nbytes for each in (y, *gradients))
+
+
+def test_a_small_router_takes_many_tokens_short_of_their_bucket(cuda):
+    sizes = ((19997, 72), (3, 72), (3, 16, 72), (3, 72, 8))
+    leaves = [torch.randn(size, device=cuda).div(8).bfloat16().requires_grad_() for size in sizes]
+    dy = torch.randn_like(leaves[0])
+    assert_all_near(with_gradients(moe, leaves, dy), with_gradients(plain_moe, leaves, dy))
 
 
 def test_a_graph_of_both_passes_replays_with_new_routing(cuda):

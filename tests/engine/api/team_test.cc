@@ -130,6 +130,11 @@ class FusedInAGraph_cuda : public testing::Test {
     ASSERT_TRUE(no_hopper || std::getenv("ENGINE_REQUIRE_GPU") == nullptr) << opened.error().what();
     GTEST_SKIP() << opened.error().what();
   }
+
+  static bool HopperIsOn() {
+    const char* kernels = std::getenv("ENGINE_KERNELS");
+    return kernels == nullptr || std::string(kernels).find("-hopper") == std::string::npos;
+  }
 };
 
 TEST_F(FusedInAGraph_cuda, EachOpIsOneKernelUnlessThatIsTurnedOff) {
@@ -145,7 +150,7 @@ TEST_F(FusedInAGraph_cuda, EachOpIsOneKernelUnlessThatIsTurnedOff) {
       EXPECT_LT(RelativeError(run.result, wanted), 2e-2);
       for (const char* op :
            {"gemm_all_reduce", "gemm_reduce_scatter", "gemm_all_gather", "all_gather_gemm"})
-        EXPECT_EQ(run.trace.find(op) != std::string::npos, kernels == "auto") << op;
+        EXPECT_EQ(run.trace.find(op) != std::string::npos, kernels == "auto" && HopperIsOn()) << op;
     });
   }
 }
@@ -159,7 +164,8 @@ TEST_F(FusedInAGraph_cuda, ATensorParallelModelTakesThemUnlessItOverlaps) {
     OnTeam(2, target, [&](int /*rank*/, const Target& own) {
       const Traced run = RunTraced(model, own, {"input_ids", *expected.Find("input_ids")});
       EXPECT_LT(RelativeError(run.result, expected.Find("logits")->values<float>()), 2e-2);
-      EXPECT_EQ(run.trace.find("gemm_all_reduce") != std::string::npos, chunks == 0);
+      EXPECT_EQ(run.trace.find("gemm_all_reduce") != std::string::npos,
+                chunks == 0 && HopperIsOn());
     });
   }
 }

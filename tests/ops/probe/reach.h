@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 
 #include "ops/select/probe/samples.h"
 #include "ops/select/probe/trial.h"
@@ -18,8 +19,9 @@ inline int ExpectSamplesReach(const KernelTable& table, const DeviceInfo& device
     const std::vector<Case> samples = SamplesOf(variant->op, tiled);
     for (const Precision precision : PrecisionsOf(*variant, device)) {
       const auto takes = [&](const Case& sample) {
-        return variant->Supports(
-            Trial(*FindOp(variant->op), sample, precision, Fit::kPadded).problem());
+        return std::ranges::any_of(std::array{Fit::kPadded, Fit::kExact}, [&](Fit fit) {
+          return variant->Supports(Trial(*FindOp(variant->op), sample, precision, fit).problem());
+        });
       };
       EXPECT_TRUE(std::ranges::any_of(samples, takes))
           << variant->FullName() << " takes no sample in " << precision;
