@@ -15,8 +15,8 @@ static_assert(kParts == CallSignature::kParts);
 
 constexpr int64_t kBytesAPair = 128 << 10;   // Less is not worth two more blocks.
 constexpr double kBytesASecondAPair = 7e10;  // As measured.
-constexpr double kLeastPairs =
-    4;  // Fewer gained nothing on slow links, and a link may be quicker than stated.
+// Fewer gained nothing on slow links, and a link may be quicker than stated.
+constexpr double kLeastPairs = 4;
 
 Delivery Begin(const Signals& signals, const Transfer& transfer, const tiles::Region& landing) {
   Delivery delivery{.signals = signals,
