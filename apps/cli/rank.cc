@@ -120,12 +120,15 @@ void Spread(const RankedOptions& options, const std::function<void()>& prepare, 
   if (const std::optional<Group> group = launch::JoinLaunchedGroup(options.group).value()) {
     OnLaunchedRank(*group, [&] {
       // An abort would otherwise reach ranks that are still joining, and each would report it.
-      group->AllGather<char>("starting the command", {}).value();
+      const auto met = group->AllGather<char>("starting the command", {});
       if (options.ranks != 0 && options.ranks != group->size()) {
         throw Failure("--ranks is ", options.ranks, ", but the launcher started ", group->size(),
                       " processes; leave it out");
       }
       prepare();
+      // A quicker rank's abort can overtake the meeting. A cause that all share is then still
+      // reported as this rank's own.
+      met.value();
       body(Rank(options, &*group));
     });
     return;
