@@ -6,7 +6,8 @@
 namespace moe::cuda {
 
 // `positions` is the index of the operands (positions, table_starts, page_table, cache). The three
-// tables are inputs of the step, which no kernel writes, so they may be read at any time.
+// tables are complete before any kernel of the step starts, so they may be read at any time: they
+// are inputs, or LocateRows wrote them ahead of LiveCounts, which overlaps with no kernel.
 inline PagedLayout LayoutOf(const Call& call, int positions) {
   const Tensor* operands = &call.inputs[positions];
   return {operands[0].as<int32_t>(), operands[1].as<int32_t>(), operands[2].as<int32_t>(),

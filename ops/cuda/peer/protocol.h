@@ -1,7 +1,7 @@
 #pragma once
 
 // The signals of a transfer over peer memory. Each function is for one thread, of a GPU or, in the
-// tests, of the host. docs/transports.md has the argument for their order.
+// tests, of the host. docs/peer-memory.md has the argument for their order.
 //
 // A receiver invites each sender, saying where its rows are to go. The sender writes them there in
 // one or more waves, and signals each. A signal is the transfer's number, so none is reset.
