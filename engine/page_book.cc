@@ -16,8 +16,23 @@ PageBook::PageBook(int64_t pages, int64_t sequences, int64_t max_length)
 }
 
 int64_t PageBook::PagesWanted(int sequence, int64_t tokens) const {
-  return CeilDiv(length(sequence) + tokens, kPageTokens) - std::ssize(pages(sequence)) +
-         (EndsInSharedPage(sequence) ? 1 : 0);
+  return CeilDiv(length(sequence) + tokens, kPageTokens) - std::ssize(pages(sequence));
+}
+
+int64_t PageBook::CopiesWanted(std::span<int> growing) const {
+  const auto sharing =
+      std::ranges::partition(growing, [&](int sequence) { return !EndsInSharedPage(sequence); });
+  const auto last_page = [&](int sequence) { return pages(sequence).back(); };
+  std::ranges::sort(sharing, {}, last_page);
+  int64_t copies = 0;
+  for (auto first = sharing.begin(); first != sharing.end();) {
+    const int32_t page = last_page(*first);
+    const auto end = std::ranges::upper_bound(first, sharing.end(), page, {}, last_page);
+    // If all its holders write into a page, the last has it to itself by then.
+    copies += std::min<int64_t>(end - first, holders_[page] - 1);
+    first = end;
+  }
+  return copies;
 }
 
 void PageBook::Resize(int sequence, int64_t length) {

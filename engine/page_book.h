@@ -16,8 +16,10 @@ class PageBook {
   std::span<const int32_t> pages(int sequence) const { return sequences_[sequence].pages; }
   int64_t free_pages() const { return static_cast<int64_t>(free_.size()); }
 
-  // The pages that `sequence` lacks for `tokens` more, with one for Unshare if it needs that.
+  // The pages that `sequence` lacks for `tokens` more, beside any that Unshare takes.
   int64_t PagesWanted(int sequence, int64_t tokens) const;
+  // The pages that Unshare takes if all these different sequences grow. It reorders them.
+  int64_t CopiesWanted(std::span<int> growing) const;
   // Takes or returns pages; there must be enough.
   void Resize(int sequence, int64_t length);
   // Gives `sequence` the first `length` tokens of another, in place of its own.

@@ -1,5 +1,6 @@
 #include "engine/step_checks.h"
 
+#include <array>
 #include <bitset>
 #include <cmath>
 
@@ -61,20 +62,23 @@ Status CheckSequence(const ServingProgram& program, int sequence) {
 Status CheckStep(const ServingProgram& program, const PageBook& book,
                  std::span<const Extension> extensions, const StepBuffers& buffers) {
   std::bitset<kMaxSequences> seen;
+  std::array<int, kMaxSequences> growing;  // On the stack, since a step allocates nothing.
   int64_t tokens = 0;
   int64_t outputs = 0;
   int64_t pages = 0;
-  for (const Extension& extension : extensions) {
+  for (size_t index = 0; const Extension& extension : extensions) {
     MOE_RETURN_IF_ERROR(CheckSequence(program, extension.sequence));
     MOE_REQUIRE(!seen[extension.sequence], "sequence ", extension.sequence,
                 " appears twice in the step");
     seen[extension.sequence] = true;
+    growing[index++] = extension.sequence;
     MOE_RETURN_IF_ERROR(CheckExtension(program, book, extension));
     const int64_t count = std::ssize(extension.tokens);
     tokens += count;
     if (extension.logits != Logits::kNone) outputs += extension.logits == Logits::kAll ? count : 1;
     pages += book.PagesWanted(extension.sequence, count);
   }
+  pages += book.CopiesWanted(std::span(growing).first(extensions.size()));
   if (pages > book.free_pages()) {
     return OutOfMemory("the KV cache is full: the step needs ", pages, " more pages of ",
                        kPageTokens, " tokens and ", book.free_pages(), " are free");
