@@ -8,6 +8,7 @@
 #include "engine/shared_arena.h"
 #include "engine/tensor_team.h"
 #include "engine/value_block.h"
+#include "graph/passes/split.h"
 #include "scheduler/planner.h"
 
 namespace moe {
@@ -18,6 +19,13 @@ void LeaveOutWhatAContextAdds(ServingProgram& program) {
   std::erase_if(program.graph.nodes, [](const Node& node) { return node.Is("sample"); });
   for (Node& node : program.graph.nodes)
     std::ranges::replace(node.inputs, program.non_finite_rows, kAbsent);
+}
+
+// A context's chunk is cut to what its cache holds, but the caller's tensors may be padded.
+void GrantPadding(const ContextOptions& asked, bool splits, ContextOptions& limits) {
+  if (asked.chunk_tokens <= limits.chunk_tokens) return;
+  limits.chunk_tokens = splits ? SplittableSize(asked.chunk_tokens) : asked.chunk_tokens;
+  limits.chunk_logits = std::clamp(asked.chunk_logits, limits.chunk_logits, limits.chunk_tokens);
 }
 
 const Plan* PlanFor(const std::vector<Plan>& plans, int64_t tokens) {
@@ -47,6 +55,7 @@ Status Stepper::MakePlans(const ContextOptions& options) {
   MOE_ASSIGN_OR_RETURN(
       program_, ServingProgram::Make(model_->checkpoint(), model_->graph(), target(), options));
   LeaveOutWhatAContextAdds(program_);
+  GrantPadding(options, /*splits=*/target().ranks != nullptr, program_.options);
   // The caller's cache and tables may have any size. Neither lies in an arena.
   program_.pages = std::numeric_limits<int32_t>::max();
   executor_ = Executor(target().ranks.get());

@@ -256,6 +256,42 @@ TEST_P(Stepping, AContextsSequencesSharePagesUntilTheyDiffer) {
   EXPECT_ERROR(context->Share(1, 0, 1), "cannot share");
 }
 
+TEST_P(Stepping, TheLastHolderOfASharedPageNeedsNoCopyOfIt) {
+  const auto context = Must(
+      Context::Create(fixture_.Load(Options()), {.max_sequences = 3, .max_length = kPageTokens}));
+  const Extension prompt{0, fixture_.Part(fixture_.ids, 0, 0, 9)};
+  Must(context->Step({&prompt, 1}, {}));
+  Must(context->Share(1, 0, 5));
+  Must(context->Share(2, 0, 9));
+  const std::array<Extension, 3> all = {{{0, fixture_.Part(fixture_.ids, 0, 9, 1)},
+                                         {2, fixture_.Part(fixture_.ids, 0, 9, 3)},
+                                         {1, fixture_.Part(fixture_.ids, 1, 0, 9), Logits::kNone}}};
+  const int64_t vocabulary = context->program().info.vocabulary;
+  std::vector<float> logits(2 * vocabulary);
+  Must(context->Step(all, {.logits = logits}));
+  const std::span rows(logits);
+  EXPECT_LT(RelativeError(rows.first(vocabulary), fixture_.Part(fixture_.logits, 0, 9, 1)), 1e-4);
+  EXPECT_LT(RelativeError(rows.last(vocabulary), fixture_.Part(fixture_.logits, 0, 11, 1)), 1e-4);
+
+  // Here the cache is full, and one of the two that go on in a shared page does need a copy.
+  const auto full = Must(
+      Context::Create(fixture_.Load(Options()), {.max_sequences = 3, .cache_tokens = kPageTokens}));
+  Must(full->Step({&prompt, 1}, {}));
+  Must(full->Share(2, 0, 9));
+  EXPECT_ERROR(full->Step(std::span(all).first(2), {}), "needs 1 more pages");
+}
+
+TEST_P(Stepping, TensorsMayBePaddedPastWhatTheSequencesCouldHold) {
+  const auto model = fixture_.Load(Options());
+  const int64_t padded = 2 * Must(LanguageInfo::Of(model->checkpoint())).context_length;
+  const auto stepper = Must(Stepper::Create(model, {.chunk_tokens = padded, .count_load = true}));
+  Host host(*stepper, fixture_);
+  host.Shape(padded, 1);
+  host.Stage({{0, 0, 20, {7, 2}}});
+  Must(host.Queue());
+  host.Check();
+}
+
 MOE_RUN_ON_EACH_DEVICE(Stepping);
 
 }  // namespace

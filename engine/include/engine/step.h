@@ -12,7 +12,9 @@ extern "C" {
 
 typedef struct moe_stepper_options {
   size_t struct_size;
-  int64_t max_tokens;    /* Of one step. Default 512 (CPU) or 8192 (GPU). */
+  /* Of one step, with its padding. Default 512 (CPU) or 8192 (GPU); fewer beyond 4 ranks, or if
+   * max_sequences of the model's context length hold fewer. */
+  int64_t max_tokens;
   int64_t max_sequences; /* Default 1, at most 4096. */
   int64_t max_logits;    /* Rows of them. Default, and at least, max_sequences. */
   uint64_t flags;        /* MOE_COUNT_LOAD, or 0. */
