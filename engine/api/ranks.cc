@@ -183,7 +183,7 @@ MOE_API const char* moe_group_transport(const moe_group* group) {
 
 MOE_API moe_error* moe_group_all_gather(moe_group* group, const char* what, const void* mine,
                                         size_t bytes, void* all) {
-  return Guard([&]() -> Status {
+  moe_error* error = Guard([&]() -> Status {
     MOE_REQUIRE_POINTER(group);
     MOE_REQUIRE_POINTER(what);
     MOE_REQUIRE_ARRAY(mine, bytes);
@@ -193,6 +193,7 @@ MOE_API moe_error* moe_group_all_gather(moe_group* group, const char* what, cons
     return ranks.AllGather(what, {static_cast<const std::byte*>(mine), bytes},
                            {static_cast<std::byte*>(all), bytes * ranks.size()});
   });
+  return AbortOn(error, group != nullptr ? group->communicator.get() : nullptr);
 }
 
 MOE_API void moe_group_abort(moe_group* group, const char* cause) {

@@ -75,6 +75,12 @@ TEST(ParallelApi, BadArgumentsOfAnotherCollectiveCallAbortTheGroup) {
     ExpectRefused(model.Run({input}, {.replay = rank == 1}), "to replay",
                   rank == 1 ? MOE_INVALID_ARGUMENT : MOE_UNAVAILABLE);
   });
+  OnTwoRanks([](int rank, const Target& target) {
+    int all[2] = {};
+    ExpectRefused(moe_group_all_gather(target.group->get(), "ranks", rank == 1 ? nullptr : &rank,
+                                       sizeof rank, all),
+                  "mine is NULL", rank == 1 ? MOE_INVALID_ARGUMENT : MOE_UNAVAILABLE);
+  });
 }
 
 TEST(ParallelApi, ALayerWithAGroupRefusesToTrain) {
