@@ -35,7 +35,8 @@ struct Sequences {
     const auto found = inputs.find("input_ids");
     MOE_REQUIRE(found != inputs.end(), "the input input_ids is missing");
     const Dims dims = found->second.dims;
-    MOE_REQUIRE(dims.rank() <= 2, "input_ids is ", dims, ", expected [batch, length] or [length]");
+    MOE_REQUIRE(dims.rank() == 1 || dims.rank() == 2, "input_ids is ", dims,
+                ", expected [batch, length] or [length]");
     MOE_ASSIGN_OR_RETURN(auto ids, TakeIntegers(inputs, "input_ids", dims));
     MOE_ASSIGN_OR_RETURN(auto mask, TakeIntegers(inputs, "mask", dims));
     MOE_ASSIGN_OR_RETURN(auto positions, TakeIntegers(inputs, "positions", dims));
@@ -99,7 +100,7 @@ HostTensor Floats(std::initializer_list<double> values) {
 // The leading axes of `given` may be several, as [batch, length] for the tokens.
 StatusOr<HostTensor> Scaled(std::string_view name, const Tensor& given, DType dtype,
                             const Dims& dims, double scale) {
-  MOE_REQUIRE(IsFloat(given.dtype) && given.dims.Count() == dims.Count() &&
+  MOE_REQUIRE(given.present() && IsFloat(given.dtype) && given.dims.Count() == dims.Count() &&
                   given.dims[given.dims.rank() - 1] == dims[dims.rank() - 1],
               "the gradient of ", name, " is ", given.dtype, given.dims,
               ", expected floats of the shape ", dims);
@@ -113,7 +114,7 @@ StatusOr<HostTensor> Scaled(std::string_view name, const Tensor& given, DType dt
 StatusOr<Batch> Batch::Make(const TrainingProgram& program, NamedViews inputs) {
   Batch batch;
   const Graph& graph = program.interface;
-  const auto is_empty = [](const auto& input) { return input.second.bytes() == 0; };
+  const auto is_empty = [](const auto& input) { return input.second.dims.Count() == 0; };
   if (std::ranges::all_of(inputs, is_empty)) return batch;
 
   Sequences sequences;

@@ -187,6 +187,8 @@ TEST_P(Gathering, BadInputOnOneRankIsRefusedOnAllAndChangesNothing) {
     refuse("positions", {0, 2}, "neither begins a sequence");
     refuse("mask", std::vector<int64_t>(11), "expected int32 or int64 of the shape");
     refuse("labels", {}, "no input");
+    int32_t id = 1;
+    EXPECT_ERROR(trainer.Forward({{"input_ids", {&id, DType::kI32, {}}}}), "input_ids is []");
     EXPECT_ERROR(trainer.Backward(), "needs a forward pass");
     EXPECT_ERROR(trainer.Update(), "needs a backward pass");
     EXPECT_ERROR(trainer.SetOptimiser({.learning_rate = -1}), "learning_rate is -1");
