@@ -10,8 +10,10 @@
 #include "engine/tools/reports.h"
 #include "graph/text_form.h"
 #include "scheduler/trace.h"
+#include "serialization/atomic_file.h"
 #include "serialization/hub/companions.h"
 #include "serialization/hub/random_checkpoint.h"
+#include "serialization/in_file.h"
 
 struct moe_experimental_layer_bench {
   std::unique_ptr<moe::tools::LayerBench> bench;
@@ -24,6 +26,13 @@ struct moe_experimental_overlap_bench {
 
 namespace moe::api {
 namespace {
+
+Status WriteWhole(const char* path, std::span<const std::byte> bytes) {
+  AtomicFile file;
+  MOE_RETURN_IF_ERROR(file.Open(path, std::ssize(bytes)));
+  MOE_RETURN_IF_ERROR(file.Write(0, bytes));
+  return file.Commit();
+}
 
 // With `glu` the layer has biases too.
 StatusOr<moe_experimental_layer_bench*> CreateLayerBench(const moe_layer_options* options,
@@ -63,6 +72,14 @@ MOE_API moe_error* moe_experimental_write_safetensors(const char* path,
       named.push_back({name, view.dtype, view.dims, {view.as<const std::byte>(), bytes}});
     }
     return WriteSafetensors(named, path);
+  });
+}
+
+MOE_API moe_error* moe_experimental_write_file(const char* path, const void* data, size_t bytes) {
+  return Guard([&]() -> Status {
+    MOE_REQUIRE_POINTER(path);
+    MOE_REQUIRE_ARRAY(data, bytes);
+    return InFile(path, WriteWhole(path, {static_cast<const std::byte*>(data), bytes}));
   });
 }
 

@@ -3,8 +3,6 @@
 #include "engine/api/boundary.h"
 #include "engine/api/handles.h"
 #include "engine/experimental/c_api.h"
-#include "serialization/atomic_file.h"
-#include "serialization/in_file.h"
 
 struct moe_experimental_trace {
   moe_model model;
@@ -12,17 +10,6 @@ struct moe_experimental_trace {
 };
 
 namespace moe::api {
-namespace {
-
-Status WriteWhole(const char* path, std::span<const std::byte> bytes) {
-  AtomicFile file;
-  MOE_RETURN_IF_ERROR(file.Open(path, std::ssize(bytes)));
-  MOE_RETURN_IF_ERROR(file.Write(0, bytes));
-  return file.Commit();
-}
-
-}  // namespace
-
 extern "C" {
 
 MOE_API moe_error* moe_experimental_trace_create(const moe_model* model,
@@ -68,14 +55,6 @@ MOE_API moe_error* moe_experimental_trace_to_json(const moe_experimental_trace* 
 }
 
 MOE_API void moe_experimental_trace_free(moe_experimental_trace* trace) { delete trace; }
-
-MOE_API moe_error* moe_experimental_write_file(const char* path, const void* data, size_t bytes) {
-  return Guard([&]() -> Status {
-    MOE_REQUIRE_POINTER(path);
-    MOE_REQUIRE_ARRAY(data, bytes);
-    return InFile(path, WriteWhole(path, {static_cast<const std::byte*>(data), bytes}));
-  });
-}
 
 }  // extern "C"
 }  // namespace moe::api
