@@ -30,9 +30,8 @@ struct Extension {
 };
 
 // In place of a next token.
-inline constexpr int32_t kTokenNone = -1;  // The extension has Logits::kNone.
-inline constexpr int32_t kTokenNotFinite =
-    -2;  // Every logit is NaN or -infinity, or one is +infinity.
+inline constexpr int32_t kTokenNone = -1;       // The extension has Logits::kNone.
+inline constexpr int32_t kTokenNotFinite = -2;  // See MOE_TOKEN_NOT_FINITE.
 
 // Host memory of a step. Rows follow the extensions' order. An empty span is not wanted.
 struct StepBuffers {

@@ -28,7 +28,7 @@ struct ContextOptions {
   int64_t max_sequences = 0;  // Default 1.
   int64_t max_length = 0;     // Of one sequence. Default: the model's context length.
   int64_t cache_tokens = 0;   // Of all together. Default: every sequence at its longest.
-  int64_t chunk_tokens = 0;   // Of one run of a plan. See docs/api.md for the default.
+  int64_t chunk_tokens = 0;   // Of one run of a plan. Default: see moe_context_options.
   int64_t chunk_logits = 0;   // Rows of logits in one run. Default, and at least, max_sequences.
   bool record_routing = false;
   bool replay_routing = false;

@@ -38,6 +38,7 @@ struct UpdateReport {
 };
 
 // A model with its gradients and optimiser. engine/train.h states the contract of each call.
+// trainer.cc has the steps, and parameters.cc how parameters and settings come and go.
 class Trainer {
  public:
   static StatusOr<std::unique_ptr<Trainer>> Create(const Checkpoint& checkpoint,
@@ -50,9 +51,8 @@ class Trainer {
   Status Backward(const NamedViews& output_gradients = {}, double scale = 1);
   StatusOr<UpdateReport> Update();
   Status ClearGradients();
-  Status SetOptimiser(const OptimiserConfig& optimiser);
 
-  // In parameters.cc.
+  Status SetOptimiser(const OptimiserConfig& optimiser);
   Status Read(std::string_view name, bool gradient, std::span<float> elements);
   Status Write(std::string_view name, bool gradient, std::span<const float> elements);
   Status Save(const std::filesystem::path& path, std::string note = {}, bool weights_only = false);
@@ -85,7 +85,6 @@ class Trainer {
   Status ZeroGradients();
   Status RebalanceRouters();
 
-  // In parameters.cc.
   Status Prepare(const Checkpoint& checkpoint, const Target& target, TrainerOptions options);
   Status LoadParameters(bool resume, const Progress& progress);
   Status LoadAmaxHistory(const TrainerOptions& options);
@@ -98,8 +97,8 @@ class Trainer {
   int64_t max_tokens_ = 0;
   TrainingProgram program_;
   std::unique_ptr<TrainingMachine> machine_;
-  std::map<std::string, std::vector<float>, std::less<>>
-      biases_;                           // Of the routers, when they move.
+  // Of the routers, when they move.
+  std::map<std::string, std::vector<float>, std::less<>> biases_;
   std::vector<std::string> bias_names_;  // For each router in turn.
   std::optional<DelayedScaling> scaling_;
 

@@ -257,9 +257,10 @@ typedef struct moe_context_options {
   int64_t max_sequences; /* Default 1, at most 4096. */
   int64_t max_length;    /* Of one sequence. Default: the model's context length. */
   int64_t cache_tokens;  /* Of all sequences together. Default: each at its longest. */
-  int64_t chunk_tokens;  /* A longer step is taken in chunks. Default 512 (CPU) or 8192 (GPU). */
-  int64_t chunk_logits;  /* Rows of logits in a chunk. Default, and at least, max_sequences. */
-  uint64_t flags;        /* Of moe_run_flags. */
+  /* A longer step is taken in chunks. Default 512 (CPU) or 8192 (GPU), and fewer beyond 4 ranks. */
+  int64_t chunk_tokens;
+  int64_t chunk_logits; /* Rows of logits in a chunk. Default, and at least, max_sequences. */
+  uint64_t flags;       /* Of moe_run_flags. */
 } moe_context_options;
 
 typedef enum moe_logits { MOE_LOGITS_LAST = 0, MOE_LOGITS_ALL = 1, MOE_LOGITS_NONE = 2 } moe_logits;
@@ -318,7 +319,7 @@ MOE_API moe_error* moe_context_create(const moe_model* model, const moe_context_
  * MOE_UNAVAILABLE the context is of no more use. It allocates nothing. `buffers` may be NULL.
  * Collective: a rank with nothing to extend gives no extensions, and serves its experts to the
  * others. A step that one rank refuses is refused by all, and the group stays usable. So is one in
- * which the ranks of a tensor team differ in their extensions, or in what those sequences hold. */
+ * which the ranks of a tensor team differ in their extensions, or in those sequences' lengths. */
 MOE_API moe_error* moe_context_step(moe_context* context, const moe_extension* extensions,
                                     size_t extension_count, const moe_step_buffers* buffers);
 MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequence,
@@ -327,7 +328,8 @@ MOE_API moe_error* moe_context_length(const moe_context* context, int32_t sequen
 MOE_API moe_error* moe_context_truncate(moe_context* context, int32_t sequence, int64_t length);
 /* Makes `sequence` begin with the first `length` tokens of `source`, in place of what it held. They
  * share pages, so nothing is computed or copied, and each can then change without the other. A
- * sequence that goes on from within a shared page takes one free page for its own copy. */
+ * sequence that goes on from within a shared page takes one free page for its own copy, unless all
+ * the page's other holders have left it. */
 MOE_API moe_error* moe_context_share(moe_context* context, int32_t sequence, int32_t source,
                                      int64_t length);
 MOE_API moe_error* moe_context_get_stats(moe_context* context, moe_context_stats* stats);

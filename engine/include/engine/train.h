@@ -61,8 +61,8 @@ typedef struct moe_trainer_options {
   size_t struct_size;
   int64_t max_tokens; /* Of one forward call on one rank. Default 2048. */
   uint64_t flags;     /* Of moe_trainer_flags. */
-  const moe_optimiser*
-      optimiser; /* Default: the checkpoint's with MOE_RESUME, else the defaults. */
+  /* Default: the checkpoint's with MOE_RESUME, else the defaults. */
+  const moe_optimiser* optimiser;
   /* Parameters that get no gradient and no optimiser state, by name, where * stands for any run of
    * characters. A pattern that matches nothing is refused. */
   const char* const* frozen;
@@ -102,12 +102,15 @@ typedef enum moe_forward_flags {
 /* Collective. A rank without tokens gives no inputs. `losses` may be NULL.
  *
  * A graph takes its own inputs, and may be given `mask`, an integer for each token: 0 marks
- * padding, which counts in no router's loss or load. A language model takes, all as integers of one
- * shape, [batch, length] or [length]: input_ids mask       optional, as above. No token attends to
- * padding. positions  optional: 0 where a sequence begins, then counting up, so that a row can hold
- * several. Default: a sequence begins with each row and after padding. targets    optional: the id
- * that should follow each token, or -100 to ignore it. Default: the next id of the sequence.
- * Padding has none. */
+ * padding, which counts in no router's loss or load.
+ *
+ * A language model takes `input_ids`, and optionally three more inputs. All are integers of one
+ * shape, [batch, length] or [length].
+ * - `mask` is as above. No token attends to padding.
+ * - `positions` is 0 where a sequence begins, then counts up, so that a row can hold several.
+ *   Default: a sequence begins with each row and after padding.
+ * - `targets` has the id that should follow each token, or -100 to ignore it. Default: the next id
+ *   of the sequence. Padding has none. */
 MOE_API moe_error* moe_trainer_forward(moe_trainer* trainer, const moe_named_tensor* inputs,
                                        size_t input_count, uint32_t flags, moe_losses* losses);
 /* Copies this rank's outputs of the last forward, and of the backward after it. Floats come back as
