@@ -28,6 +28,7 @@ StatusOr<MappedFile> MapFile(const std::filesystem::path& path);
 
 // Hints about bytes of a MappedFile, which stay readable either way. Prefetch starts to read them
 // from disk; DropPages takes them, and some around them, out of the process's resident memory.
+// Given any other memory, DropPages would erase it.
 void Prefetch(std::span<const std::byte> bytes);
 void DropPages(std::span<const std::byte> bytes);
 

@@ -25,7 +25,8 @@ struct Safetensors {
   std::shared_ptr<const void> storage;  // Keeps their bytes alive.
 };
 
-// Maps a file and checks its header against it. A tensor of a type that DType lacks is an error.
+// Maps a file and checks its header against it. A BOOL tensor is not mapped but copied, as i32. Any
+// other type that DType lacks is an error.
 StatusOr<Safetensors> ReadSafetensors(const std::filesystem::path& path);
 
 // All that comes before the data of these tensors, in this order. Their bytes are not looked at.

@@ -26,8 +26,9 @@ void RestorePrefix(Tensors& tensors) {
   tensors = std::move(renamed);
 }
 
-bool AreEqual(const NamedTensor& a, const NamedTensor& b) {
-  if (a.dtype != b.dtype || a.dims != b.dims) return false;
+// Of floats only: a BOOL tensor is a copy on the heap, which dropping its pages would erase.
+bool AreEqualFloats(const NamedTensor& a, const NamedTensor& b) {
+  if (!IsFloat(a.dtype) || a.dtype != b.dtype || a.dims != b.dims) return false;
   constexpr size_t kStep = size_t{4} << 20;
   for (size_t offset = 0; offset < a.bytes.size(); offset += kStep) {
     const size_t size = std::min(kStep, a.bytes.size() - offset);
@@ -44,7 +45,7 @@ void SettleTiedHead(Tensors& tensors, DecoderConfig& model) {
   const auto head = tensors.find(kHeadTensor);
   if (!model.tied_head || head == tensors.end()) return;
   const auto embedding = tensors.emplace(kEmbeddingTensor, head->second);
-  model.tied_head = embedding.second || AreEqual(embedding.first->second, head->second);
+  model.tied_head = embedding.second || AreEqualFloats(embedding.first->second, head->second);
   if (model.tied_head) tensors.erase(head);
 }
 

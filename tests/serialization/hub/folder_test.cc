@@ -162,6 +162,18 @@ TEST(Folder, DoesNotTieAHeadThatDiffers) {
   ExpectSameModel(Must(model.Open()), Original("llama"));
 }
 
+TEST(Folder, RefusesATiedHeadOfFlags) {
+  const TempDir dir;
+  fs::copy(ModelDir("granitemoe") / "config.json", dir / "config.json");
+  const std::string header = R"({
+      "lm_head.weight": {"dtype": "BOOL", "shape": [2, 2], "data_offsets": [0, 4]},
+      "model.embed_tokens.weight": {"dtype": "BOOL", "shape": [2, 2], "data_offsets": [4, 8]}})";
+  std::string length(8, '\0');
+  length[0] = static_cast<char>(header.size());
+  WriteFile(dir / "model.safetensors", length + header + std::string(8, '\1'));
+  EXPECT_ERROR(OpenCheckpoint(dir.path()), "tensor 'model.embed_tokens.weight' is");
+}
+
 TEST(Folder, NamesABadTensor) {
   const std::string name = "model.layers.2.mlp.experts.7.up_proj.weight";
   const auto open = [](const std::function<void(EditedModel&)>& edit) {
