@@ -19,6 +19,8 @@ inline constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
 inline constexpr const char* kTemplateFile = "chat_template.jinja";
 inline constexpr std::array kCompanionFiles = {kGenerationConfigFile, kTokenizerFile,
                                                kTokenizerConfigFile, kTemplateFile};
+// Becomes kTemplateFile in a folder that lacks that.
+inline constexpr const char* kTemplateInJson = "chat_template.json";
 
 // Copies a file that may become a blob, so that editing it cannot change a model that is loaded.
 // Errors leave the path to the caller.

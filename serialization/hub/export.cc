@@ -40,10 +40,9 @@ std::vector<Outgoing> OutgoingOf(const Checkpoint& checkpoint, const ModelSpec& 
     if (layouts.empty()) continue;
     const StoredTensor& tensor = checkpoint.tensors.at(value.name);
     // The choice hangs on its small differences, so transformers never rounds it either.
-    const bool narrows = dtype != DType::kF32 && value.name.ends_with("choice_bias");
-    all.push_back({{value.name, &tensor},
-                   std::move(layouts[0]),
-                   dtype && !narrows ? *dtype : tensor.dtype()});
+    const bool stays = dtype != DType::kF32 && value.name.ends_with("choice_bias");
+    all.push_back(
+        {{value.name, &tensor}, std::move(layouts[0]), dtype && !stays ? *dtype : tensor.dtype()});
   }
   return all;
 }

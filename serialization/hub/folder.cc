@@ -9,8 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kTemplateInJson = "chat_template.json";
-
 StatusOr<std::string> ReadTemplateInJson(const fs::path& path) {
   MOE_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
   MOE_ASSIGN_OR_RETURN(const Config config, Config::Parse(text));

@@ -126,7 +126,9 @@ StatusOr<std::set<std::string>> FolderUpdate::EarlierModel() const {
   MOE_RETURN_IF_ERROR(InFile(folder_, all.status()));
   std::set<std::string> names;
   std::ranges::copy_if(*all, std::inserter(names, names.end()), NamesWeights);
-  if (!names.empty()) names.insert(kCompanionFiles.begin(), kCompanionFiles.end());
+  if (names.empty()) return names;
+  names.insert(kCompanionFiles.begin(), kCompanionFiles.end());
+  if (!files_.contains(kTemplateFile)) names.insert(kTemplateInJson);
   return names;
 }
 

@@ -96,6 +96,17 @@ TEST_F(Export, ReplacesItsOwnSourceAndKeepsOtherFiles) {
   EXPECT_EQ(ReadFile(dir_ / "notes.txt"), "mine");
 }
 
+TEST_F(Export, DoesNotInheritAnEarlierTemplate) {
+  ASSERT_OK(hub::ExportFolder(OpenFixtureModel("llama"), dir_.path()));
+  WriteFile(dir_ / "chat_template.json", R"({"chat_template": "earlier"})");
+  ASSERT_OK(hub::ExportFolder(Exported(), dir_.path()));
+  EXPECT_EQ(ReadFile(dir_ / "chat_template.jinja"), "earlier");
+  EXPECT_TRUE(hub::IsPresent(dir_ / "chat_template.json"));
+
+  ASSERT_OK(hub::ExportFolder(granite_, dir_.path()));
+  EXPECT_FALSE(Exported().blobs.contains("chat_template.jinja"));
+}
+
 TEST_F(Export, AFailureChangesNothing) {
   const Checkpoint earlier = OpenFixtureModel("llama");
   ASSERT_OK(hub::ExportFolder(earlier, dir_.path()));
