@@ -130,6 +130,7 @@ StatusOr<ModelSpec> ReadModelSpec(std::string_view config_json) {
   spec.rope = ReadRope(rotation, config.Positive("rope_theta", defaults.rope_theta),
                        attention.RotatedColumns(),
                        config.Int("max_position_embeddings", defaults.max_position_embeddings));
+  MOE_RETURN_IF_ERROR(rotation.status());
   attention.rope_scale = spec.rope.scale;
   model.layers.assign(config.Int("num_hidden_layers", defaults.num_hidden_layers, 1, kMaxLayers),
                       {.attention = attention});

@@ -21,7 +21,7 @@ struct ModelSpec {
   bool stop_tokens_assumed = false;  // They are the family's, since the config names none.
   int64_t padding_token = -1;
   int64_t draft_layers = 0;  // After the model's own, for guessing further tokens. They are unused.
-  std::optional<Scheme> quantisation;  // Of those tensors of its folder that are FP8.
+  std::optional<Scheme> quantisation;  // Of its folder's FP8 or MXFP4 tensors.
 };
 
 // A setting that is wrong, or that would change the result and is not implemented, is an error that

@@ -62,6 +62,7 @@ TEST(ModelSpec, GptOssSlidesInEveryOtherLayerAndScalesItsRotation) {
   EXPECT_FLOAT_EQ(Must(Spec("gpt_oss")).rope.scale, 0.1 * std::log(32) + 1);
   EXPECT_ERROR(Spec("gpt_oss", R"("sliding_window": null)"), "sliding_window");
   EXPECT_ERROR(Spec("gpt_oss", R"("swiglu_limit": 8)"), "only 7");
+  EXPECT_ERROR(Spec("gpt_oss", R"("rope_theta": 1)"), "a finite rotation");
 }
 
 TEST(ModelSpec, DeepSeekScalesItsSoftmaxWithYarn) {
