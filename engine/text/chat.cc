@@ -131,7 +131,9 @@ StatusOr<ChatFormat> ChatFormat::Recognise(std::string_view tokenizer_config_jso
   if (!separate.ok()) return Within(kTemplateFile, separate.status());
   const StatusOr<text::ChatTemplate> chat_template = ReadConfig(tokenizer_config_json, *separate);
   if (!chat_template.ok()) return Within(kConfigFile, chat_template.status());
-  if (chat_template->source.empty()) return NotFound("the model has no chat template");
+  if (chat_template->source.empty()) {
+    return NotFound("the model has no chat template, in ", kTemplateFile, " or in ", kConfigFile);
+  }
 
   StatusOr<text::ChatStyle> style = text::RecogniseStyle(*chat_template);
   const Status usable = style.ok() ? WithDate(*style, LocalDate()).status() : style.status();

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "engine/text/bounds.h"
 #include "engine/text/jinja/template.h"
+#include "engine/text/utf8.h"
 
 namespace moe::text {
 namespace {
@@ -32,6 +33,46 @@ Conversation Trial(std::string_view roles, std::string_view before, std::string_
 }
 
 Conversation Padded(std::string_view roles) { return Trial(roles, "\n \t", " \n"); }
+
+// Where a template first leaves the style that it follows furthest.
+class NearestMiss {
+ public:
+  // `theirs` is empty where the template refuses.
+  void Note(const ChatStyle& style, std::string_view ours, std::string_view theirs) {
+    const size_t same = ValidPrefix({ours.begin(), std::ranges::mismatch(ours, theirs).in1});
+    // An opening may have been copied from the template, and so proves nothing.
+    agreed_ += same - std::min(same, style.opening.size());
+    if (ours == theirs) return;
+    if (text_.empty() && !theirs.empty()) text_ = Cat("; its prompts begin with ", Start(theirs));
+    const size_t agreed = std::exchange(agreed_, 0);
+    if (agreed <= furthest_) return;
+    furthest_ = agreed;
+    text_ = Cat("; it is nearest to ", style.name, ", but ");
+    text_ += theirs.empty()
+                 ? "it refuses a conversation that this format takes"
+                 : Cat("after ", End(ours.substr(0, same)), " it writes ",
+                       Start(theirs.substr(same)), " in place of ", Start(ours.substr(same)));
+  }
+
+  // The end of an error.
+  const std::string& text() const { return text_; }
+
+ private:
+  static constexpr size_t kShownBytes = 32;
+
+  static std::string Start(std::string_view text) {
+    if (text.empty()) return "nothing";
+    return Quoted(text.substr(0, ValidPrefix(text.substr(0, kShownBytes))));
+  }
+  static std::string End(std::string_view text) {
+    while (text.size() > kShownBytes) text.remove_prefix(FirstCharacter(text).size);
+    return Quoted(text);
+  }
+
+  size_t agreed_ = 0;    // Bytes, since the last miss.
+  size_t furthest_ = 8;  // So few may agree by chance.
+  std::string text_;
+};
 
 // What the template writes for a conversation, or nothing where it refuses one.
 class Witness {
@@ -62,18 +103,22 @@ class Witness {
   bool Agrees(const ChatStyle& style, const Conversation& messages, std::string_view effort = "") {
     std::string ours;
     for (const Passage& passage : style.Write(messages)) ours += passage.text;
-    return Write(style, messages, effort) == ours;
+    const std::optional<std::string>& theirs = Write(style, messages, effort);
+    nearest_miss_.Note(style, ours, theirs.value_or(""));
+    return theirs == ours;
   }
 
   const std::set<std::string>& sought() const { return sought_; }
   // The first thing that kept us from running the template.
   const Status& obstacle() const { return obstacle_; }
+  const NearestMiss& nearest_miss() const { return nearest_miss_; }
 
  private:
   std::span<const jinja::Tag> tags_;
   std::map<std::string, std::optional<std::string>> written_;
   std::set<std::string> sought_;
   Status obstacle_;
+  NearestMiss nearest_miss_;
 };
 
 void UseTokens(const ChatTemplate& chat_template, ChatStyle& style) {
@@ -206,7 +251,7 @@ StatusOr<ChatStyle> RecogniseStyle(const ChatTemplate& chat_template) {
     LearnMarkup(chat_template.source, style);
     return std::move(style);
   }
-  return Unsupported(kUnknown);
+  return Unsupported(kUnknown, witness.nearest_miss().text());
 }
 
 }  // namespace moe::text

@@ -320,6 +320,20 @@ TEST(Recognise, RefusesALookAlike) {
   }
 }
 
+TEST(Recognise, SaysWhereATemplateLeavesTheNearestFormat) {
+  const auto refusal = [](const std::string& source) {
+    return ChatFormat::Recognise("", source).status();
+  };
+  EXPECT_ERROR(refusal(Template("chatml_plain") + "\n"), "nearest to chatml, but after '");
+  EXPECT_ERROR(refusal(Template("chatml_plain") + "\n"),
+               R"(<|im_start|>assistant\n' it writes '\n' in place of nothing)");
+  EXPECT_ERROR(refusal(absl::StrReplaceAll(Template("deepseek_marked"), {{"User｜", "User～"}})),
+               "it writes '～>");
+  EXPECT_ERROR(refusal("{{ raise_exception('') if messages[3] }}" + Template("chatml_plain")),
+               "nearest to chatml, but it refuses a conversation");
+  EXPECT_ERROR(refusal("{{ ' ' }}" + Template("chatml_plain")), "begin with ' <|im_start|>user");
+}
+
 // The results are those of Jinja.
 TEST(Jinja, AMacroSeesItsArgumentsAndTheOutermostVariables) {
   const auto render = [](std::string_view source) {
