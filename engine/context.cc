@@ -38,12 +38,14 @@ StatusOr<std::unique_ptr<Context>> Context::Create(std::shared_ptr<const Model> 
   MOE_ASSIGN_OR_RETURN(context->runner_, StepRunner::Create(*context->model_, program));
   const int64_t words =
       limits.chunk_logits + limits.chunk_tokens * std::ssize(program.recorded) * program.info.top_k;
-  MOE_ASSIGN_OR_RETURN(context->fetched_, context->model_->target().device->Allocate(
-                                              words * sizeof(int32_t), Memory::kStaging));
+  const Target& target = context->model_->target();
+  StatusOr<Buffer> fetched = target.device->Allocate(words * sizeof(int32_t), Memory::kStaging);
+  MOE_RETURN_IF_ERROR(Agree(target.ranks.get(), "allocating for a context", fetched.status()));
+  context->fetched_ = *std::move(fetched);
   context->book_ =
       std::make_unique<PageBook>(program.pages, limits.max_sequences, limits.max_length);
   context->parts_.reserve(limits.max_sequences);
-  context->votes_.resize(context->model_->target().planning.ranks);
+  context->votes_.resize(target.planning.ranks);
   return context;
 }
 

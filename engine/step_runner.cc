@@ -36,10 +36,11 @@ StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(const Model& model,
     runner->arena_ = runner->shared_arena_.get();
     runner->device_bytes_ += bytes;
   }
-  if (target.device->info().can_capture && (ranks == nullptr || ranks->can_capture())) {
-    MOE_RETURN_IF_ERROR(runner->CaptureDecodeBuckets());
-  }
-  MOE_RETURN_IF_ERROR(runner->stream_->Synchronize());
+  const bool captures =
+      target.device->info().can_capture && (ranks == nullptr || ranks->can_capture());
+  Status ready = captures ? runner->CaptureDecodeBuckets() : OkStatus();
+  if (ready.ok()) ready = runner->stream_->Synchronize();
+  MOE_RETURN_IF_ERROR(Agree(ranks, "preparing the steps", ready));
   return runner;
 }
 

@@ -1,7 +1,8 @@
 add_subdirectory(text)
 
 moe_test(runtime
-  SOURCES balance_test.cc context_test.cc layer_test.cc parity_test.cc ranks_test.cc stepper_test.cc
+  SOURCES balance_test.cc context_test.cc layer_test.cc parity_test.cc ranks_test.cc
+          scarce_memory_test.cc stepper_test.cc
   DEPS moe_ranks moe_runtime moe_test_devices)
 moe_test(invariance SOURCES invariance_test.cc DEPS moe_ranks moe_runtime moe_test_devices)
 moe_test(tensor_parallel SOURCES tensor_parallel_test.cc train/tensor_parallel_test.cc
