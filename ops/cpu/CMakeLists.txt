@@ -12,6 +12,7 @@ moe_library(cpu
     highway/gemm.cc
     highway/gemm_block.cc
     highway/gemm_gradients.cc
+    highway/patch.cc
     highway/rope.cc
     highway/routing.cc
     highway/row_gradients.cc
