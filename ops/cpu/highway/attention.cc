@@ -1,4 +1,4 @@
-// attention and paged_attention: how each cuts its rows into tiles, and where it finds its keys.
+// attention and paged_attention: which keys a row sees, and where they lie.
 
 #include "ops/cpu/highway/attention_tile.h"
 #include "ops/cpu/highway/kernels.h"
@@ -7,45 +7,20 @@
 namespace moe::cpu::highway {
 namespace {
 
-// Rows of one sequence.
-struct RowSpan {
-  int32_t first, rows;
-};
-
-// Calls body(span, key head, lane) for each tile of the `sequences`, which are (first row, rows).
-// Later rows see more keys, so they go first.
-template <typename Body>
-void ForTiles(const Launch& op, const AttentionShape& shape, const int32_t* sequences,
-              int64_t count, Body body) {
-  auto* const spans = static_cast<RowSpan*>(op.shared());
-  int64_t tiles = 0;
-  for (int64_t s = 0; s < count; ++s) {
-    const int64_t end = int64_t{sequences[2 * s]} + sequences[2 * s + 1];
-    for (int64_t row = sequences[2 * s]; row < end; row += shape.TileRows()) {
-      spans[tiles++] = {static_cast<int32_t>(row),
-                        static_cast<int32_t>(std::min(shape.TileRows(), end - row))};
-    }
-  }
-  const int64_t key_heads = op.in(0).dims[1] / (shape.group * shape.head_size);
-  op.pool.Run(tiles * key_heads, [&](int64_t task, int lane) {
-    body(spans[tiles - 1 - task % tiles], task / tiles, lane);
-  });
-}
-
 void AttendPacked(const Launch& op, const AttentionShape& shape, int window) {
   const auto* positions = op.in(3).as<const int32_t>();
   const int64_t stride = op.in(1).dims[1], value_stride = op.in(2).dims[1];
-  const int32_t all[] = {0, static_cast<int32_t>(op.out().rows().Live())};
+  const RowSpan all = {0, static_cast<int32_t>(op.out().rows().Live())};
   const auto visible_from = [&](int64_t row) {
     const auto last = static_cast<int32_t>(row);
     const int past = std::clamp(positions[row], 0, last);
     return VisibleKeys{last - past + FirstVisible(past, window), last};
   };
-  ForTiles(op, shape, all, 1, [&](RowSpan span, int64_t head, int lane) {
+  ForTiles(op, shape, {&all, 1}, [&](RowSpan span, int64_t head, int lane) {
     const auto run_at = [&](int32_t row) {
       const int64_t key = row * stride + head * shape.head_size;
       const int64_t value = row * value_stride + head * shape.value_size;
-      return KeyRun{ElementAt(op.in(1), key), ElementAt(op.in(2), value), stride, all[1] - row,
+      return KeyRun{ElementAt(op.in(1), key), ElementAt(op.in(2), value), stride, all.rows - row,
                     value_stride};
     };
     // A tile stays within a sequence, so that not even a NaN crosses from one to another.
@@ -64,16 +39,15 @@ void AttendPaged(const Launch& op, const AttentionShape& shape, int window) {
   const auto visible_from = [&](int64_t row) {
     return VisibleKeys{FirstVisible(layout.positions[row], window), layout.positions[row]};
   };
-  ForTiles(op, shape, op.in(5).as<const int32_t>(), op.in(5).rows().Live(),
-           [&](RowSpan span, int64_t head, int lane) {
-             const auto run_at = [&](int32_t position) {
-               const int64_t key = layout.KeyAt(layout.table_starts[span.first], position, head);
-               return KeyRun{ElementAt(cache, key), ElementAt(cache, key + layout.ValueStride()),
-                             shape.head_size, kPageTokens - position % kPageTokens};
-             };
-             Attend(op, shape, {span.first, span.rows, head, visible_from, run_at, &op.in(6)},
-                    op.scratch(lane));
-           });
+  ForTiles(op, shape, SequencesOf(op), [&](RowSpan span, int64_t head, int lane) {
+    const auto run_at = [&](int32_t position) {
+      const int64_t key = layout.KeyAt(layout.table_starts[span.first], position, head);
+      return KeyRun{ElementAt(cache, key), ElementAt(cache, key + layout.ValueStride()),
+                    shape.head_size, kPageTokens - position % kPageTokens};
+    };
+    Attend(op, shape, {span.first, span.rows, head, visible_from, run_at, &op.in(6)},
+           op.scratch(lane));
+  });
 }
 
 Recipe AttentionRecipe(const Problem& problem, int64_t key_heads, int64_t head_size,

@@ -47,11 +47,6 @@ int32_t FirstSeenRow(const Launch& op, int window, int64_t row) {
   return last - past + FirstVisible(past, window);
 }
 
-// Rows that see no others, and that no others see: a sequence.
-struct ClosedSpan {
-  int32_t first, rows;
-};
-
 // One key head of one sequence. The queries of a tile are its rows' heads of that group, row after
 // row.
 class HeadBackward {
@@ -59,7 +54,7 @@ class HeadBackward {
   // `keys` has room for k, v, dk and dv of the span, each as [row][head_stride]. With sinks,
   // `sink_terms` gets each query's term of their gradient.
   HeadBackward(const Launch& op, const AttentionShape& shape, int window, int64_t head,
-               ClosedSpan span, float* keys, float* sink_terms, float* scratch)
+               RowSpan span, float* keys, float* sink_terms, float* scratch)
       : op_(op),
         simd_(op.simd),
         shape_(shape),
@@ -290,7 +285,7 @@ class HeadBackward {
   const GradientLayout at_;
   const int window_;
   const int64_t head_;
-  const ClosedSpan span_;
+  const RowSpan span_;
   float* const keys_;
   float* const sink_terms_;
   float* const scratch_;
@@ -298,15 +293,16 @@ class HeadBackward {
   int64_t first_row_ = 0, end_row_ = 0, queries_ = 0;
 };
 
-// The longest come first, so that short ones are left to fill the gaps.
-std::span<ClosedSpan> CutSequences(const Launch& op, int window, ClosedSpan* spans) {
-  ClosedSpan* next = spans;
+// Into spans of rows that see no others, and that no others see. The longest come first, so that
+// short ones are left to fill the gaps.
+std::span<RowSpan> CutSequences(const Launch& op, int window, RowSpan* spans) {
+  RowSpan* next = spans;
   auto end = static_cast<int32_t>(op.in(kQ).rows().Live());
   for (int32_t row = end - 1, seen = end; row >= 0; --row) {
     seen = std::min(seen, FirstSeenRow(op, window, row));
     if (seen == row) *next++ = {row, std::exchange(end, row) - row};
   }
-  std::ranges::sort(spans, next, std::greater(), &ClosedSpan::rows);
+  std::ranges::sort(spans, next, std::greater(), &RowSpan::rows);
   return {spans, next};
 }
 
@@ -335,10 +331,10 @@ Recipe AttentionGrad(const Problem& problem) {
   const auto compute = [=](const Launch& op) {
     auto* const keys = static_cast<float*>(op.shared());
     float* const sink_terms = keys + heads * head_floats;
-    const std::span<ClosedSpan> spans =
-        CutSequences(op, window, reinterpret_cast<ClosedSpan*>(sink_terms + terms));
+    const std::span<RowSpan> spans =
+        CutSequences(op, window, reinterpret_cast<RowSpan*>(sink_terms + terms));
     op.pool.Run(std::ssize(spans) * heads, [&](int64_t task, int lane) {
-      const ClosedSpan span = spans[task / heads];
+      const RowSpan span = spans[task / heads];
       const int64_t head = task % heads;
       // Where there is room for it, a lane keeps to one place, which then stays in its cache.
       const int64_t place = op.pool.threads() <= heads
@@ -348,9 +344,8 @@ Recipe AttentionGrad(const Problem& problem) {
     });
     if (op.in(kSinks).present()) SumSinkTerms(op, sink_terms);
   };
-  return {
-      layout.end, compute,
-      (heads * head_floats + terms) * int64_t{sizeof(float)} + k[0] * int64_t{sizeof(ClosedSpan)}};
+  return {layout.end, compute,
+          (heads * head_floats + terms) * int64_t{sizeof(float)} + k[0] * int64_t{sizeof(RowSpan)}};
 }
 
 }  // namespace moe::cpu::highway

@@ -265,4 +265,21 @@ void Attend(const Launch& op, const AttentionShape& shape, const AttentionTile& 
   attender.ManyQueries();
 }
 
+void ForTiles(const Launch& op, const AttentionShape& shape, std::span<const RowSpan> sequences,
+              absl::FunctionRef<void(RowSpan span, int64_t key_head, int lane)> body) {
+  auto* const spans = static_cast<RowSpan*>(op.shared());
+  const auto tile_rows = static_cast<int32_t>(shape.TileRows());
+  int64_t tiles = 0;
+  for (const auto [first, rows] : sequences) {
+    for (int32_t done = 0; done < rows; done += tile_rows) {
+      spans[tiles++] = {first + done, std::min(tile_rows, rows - done)};
+    }
+  }
+  const int64_t key_heads = op.in(0).dims[1] / (shape.group * shape.head_size);
+  // Later rows see more keys, so they go first.
+  op.pool.Run(tiles * key_heads, [&](int64_t task, int lane) {
+    body(spans[tiles - 1 - task % tiles], task / tiles, lane);
+  });
+}
+
 }  // namespace moe::cpu::highway

@@ -2,6 +2,8 @@
 
 // Attention of a few neighbouring rows to one key head, by an online softmax over blocks of keys.
 
+#include <span>
+
 #include "absl/functional/function_ref.h"
 #include "ops/cpu/highway/kernels.h"
 
@@ -35,6 +37,11 @@ struct VisibleKeys {
   int32_t first, last;
 };
 
+// Rows of one sequence, laid out as in the operand `sequences`.
+struct RowSpan {
+  int32_t first, rows;
+};
+
 struct AttentionTile {
   int64_t first_row, rows;
   int64_t key_head;
@@ -48,5 +55,15 @@ struct AttentionTile {
 // op.out(1). Keys and values have the same type.
 void Attend(const Launch& op, const AttentionShape& shape, const AttentionTile& tile,
             float* scratch);
+
+// Calls body(span, key head, lane) for each tile of the `sequences`. It needs a RowSpan of
+// op.shared() for each row.
+void ForTiles(const Launch& op, const AttentionShape& shape, std::span<const RowSpan> sequences,
+              absl::FunctionRef<void(RowSpan span, int64_t key_head, int lane)> body);
+
+// The operand `sequences` of a paged op.
+inline std::span<const RowSpan> SequencesOf(const Launch& op) {
+  return {op.in(5).as<const RowSpan>(), static_cast<size_t>(op.in(5).rows().Live())};
+}
 
 }  // namespace moe::cpu::highway

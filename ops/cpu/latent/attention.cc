@@ -14,12 +14,8 @@ namespace {
 constexpr int64_t kLatentParts = 16;
 constexpr int32_t kLeastPartKeys = 6 * kPageTokens;
 
-struct LatentRows {
-  int32_t first, rows;
-};
-
 // Attends from `span` to the keys that visible_from gives.
-void AttendLatents(const Launch& op, const AttentionShape& shape, LatentRows span,
+void AttendLatents(const Launch& op, const AttentionShape& shape, RowSpan span,
                    absl::FunctionRef<VisibleKeys(int64_t row)> visible_from, int lane) {
   const LatentPages pages = LatentPages::Of(op.call, 1);
   const auto run_at = [&](int32_t position) {
@@ -32,19 +28,9 @@ void AttendLatents(const Launch& op, const AttentionShape& shape, LatentRows spa
 
 void AttendInTiles(const Launch& op, const AttentionShape& shape) {
   const auto* positions = op.in(1).as<const int32_t>();
-  const auto tile_rows = static_cast<int32_t>(shape.TileRows());
-  auto* const spans = static_cast<LatentRows*>(op.shared());
-  int64_t tiles = 0;
-  for (const auto [first, rows] :
-       std::span(op.in(5).as<const LatentRows>(), op.in(5).rows().Live())) {
-    for (int32_t done = 0; done < rows; done += tile_rows) {
-      spans[tiles++] = {first + done, std::min(tile_rows, rows - done)};
-    }
-  }
   const auto visible_from = [&](int64_t row) { return VisibleKeys{0, positions[row]}; };
-  // Later rows see more keys, so they go first.
-  op.pool.Run(tiles, [&](int64_t task, int lane) {
-    AttendLatents(op, shape, spans[tiles - 1 - task], visible_from, lane);
+  ForTiles(op, shape, SequencesOf(op), [&](RowSpan span, int64_t /*key_head*/, int lane) {
+    AttendLatents(op, shape, span, visible_from, lane);
   });
 }
 
@@ -106,7 +92,7 @@ Recipe PagedLatentAttention(const Problem& problem) {
     AttendInTiles(op, shape);
   };
   return {shape.ScratchFloats(), compute,
-          std::max(part_floats * int64_t{sizeof(float)}, q[0] * int64_t{sizeof(LatentRows)})};
+          std::max(part_floats * int64_t{sizeof(float)}, q[0] * int64_t{sizeof(RowSpan)})};
 }
 
 }  // namespace moe::cpu::highway
