@@ -20,7 +20,4 @@ Recipe QuantiseWeights(const Problem& problem);
 // weight_grad.cc
 Recipe ScaledWeightGrad(const Problem& problem);
 
-Recipe ScaledGemm(const Problem& problem);
-Recipe ScaledSwiglu(const Problem& problem);
-
 }  // namespace moe::cpu::highway

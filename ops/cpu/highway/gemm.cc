@@ -8,7 +8,6 @@
 #include "ops/cpu/highway/gemm_block.h"
 #include "ops/cpu/highway/glu.h"
 #include "ops/cpu/highway/kernels.h"
-#include "ops/cpu/packed/recipes.h"
 #include "ops/defs/fp8/scaling.h"
 
 namespace moe::cpu::highway {

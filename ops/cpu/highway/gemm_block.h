@@ -43,7 +43,7 @@ struct GemmBlock {
 // Takes the sums of one row, part after part, and may overwrite them.
 using Epilogue = absl::FunctionRef<void(int64_t row, float* sums)>;
 
-int64_t GemmScratchFloats(int64_t depth, bool packed = false);
+int64_t GemmScratchFloats(int64_t depth, bool packed);
 
 // A row's sums depend on the form that the block takes, and on nothing else about it.
 void Multiply(const Simd& simd, const GemmBlock& block, float* scratch, Epilogue epilogue);

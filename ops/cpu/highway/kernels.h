@@ -87,6 +87,10 @@ struct Recipe {
 Recipe GroupedGemm(const Problem& problem);
 Recipe GroupedSwiglu(const Problem& problem);
 Recipe Linear(const Problem& problem);
+Recipe PackedGemm(const Problem& problem);
+Recipe PackedSwiglu(const Problem& problem);
+Recipe ScaledGemm(const Problem& problem);
+Recipe ScaledSwiglu(const Problem& problem);
 
 // gemm_gradients.cc
 Recipe GroupedInputGrad(const Problem& problem);

@@ -1,126 +1,101 @@
 #include "ops/cpu/highway/variants.h"
 
-#include <ranges>
+#include <algorithm>
 
 #include "ops/cpu/fp8/recipes.h"
 #include "ops/cpu/highway/kernels.h"
 #include "ops/cpu/latent/kernels.h"
-#include "ops/cpu/packed/recipes.h"
 
 namespace moe::cpu {
 namespace highway {
 namespace {
 
+// It takes each row by itself.
+constexpr unsigned kInvariant = 1;
+// It chooses a form by the number of rows, unless Launch::invariant is set.
+constexpr unsigned kInvariantForm = 2;
+// A tile holds it to one of the forms of GemmForm.
+constexpr unsigned kTiles = 4;
+
 struct Entry {
   std::string_view op;
   Recipe (*recipe)(const Problem&);
-  // It knows this many operands, and leaves a problem with a later one to the reference.
-  int operands = kMaxInputs;
+  unsigned traits = 0;
+
+  bool Has(unsigned trait) const { return (traits & trait) != 0; }
 };
 
 // route is too small to show in a profile, and routed_experts would save only launches, which cost
 // next to nothing here.
 constexpr Entry kEntries[] = {
-    {"absorb_queries", AbsorbQueries},
+    {"absorb_queries", AbsorbQueries, kInvariant},
     {"accumulate", Accumulate},
     {"adamw", Adamw},
-    {"add", Add},
+    {"add", Add, kInvariant},
     {"add_into", AddInto},
-    {"add_rms_norm", AddRmsNorm},
+    {"add_rms_norm", AddRmsNorm, kInvariant},
     {"attention", Attention},
-    {"attention_grad", AttentionGrad, 8},
-    {"attention_inputs", AttentionInputs},
-    {"cache_write", CacheWrite},
-    {"clamp", Clamp},
+    {"attention_grad", AttentionGrad},
+    {"attention_inputs", AttentionInputs, kInvariant},
+    {"cache_write", CacheWrite, kInvariant},
+    {"clamp", Clamp, kInvariant},
     {"cross_entropy", CrossEntropy},
     {"cross_entropy_grad", CrossEntropyGrad},
-    {"embedding", Embedding},
+    {"embedding", Embedding, kInvariant},
     {"embedding_grad", EmbeddingGrad},
-    {"ep_combine", EpCombine},
+    {"ep_combine", EpCombine, kInvariant},
     {"ep_combine_grad", EpDispatch},
-    {"ep_dispatch", EpDispatch},
+    {"ep_dispatch", EpDispatch, kInvariant},
     {"ep_dispatch_grad", EpDispatchGrad},
-    {"ep_prepare", EpPrepare},
+    {"ep_prepare", EpPrepare, kInvariant},
+    {"expand_values", ExpandValues, kInvariant},
     {"expert_amax", ExpertAmax},
-    {"expand_values", ExpandValues},
     {"grouped_bias_grad", GroupedBiasGrad},
-    {"grouped_gemm", GroupedGemm},
+    {"grouped_gemm", GroupedGemm, kInvariantForm | kTiles},
     {"grouped_input_grad", GroupedInputGrad},
-    {"grouped_swiglu", GroupedSwiglu},
-    {"grouped_weight_grad", GroupedWeightGrad, 5},
+    {"grouped_swiglu", GroupedSwiglu, kInvariantForm | kTiles},
+    {"grouped_weight_grad", GroupedWeightGrad},
     {"keeping_attention", Attention},
-    {"keeping_swiglu", GroupedSwiglu},
-    {"latent_cache_write", LatentCacheWrite},
+    {"keeping_swiglu", GroupedSwiglu, kTiles},
+    {"latent_cache_write", LatentCacheWrite, kInvariant},
     {"latent_heads", LatentHeads},
     {"latent_heads_grad", LatentHeadsGrad},
-    {"linear", Linear},
+    {"linear", Linear, kInvariantForm | kTiles},
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
-    {"linear_weight_grad", LinearWeightGrad, 2},
-    {"packed_gemm", PackedGemm},
-    {"packed_swiglu", PackedSwiglu},
-    {"paged_attention", PagedAttention},
-    {"paged_latent_attention", PagedLatentAttention},
+    {"linear_weight_grad", LinearWeightGrad},
+    {"packed_gemm", PackedGemm, kInvariantForm | kTiles},
+    {"packed_swiglu", PackedSwiglu, kInvariantForm | kTiles},
+    {"paged_attention", PagedAttention, kInvariantForm},
+    {"paged_latent_attention", PagedLatentAttention, kInvariantForm},
     {"quantise_columns", QuantiseColumns},
-    {"quantise_rows", QuantiseRows},
+    {"quantise_rows", QuantiseRows, kInvariant},
     {"quantise_weights", QuantiseWeights},
-    {"rms_norm", RmsNorm},
+    {"rms_norm", RmsNorm, kInvariant},
     {"rms_norm_input_grad", RmsNormInputGrad},
     {"rms_norm_weight_grad", RmsNormWeightGrad},
-    {"rope", Rope},
+    {"rope", Rope, kInvariant},
     {"rope_grad", RopeGrad},
     {"routed_bias_grad", RoutedBiasGrad},
     {"routed_swiglu_grad", RoutedSwigluGrad},
-    {"sample", Sample},
-    {"scaled_gemm", ScaledGemm},
-    {"scaled_swiglu", ScaledSwiglu},
+    {"sample", Sample, kInvariant},
+    {"scaled_gemm", ScaledGemm, kInvariantForm},
+    {"scaled_swiglu", ScaledSwiglu, kInvariantForm},
     {"scaled_weight_grad", ScaledWeightGrad},
     {"sgd", Sgd},
-    {"sigmoid_gate", SigmoidGate},
+    {"sigmoid_gate", SigmoidGate, kInvariant},
     {"sigmoid_gate_grad", SigmoidGateGrad},
-    {"slice", Slice},
+    {"slice", Slice, kInvariant},
     {"slice_grad", SliceGrad},
     {"sum_squares", SumSquares},
-    {"swiglu", Swiglu},
+    {"swiglu", Swiglu, kInvariant},
     {"swiglu_grad", SwigluGrad},
-    {"take_rows", TakeRows},
+    {"take_rows", TakeRows, kInvariant},
 };
 
-// These take each row by itself.
-constexpr std::string_view kInvariantOps[] = {"absorb_queries",
-                                              "expand_values",
-                                              "latent_cache_write",
-                                              "add",
-                                              "add_rms_norm",
-                                              "attention_inputs",
-                                              "cache_write",
-                                              "clamp",
-                                              "embedding",
-                                              "ep_combine",
-                                              "ep_dispatch",
-                                              "ep_prepare",
-                                              "quantise_rows",
-                                              "rms_norm",
-                                              "rope",
-                                              "sample",
-                                              "sigmoid_gate",
-                                              "slice",
-                                              "swiglu",
-                                              "take_rows"};
-
-// These choose a form by the number of rows, unless Launch::invariant is set.
-constexpr std::string_view kOpsWithInvariantForm[] = {
-    "grouped_gemm", "grouped_swiglu", "linear",      "paged_attention", "paged_latent_attention",
-    "scaled_gemm",  "scaled_swiglu",  "packed_gemm", "packed_swiglu"};
-
-// A tile holds these to one of the forms of GemmForm.
-constexpr std::string_view kOpsWithTiles[] = {"grouped_gemm", "grouped_swiglu", "keeping_swiglu",
-                                              "packed_gemm",  "packed_swiglu",  "linear"};
-
-bool Takes(const Entry& entry, const Problem& problem) {
-  return std::ranges::none_of(problem.inputs | std::views::drop(entry.operands),
-                              &Tensor::present) &&
-         std::ranges::count(problem.inputs, DType::kF16, &Tensor::dtype) == 0 &&
+// The vector routines widen only bf16.
+bool HasNoF16(const Problem& problem) {
+  return std::ranges::count(problem.inputs, DType::kF16, &Tensor::dtype) == 0 &&
          std::ranges::count(problem.outputs, DType::kF16, &Tensor::dtype) == 0;
 }
 
@@ -137,34 +112,30 @@ Kernel Bind(Recipe recipe, const Simd& simd, ThreadPool& pool, bool invariant) {
           pool.threads() * lane_floats * int64_t{sizeof(float)} + recipe.shared_bytes};
 }
 
+void AddVariantsOf(const Entry& entry, KernelTable& table, ThreadPool& pool) {
+  const Simd& simd = BestSimd();
+  const auto add = [&](std::string_view name, Invariance invariance) {
+    // Member by member: GCC 12 frees the default needs twice if a later initialiser throws.
+    Variant variant;
+    variant.op = entry.op;
+    variant.name = name;
+    variant.invariance = invariance;
+    variant.supports = HasNoF16;
+    variant.prepare = [&entry, &simd, &pool, invariance](const Problem& problem) {
+      return Bind(entry.recipe(problem), simd, pool, invariance != Invariance::kNone);
+    };
+    if (invariance == Invariance::kNone && entry.Has(kTiles)) variant.tiles = {"dots", "blocks"};
+    table.Add(std::move(variant));
+  };
+  add("highway", entry.Has(kInvariant) ? Invariance::kClaimed : Invariance::kNone);
+  if (entry.Has(kInvariantForm)) add("invariant", Invariance::kSolePurpose);
+}
+
 }  // namespace
 }  // namespace highway
 
 void AddHighwayVariants(KernelTable& table, ThreadPool& pool) {
-  const highway::Simd& simd = highway::BestSimd();
-  for (const highway::Entry& entry : highway::kEntries) {
-    const auto among = [&](const auto& ops) { return std::ranges::count(ops, entry.op) > 0; };
-    const auto add = [&](std::string_view name, Invariance invariance) {
-      std::vector<std::string_view> tiles;
-      if (invariance == Invariance::kNone && among(highway::kOpsWithTiles))
-        tiles = {"dots", "blocks"};
-      // Member by member: GCC 12 frees the default needs twice if a later initialiser throws.
-      Variant variant;
-      variant.op = entry.op;
-      variant.name = name;
-      variant.invariance = invariance;
-      variant.supports = [&entry](const Problem& problem) {
-        return highway::Takes(entry, problem);
-      };
-      variant.prepare = [&entry, &simd, &pool, invariance](const Problem& problem) {
-        return highway::Bind(entry.recipe(problem), simd, pool, invariance != Invariance::kNone);
-      };
-      variant.tiles = std::move(tiles);
-      table.Add(std::move(variant));
-    };
-    add("highway", among(highway::kInvariantOps) ? Invariance::kClaimed : Invariance::kNone);
-    if (among(highway::kOpsWithInvariantForm)) add("invariant", Invariance::kSolePurpose);
-  }
+  for (const highway::Entry& entry : highway::kEntries) AddVariantsOf(entry, table, pool);
 }
 
 std::string_view HighwayTargetName() { return highway::BestSimd().name; }
