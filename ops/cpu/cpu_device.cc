@@ -9,7 +9,6 @@
 #include "ops/cpu/chunked_head.h"
 #include "ops/cpu/cpu_stream.h"
 #include "ops/cpu/einsum/variants.h"
-#include "ops/cpu/fp8/reference.h"
 #include "ops/cpu/highway/variants.h"
 #include "ops/cpu/machine.h"
 #include "ops/cpu/matmul/variants.h"
@@ -46,7 +45,6 @@ class CpuDevice final : public Device {
     AddMatmulVariants(kernels_, *pool_);
     AddEinsumVariants(kernels_, *pool_);
     AddReferenceVariants(kernels_, *pool_);
-    AddFp8References(kernels_, *pool_);
     const int threads = pool_->threads();
     info_ = {.kind = "cpu",
              .name = Cat(machine_.ProcessorName(), " (", threads,

@@ -1,2 +1,2 @@
 target_sources(moe_cpu PRIVATE
-  quantisers.cc reference.cc reference_products.cc reference_quantisers.cc weight_grad.cc)
+  quantisers.cc reference_products.cc reference_quantisers.cc weight_grad.cc)

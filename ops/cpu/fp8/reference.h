@@ -4,15 +4,8 @@
 
 #include "ops/cpu/reference/kernels.h"
 #include "ops/defs/fp8/scaling.h"
-#include "ops/select/kernel_table.h"
 
-namespace moe::cpu {
-namespace reference {
-
-// Some of these ops round to the activation type without having an operand of it.
-struct Fp8Launch : Launch {
-  DType activation;
-};
+namespace moe::cpu::reference {
 
 // Writes the codes of `count` values, value(i), that share a scale, and gives that scale. It comes
 // from their amax unless `given` is above 0.
@@ -30,24 +23,20 @@ void QuantiseRow(const Tensor& x, int64_t source, const Tensor& codes, const Ten
                  int64_t row, float given = 0);
 
 // reference_quantisers.cc
-void ExpertAmax(const Fp8Launch& op);
-void QuantiseColumns(const Fp8Launch& op);
-void QuantiseRows(const Fp8Launch& op);
-void QuantiseWeights(const Fp8Launch& op);
-void RouteQuantise(const Fp8Launch& op);
-void ScaledDispatch(const Fp8Launch& op);
-void ScaledScatterRows(const Fp8Launch& op);
-void ScalesFromAmax(const Fp8Launch& op);
+void ExpertAmax(const Launch& op);
+void QuantiseColumns(const Launch& op);
+void QuantiseRows(const Launch& op);
+void QuantiseWeights(const Launch& op);
+void RouteQuantise(const Launch& op);
+void ScaledDispatch(const Launch& op);
+void ScaledScatterRows(const Launch& op);
+void ScalesFromAmax(const Launch& op);
 
 // reference_products.cc
-void ScaledGemm(const Fp8Launch& op);
-void ScaledRoutedExperts(const Fp8Launch& op);
+void ScaledGemm(const Launch& op);
+void ScaledRoutedExperts(const Launch& op);
 int64_t ScaledRoutedExpertsWorkspace(const Problem& problem);
-void ScaledSwiglu(const Fp8Launch& op);
-void ScaledWeightGrad(const Fp8Launch& op);
+void ScaledSwiglu(const Launch& op);
+void ScaledWeightGrad(const Launch& op);
 
-}  // namespace reference
-
-void AddFp8References(KernelTable& table, ThreadPool& pool);
-
-}  // namespace moe::cpu
+}  // namespace moe::cpu::reference

@@ -87,13 +87,13 @@ struct ScratchRows {
 
 }  // namespace
 
-void ScaledGemm(const Fp8Launch& op) {
+void ScaledGemm(const Launch& op) {
   const ScaledProduct product{op.in(0), op.in(3), op.in(1), op.in(4), op.activation};
   GenerateGrouped(op, op.in(2),
                   [&](int64_t expert, int64_t row, int64_t i) { return product(row, expert, i); });
 }
 
-void ScaledSwiglu(const Fp8Launch& op) {
+void ScaledSwiglu(const Launch& op) {
   const ScaledProduct product{op.in(0), op.in(4), op.in(1), op.in(5), op.activation};
   const auto* offsets = op.in(2).as<const int32_t>();
   const auto* sources = op.in(3).as<const int32_t>();
@@ -105,7 +105,7 @@ void ScaledSwiglu(const Fp8Launch& op) {
   }
 }
 
-void ScaledWeightGrad(const Fp8Launch& op) {
+void ScaledWeightGrad(const Launch& op) {
   const auto* offsets = op.in(2).as<const int32_t>();
   const int64_t outputs = op.out().dims[1], inputs = op.out().dims[2];
   const Matrix dy_scales(op.in(3)), x_scales(op.in(4));
@@ -134,10 +134,8 @@ int64_t ScaledRoutedExpertsWorkspace(const Problem& problem) {
          ScratchRows::Bytes(problem.outputs[0].columns(), problem.inputs[2].dims[2]);
 }
 
-void ScaledRoutedExperts(const Fp8Launch& op) {
-  const Call routing{.inputs = {op.in(3), op.in(4), op.in(5), op.in(6)},
-                     .outputs = op.call.outputs};
-  Route({routing, op.attributes, op.pool});
+void ScaledRoutedExperts(const Launch& op) {
+  RouteTokens(op, 3);
 
   const int64_t top_k = op.out(0).columns();
   const Matrix weights(op.out(1)), y(op.out(2));

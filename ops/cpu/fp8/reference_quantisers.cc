@@ -34,7 +34,7 @@ void QuantiseRow(const Tensor& x, int64_t source, const Tensor& codes, const Ten
   }
 }
 
-void QuantiseRows(const Fp8Launch& op) {
+void QuantiseRows(const Launch& op) {
   const RowGroups groups = RowGroups::Of(op.call, op.in(3).present() ? op.in(3).dims[0] : 1);
   for (int group = 0; group < groups.count; ++group) {
     for (int64_t row = groups.FirstRow(group); row < groups.FirstRow(group + 1); ++row) {
@@ -44,7 +44,7 @@ void QuantiseRows(const Fp8Launch& op) {
   }
 }
 
-void QuantiseColumns(const Fp8Launch& op) {
+void QuantiseColumns(const Launch& op) {
   const RowGroups groups = RowGroups::Of(op.call, op.attributes.Int("groups"));
   const Matrix x(op.in(0));
   int64_t block = 0;
@@ -64,7 +64,7 @@ void QuantiseColumns(const Fp8Launch& op) {
   }
 }
 
-void QuantiseWeights(const Fp8Launch& op) {
+void QuantiseWeights(const Launch& op) {
   const Matrix weights(op.in(0));
   const bool transposed = op.attributes.Bool("transposed");
   // Of the results.
@@ -91,14 +91,14 @@ void QuantiseWeights(const Fp8Launch& op) {
   });
 }
 
-void RouteQuantise(const Fp8Launch& op) {
+void RouteQuantise(const Launch& op) {
   Route(op);
   for (int64_t token = 0; token < op.in(4).rows().Live(); ++token) {
     QuantiseRow(op.in(4), token, op.out(2), op.out(3), token);
   }
 }
 
-void ExpertAmax(const Fp8Launch& op) {
+void ExpertAmax(const Launch& op) {
   const RowGroups groups = RowGroups::Of(op.call, op.attributes.Int("groups"));
   const Matrix x(op.in(0), op.in(0).dims[op.in(0).dims.rank() - 1]);
   for (int group = 0; group < groups.count; ++group) {
@@ -110,7 +110,7 @@ void ExpertAmax(const Fp8Launch& op) {
   }
 }
 
-void ScalesFromAmax(const Fp8Launch& op) {
+void ScalesFromAmax(const Launch& op) {
   const DType format = ParseDType(op.attributes.String("format")).value_or(DType::kE4M3);
   auto* seen = op.in(2).as<float>();
   for (int64_t expert = 0; expert < op.in(0).dims[0]; ++expert) {
@@ -121,14 +121,14 @@ void ScalesFromAmax(const Fp8Launch& op) {
   }
 }
 
-void ScaledDispatch(const Fp8Launch& op) {
+void ScaledDispatch(const Launch& op) {
   const auto* offsets = op.in(2).as<const int32_t>();
   for (int64_t row = offsets[0]; row < offsets[op.in(2).dims[0] - 1]; ++row) {
     MoveCodesAndScales(op, op.in(3).as<const int32_t>()[row], row);
   }
 }
 
-void ScaledScatterRows(const Fp8Launch& op) {
+void ScaledScatterRows(const Launch& op) {
   const auto* slots = op.in(2).as<const int32_t>();
   const int64_t top_k = op.in(2).dims[1];
   for (int64_t pair = 0; pair < op.in(2).rows().Live() * top_k; ++pair) {

@@ -32,11 +32,6 @@ class PackedProduct {
     return sum;
   }
 
-  // Unit i of an expert's hidden layer.
-  double Unit(const Glu& glu, int64_t expert, int64_t row, int64_t i) const {
-    return Gated(glu, (*this)(expert, row, i), (*this)(expert, row, codes_.dims[1] / 2 + i));
-  }
-
  private:
   Packing packing_;
   Matrix x_;
@@ -56,7 +51,7 @@ void PackedSwiglu(const Launch& op) {
   const Glu glu = GluOf(op.attributes);
   const auto* sources = op.in(3).as<const int32_t>();
   GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
-    return product.Unit(glu, expert, sources ? sources[row] : row, i);
+    return HiddenUnit(glu, product, op.out().dims[1], expert, sources ? sources[row] : row, i);
   });
 }
 
@@ -66,27 +61,9 @@ int64_t PackedRoutedExpertsWorkspace(const Problem& problem) {
 }
 
 void PackedRoutedExperts(const Launch& op) {
-  const Call routing{.inputs = {op.in(3), op.in(4), op.in(5), op.in(6)},
-                     .outputs = op.call.outputs};
-  Route({routing, op.attributes, op.pool});
-
-  const int64_t top_k = op.out(0).columns();
-  const Matrix weights(op.out(1)), y(op.out(2));
   const Matrix hidden(Tensor{.data = op.call.workspace}, op.in(1).dims[1] / 2);
-  const PackedProduct first(op, Matrix(op.in(0)), 1, 7, 9), second(op, hidden, 2, 8, 10);
-  const Glu glu = GluOf(op.attributes);
-
-  for (int64_t token = 0; token < op.out(2).rows().Live(); ++token) {
-    const int32_t* ids = op.out(0).as<const int32_t>() + token * top_k;
-    op.ParallelFor(hidden.columns(), [&](int64_t i) {
-      for (int64_t k = 0; k < top_k; ++k) hidden.Set(k, i, first.Unit(glu, ids[k], token, i));
-    });
-    op.ParallelFor(y.columns(), [&](int64_t i) {
-      double sum = 0;
-      for (int64_t k = 0; k < top_k; ++k) sum += weights(token, k) * second(ids[k], k, i);
-      y.Set(token, i, sum);
-    });
-  }
+  RunRoutedExperts(op, PackedProduct(op, Matrix(op.in(0)), 1, 7, 9), hidden,
+                   PackedProduct(op, hidden, 2, 8, 10));
 }
 
 }  // namespace moe::cpu::reference

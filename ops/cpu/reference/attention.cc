@@ -4,7 +4,6 @@
 #include <array>
 
 #include "ops/cpu/paged_cache.h"
-#include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
 #include "ops/defs/rotation.h"
 
@@ -93,8 +92,6 @@ void Attention(const Launch& op) {
     if (op.out(1).present()) Matrix(op.out(1)).Set(row, query % heads, log_sum);
   });
 }
-
-void KeepingAttention(const Launch& op) { Attention(op); }
 
 void PagedAttention(const Launch& op) {
   const PagedLayout layout = PagedLayoutOf(op.call, 1);

@@ -1,6 +1,6 @@
 // The gradients of attention: one pass by query and one by key, so that each sum has one writer.
 
-#include "ops/cpu/reference/decoder_gradients.h"
+#include "ops/cpu/reference/kernels.h"
 #include "ops/defs/paging.h"
 
 namespace moe::cpu::reference {

@@ -1,6 +1,6 @@
 // The language-model loss and its gradient.
 
-#include "ops/cpu/reference/decoder_gradients.h"
+#include "ops/cpu/reference/kernels.h"
 #include "ops/defs/tensor/head_shard.h"
 
 namespace moe::cpu::reference {

@@ -33,7 +33,36 @@ int KeepBestGroups(const RouteOptions& options, Candidate* order, int experts) {
   return static_cast<int>(std::remove_if(order, order + experts, is_closed) - order);
 }
 
-// `first` is the index of the operands (logits, bias, replay, non_finite).
+// The product of `x` with the experts' weights, and its bias.
+class ExpertProduct {
+ public:
+  ExpertProduct(const Matrix& x, const Tensor& weights, const Tensor& bias)
+      : x_(x), weights_(weights, x.columns()), bias_(bias), outputs_(weights.dims[1]) {}
+
+  double operator()(int64_t expert, int64_t row, int64_t i) const {
+    return Dot(x_, row, weights_, expert * outputs_ + i) + OrZero(bias_, expert * outputs_ + i);
+  }
+
+ private:
+  Matrix x_, weights_;
+  const Tensor& bias_;
+  int64_t outputs_;
+};
+
+}  // namespace
+
+Scores ScoresOf(const float* logits, int experts, bool sigmoid) {
+  Scores scores{};
+  double largest = -INFINITY;
+  for (int e = 0; e < experts; ++e) largest = std::max<double>(largest, logits[e]);
+  for (int e = 0; e < experts; ++e) {
+    scores[e] = sigmoid ? Sigmoid(logits[e]) : std::exp(logits[e] - largest);
+  }
+  const double total = sigmoid ? 1 : std::reduce(scores.begin(), scores.begin() + experts);
+  for (int e = 0; e < experts; ++e) scores[e] /= total;
+  return scores;
+}
+
 void RouteTokens(const Launch& op, int first) {
   const RouteOptions options = RouteOptionsOf(op.attributes);
   const Tensor& bias = op.in(first + 1);
@@ -69,40 +98,6 @@ void RouteTokens(const Launch& op, int first) {
     const double factor = options.scale / (options.renormalise ? total : 1);
     for (int k = 0; k < top_k; ++k) Matrix(op.out(1)).Set(row, k, scores[ids[k]] * factor);
   });
-}
-
-// The product of `x` with the experts' weights, and its bias.
-class ExpertProduct {
- public:
-  ExpertProduct(const Matrix& x, const Tensor& weights, const Tensor& bias)
-      : x_(x), weights_(weights, x.columns()), bias_(bias), outputs_(weights.dims[1]) {}
-
-  double operator()(int64_t expert, int64_t row, int64_t i) const {
-    return Dot(x_, row, weights_, expert * outputs_ + i) + OrZero(bias_, expert * outputs_ + i);
-  }
-  // Unit i of an expert's hidden layer.
-  double Unit(const Glu& glu, int64_t expert, int64_t row, int64_t i) const {
-    return Gated(glu, (*this)(expert, row, i), (*this)(expert, row, outputs_ / 2 + i));
-  }
-
- private:
-  Matrix x_, weights_;
-  const Tensor& bias_;
-  int64_t outputs_;
-};
-
-}  // namespace
-
-Scores ScoresOf(const float* logits, int experts, bool sigmoid) {
-  Scores scores{};
-  double largest = -INFINITY;
-  for (int e = 0; e < experts; ++e) largest = std::max<double>(largest, logits[e]);
-  for (int e = 0; e < experts; ++e) {
-    scores[e] = sigmoid ? Sigmoid(logits[e]) : std::exp(logits[e] - largest);
-  }
-  const double total = sigmoid ? 1 : std::reduce(scores.begin(), scores.begin() + experts);
-  for (int e = 0; e < experts; ++e) scores[e] /= total;
-  return scores;
 }
 
 void Route(const Launch& op) { RouteTokens(op, 0); }
@@ -145,7 +140,7 @@ void GroupedSwiglu(const Launch& op) {
   const Glu glu = GluOf(op.attributes);
   const auto* sources = op.in(3).as<const int32_t>();
   GenerateGrouped(op, op.in(2), [&](int64_t expert, int64_t row, int64_t i) {
-    return product.Unit(glu, expert, sources ? sources[row] : row, i);
+    return HiddenUnit(glu, product, op.out().dims[1], expert, sources ? sources[row] : row, i);
   });
 }
 
@@ -184,30 +179,9 @@ int64_t RoutedExpertsWorkspace(const Problem& problem) {
 }
 
 void RoutedExperts(const Launch& op) {
-  RouteTokens(op, 3);
-  const int64_t top_k = op.out(0).columns();
-  const int64_t width = op.in(2).dims[2];
-  const Matrix weights(op.out(1)), y(op.out(2));
-  const Matrix hidden(Tensor{.data = op.call.workspace}, width);
-  const ExpertProduct first(Matrix(op.in(0)), op.in(1), op.in(7));
-  const ExpertProduct second(hidden, op.in(2), op.in(8));
-  const Glu glu = GluOf(op.attributes);
-
-  for (int64_t token = 0; token < op.out(2).rows().Live(); ++token) {
-    const int32_t* ids = op.out(0).as<const int32_t>() + token * top_k;
-    op.ParallelFor(width, [&](int64_t i) {
-      for (int64_t k = 0; k < top_k; ++k) {
-        hidden.Set(k, i, first.Unit(glu, ids[k], token, i));
-      }
-    });
-    op.ParallelFor(y.columns(), [&](int64_t i) {
-      double sum = 0;
-      for (int64_t k = 0; k < top_k; ++k) {
-        sum += weights(token, k) * second(ids[k], k, i);
-      }
-      y.Set(token, i, sum);
-    });
-  }
+  const Matrix hidden(Tensor{.data = op.call.workspace}, op.in(2).dims[2]);
+  RunRoutedExperts(op, ExpertProduct(Matrix(op.in(0)), op.in(1), op.in(7)), hidden,
+                   ExpertProduct(hidden, op.in(2), op.in(8)));
 }
 
 }  // namespace moe::cpu::reference

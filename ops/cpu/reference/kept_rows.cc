@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "ops/cpu/reference/training.h"
+#include "ops/cpu/reference/kernels.h"
 
 namespace moe::cpu::reference {
 namespace {

@@ -1,7 +1,9 @@
-#include "ops/cpu/reference/live_counts.h"
+// The sizes of a step that only the device knows.
 
+#include <algorithm>
 #include <numeric>
 
+#include "ops/cpu/reference/kernels.h"
 #include "ops/defs/live_counts.h"
 #include "ops/defs/paging.h"
 

@@ -1,6 +1,6 @@
 // A router's balance loss and z-loss, and their gradient.
 
-#include "ops/cpu/reference/training.h"
+#include "ops/cpu/reference/kernels.h"
 
 namespace moe::cpu::reference {
 namespace {

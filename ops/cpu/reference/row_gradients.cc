@@ -1,6 +1,6 @@
 // The gradients of the ops that take each row by itself.
 
-#include "ops/cpu/reference/decoder_gradients.h"
+#include "ops/cpu/reference/kernels.h"
 
 namespace moe::cpu::reference {
 namespace {

@@ -1,6 +1,6 @@
 // The way from the fused projection to q, k and v, and back.
 
-#include "ops/cpu/reference/decoder_gradients.h"
+#include "ops/cpu/reference/kernels.h"
 #include "ops/defs/rotation.h"
 
 namespace moe::cpu::reference {

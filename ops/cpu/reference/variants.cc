@@ -1,11 +1,9 @@
 #include "ops/cpu/reference/variants.h"
 
+#include "ops/cpu/fp8/reference.h"
 #include "ops/cpu/latent/kernels.h"
 #include "ops/cpu/packed/reference.h"
-#include "ops/cpu/reference/decoder_gradients.h"
 #include "ops/cpu/reference/kernels.h"
-#include "ops/cpu/reference/live_counts.h"
-#include "ops/cpu/reference/training.h"
 #include "ops/cpu/tensor/kernels.h"
 
 namespace moe::cpu {
@@ -46,10 +44,11 @@ constexpr Entry kEntries[] = {
     {"ep_dispatch_grad", EpDispatchGrad},
     {"ep_prepare", EpPrepare},
     {"expand_values", ExpandValues},
-    {"grouped_bias_grad", GroupedBiasGrad},
+    {"expert_amax", ExpertAmax},
     {"gemm_all_gather", Linear},
     {"gemm_all_reduce", Linear},
     {"gemm_reduce_scatter", Linear},
+    {"grouped_bias_grad", GroupedBiasGrad},
     {"grouped_gemm", GroupedGemm},
     {"grouped_input_grad", GroupedInputGrad},
     {"grouped_swiglu", GroupedSwiglu},
@@ -60,12 +59,12 @@ constexpr Entry kEntries[] = {
     {"join_blocks", JoinBlocks},
     {"join_losses", JoinLosses},
     {"keep_rows", KeepRows},
-    {"keeping_attention", KeepingAttention},
+    {"keeping_attention", Attention},
     {"keeping_swiglu", KeepingSwiglu},
-    {"later_offsets", LaterOffsets},
     {"latent_cache_write", LatentCacheWrite},
     {"latent_heads", LatentHeads},
     {"latent_heads_grad", LatentHeadsGrad},
+    {"later_offsets", LaterOffsets},
     {"linear", Linear},
     {"linear_bias_grad", LinearBiasGrad},
     {"linear_input_grad", LinearInputGrad},
@@ -82,6 +81,9 @@ constexpr Entry kEntries[] = {
     {"paged_latent_attention", PagedLatentAttention},
     {"pick_ranks", PickRanks},
     {"pick_replicas", PickReplicas},
+    {"quantise_columns", QuantiseColumns},
+    {"quantise_rows", QuantiseRows},
+    {"quantise_weights", QuantiseWeights},
     {"restore_rows", RestoreRows},
     {"rms_norm", RmsNorm},
     {"rms_norm_grad", RmsNormGrad, RmsNormGradWorkspace},
@@ -91,6 +93,7 @@ constexpr Entry kEntries[] = {
     {"rope_grad", RopeGrad},
     {"route", Route},
     {"route_grad", RouteGrad},
+    {"route_quantise", RouteQuantise},
     {"routed_bias_grad", RoutedBiasGrad},
     {"routed_experts", RoutedExperts, RoutedExpertsWorkspace},
     {"routed_swiglu_grad", RoutedSwigluGrad},
@@ -99,6 +102,13 @@ constexpr Entry kEntries[] = {
     {"row_squares", RowSquares},
     {"row_squares_grad", RowSquaresGrad},
     {"sample", Sample, SampleWorkspace},
+    {"scaled_dispatch", ScaledDispatch},
+    {"scaled_gemm", ScaledGemm},
+    {"scaled_routed_experts", ScaledRoutedExperts, ScaledRoutedExpertsWorkspace},
+    {"scaled_scatter_rows", ScaledScatterRows},
+    {"scaled_swiglu", ScaledSwiglu},
+    {"scaled_weight_grad", ScaledWeightGrad},
+    {"scales_from_amax", ScalesFromAmax},
     {"scatter_rows", ScatterRows},
     {"sgd", Sgd},
     {"shard_norm", ShardNorm},
@@ -107,10 +117,10 @@ constexpr Entry kEntries[] = {
     {"sigmoid_gate_grad", SigmoidGateGrad},
     {"slice", Slice},
     {"slice_grad", SliceGrad},
-    {"spread_offsets", SpreadOffsets},
     {"split_blocks", SplitBlocks},
     {"split_heads", SplitHeads},
     {"split_heads_grad", SplitHeadsGrad, SplitHeadsGradWorkspace},
+    {"spread_offsets", SpreadOffsets},
     {"sum_blocks", SumBlocks},
     {"sum_rows", SumRows},
     {"sum_squares", SumSquares},
@@ -120,8 +130,9 @@ constexpr Entry kEntries[] = {
 };
 
 Kernel Prepare(const Entry& entry, const Problem& problem, ThreadPool& pool) {
-  const auto launch = [&entry, &pool, attributes = problem.attributes](Stream&, const Call& call) {
-    entry.compute({call, attributes, pool});
+  const auto launch = [&entry, &pool, attributes = problem.attributes,
+                       activation = problem.activation](Stream&, const Call& call) {
+    entry.compute({call, attributes, pool, activation});
     return OkStatus();
   };
   return {launch, entry.workspace_bytes == nullptr ? 0 : entry.workspace_bytes(problem)};

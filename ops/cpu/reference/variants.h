@@ -5,8 +5,9 @@
 
 namespace moe::cpu {
 
-// Adds the portable variant "reference" of every op: the plainest reading of its definition, in
-// double, against which all other kernels are judged. `pool` must outlive the kernels.
+// Adds the portable variant "reference" of all ops but those of einsum/ and matmul/: the plainest
+// reading of its definition, in double, against which all other kernels are judged. `pool` must
+// outlive the kernels.
 void AddReferenceVariants(KernelTable& table, ThreadPool& pool);
 
 }  // namespace moe::cpu
