@@ -1,5 +1,7 @@
 // sum = a + scale * b
 
+#include <cmath>
+
 #include "ops/defs/emitter.h"
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"
@@ -12,14 +14,21 @@ OutputTypes Infer(const Signature& op) {
   return {{op[0]}};
 }
 
+// scale * dy, as dy + (scale - 1) * dy. In f32 that difference would lose the digits of a small
+// scale, which therefore starts from dy - dy.
+Emitter::Id Scaled(Emitter& emit, Emitter::Id dy, double scale) {
+  constexpr double kSmallScale = 1.0 / 64;
+  if (scale == 1) return dy;
+  if (std::abs(scale) >= kSmallScale) return emit.Apply("add", {dy, dy}, {{"scale", scale - 1}});
+  const auto zeros = emit.Apply("add", {dy, dy}, {{"scale", -1.0}});
+  return emit.Apply("add", {zeros, dy}, {{"scale", scale}});
+}
+
 Status Gradient(Emitter& emit) {
   const auto& [in, out, attributes] = emit.forward();
   const auto dy = emit.GradientOf(out[0]);
-  const double scale = attributes.Float("scale");
   emit.Contribute(in[0], dy);
-  if (!emit.Wants(in[1])) return OkStatus();
-  // scale * dy, as dy + (scale - 1) * dy.
-  emit.Contribute(in[1], scale == 1 ? dy : emit.Apply("add", {dy, dy}, {{"scale", scale - 1}}));
+  if (emit.Wants(in[1])) emit.Contribute(in[1], Scaled(emit, dy, attributes.Float("scale")));
   return OkStatus();
 }
 

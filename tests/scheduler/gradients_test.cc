@@ -176,6 +176,20 @@ TEST_P(Gradients, TakeEachScaleOnce) {
   RunAndCompare(job);
 }
 
+TEST_P(Gradients, KeepTheDigitsOfASmallScale) {
+  for (const float scale : {1e-5F, -1e-9F}) {
+    GraphBuilder b;
+    const TensorType rows = {DType::kF32, {1, 1}, Symbol::kTokens};
+    const ValueId a = b.Input("a", rows);
+    b.Output("y", b.Apply("add", {a, b.Input("x", rows)}, {{"scale", double{scale}}}));
+    Job job{.graph = Must(std::move(b).Finish()), .tokens = {1}, .bound = 1, .bucket = 1};
+    ASSERT_OK(Differentiate(job.graph));
+    job.tensors = {{"a", {0}},      {"x", {2}},      {"y", {2 * scale}},
+                   {"grad.y", {8}}, {"grad.a", {8}}, {"grad.x", {8 * scale}}};
+    RunAndCompare(job, 1e-6);
+  }
+}
+
 // y = (p + q) x + p x, where the sum hands one gradient to both p and q.
 TEST_P(Gradients, OfSharedParametersAreSummedOnceOverTheRanks) {
   GraphBuilder b;
