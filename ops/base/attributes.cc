@@ -28,7 +28,7 @@ struct Printer {
 }  // namespace
 
 std::string_view TypeNameOf(const Attribute& attribute) {
-  constexpr std::array kNames = {"bool", "int", "float", "string", "ints"};
+  constexpr std::array kNames = {"a bool", "an int", "a float", "a string", "a list of ints"};
   return kNames[attribute.index()];
 }
 

@@ -22,7 +22,7 @@ namespace moe {
 
 using Attribute = std::variant<bool, int64_t, double, std::string, std::vector<int64_t>>;
 
-// "bool", "int", "float", "string", "ints"
+// "a bool", "an int", "a float", "a string", "a list of ints"
 std::string_view TypeNameOf(const Attribute& attribute);
 std::string ToText(const Attribute& attribute);
 

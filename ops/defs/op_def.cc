@@ -42,8 +42,8 @@ Status CompleteAttributes(const OpDef& op, Attributes& attributes) {
   for (const auto& [name, value] : attributes) {
     const auto declared = std::ranges::find(op.attributes, name, &AttributeDef::name);
     if (declared == op.attributes.end()) return Unsupported("unknown attribute ", Quoted(name));
-    MOE_REQUIRE(value.index() == declared->fallback.index(), "attribute ", name, " is a ",
-                TypeNameOf(value), ", expected a ", TypeNameOf(declared->fallback));
+    MOE_REQUIRE(value.index() == declared->fallback.index(), "attribute ", name, " is ",
+                TypeNameOf(value), ", expected ", TypeNameOf(declared->fallback));
     const double* number = std::get_if<double>(&value);
     MOE_REQUIRE(number == nullptr || std::isfinite(*number), "attribute ", name, " is not finite");
   }
