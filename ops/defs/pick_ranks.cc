@@ -3,9 +3,8 @@
 // and a block takes its tokens in order. Nothing is addressed to `skipped_rank`.
 //   counts[r]         the rows in use in block r
 //   slots[t, k]       the row of token t, if k is its first slot for that rank; else -1
-//   sent_ids[row]     the token's experts by their numbers on that rank, and -1 for the others; all
-//   -1
-//                     in a row that is not in use
+//   sent_ids[row]     the token's experts by their numbers on that rank, and -1 for the others;
+//                     all -1 in a row that is not in use
 //   sent_weights[row] its mixing weights, and 0 where the id is -1
 
 #include "ops/defs/ops.h"

@@ -39,7 +39,7 @@ struct Needs {
   std::string Unmet(const Platform& platform) const;
   bool Takes(Precision precision) const;
   bool Takes(const Problem& problem) const;
-  // "sm_90; bf16; rows of 16 bytes"
+  // "sm_90; bf16; rows in multiples of 16 bytes"
   std::string ToText() const;
 };
 

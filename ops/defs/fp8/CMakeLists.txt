@@ -1,6 +1,5 @@
 target_sources(moe_defs PRIVATE
   expert_scales.cc
-  ops.cc
   quantise_columns.cc
   quantise_rows.cc
   quantise_weights.cc

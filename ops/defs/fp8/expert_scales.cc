@@ -4,8 +4,7 @@
 //                   [experts, N, K] weights, or rows as quantise_columns takes them: by `offsets`
 //                   and `sources`, or in `groups` equal groups.
 // scales_from_amax  The scale of each amax in `format`. For delayed scaling, past[e] takes the
-// place
-//                   of amax[e] if it is above 0, and seen[e] is raised to amax[e].
+//                   place of amax[e] if it is above 0, and seen[e] is raised to amax[e].
 
 #include "ops/defs/fp8/ops.h"
 #include "ops/defs/fp8/rules.h"

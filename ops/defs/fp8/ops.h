@@ -28,7 +28,4 @@ OpDef RouteQuantise();
 OpDef ScaledRoutedExperts();
 OpDef ScaledSwiglu();
 
-// `ops`, and all of the above.
-std::vector<OpDef> WithFp8Ops(std::vector<OpDef> ops);
-
 }  // namespace moe::defs
