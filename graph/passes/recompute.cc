@@ -44,14 +44,14 @@ void RecomputeStages(Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.stage.backward) last_stage = node.stage.index;
   }
+  const Uses uses(graph);
   Repeater repeater(graph);
   repeater.Run([&](const Node& producer, ValueId value) {
     const TensorType& type = graph.values[value].type;
-    const bool leaves_stage =
-        std::ranges::any_of(repeater.uses().consumers[value], [&](int reader) {
-          const Stage& stage = repeater.node(reader).stage;
-          return !stage.backward && stage.index != producer.stage.index;
-        });
+    const bool leaves_stage = std::ranges::any_of(uses.consumers[value], [&](int reader) {
+      const Stage& stage = repeater.node(reader).stage;
+      return !stage.backward && stage.index != producer.stage.index;
+    });
     // Backward begins with the last stage, so nothing would be gained there.
     const bool kept = leaves_stage || producer.stage.index == last_stage || producer.Is("route") ||
                       !IsFloat(type.dtype) || type.symbol == Symbol::kNone;

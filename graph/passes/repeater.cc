@@ -1,14 +1,24 @@
 #include "graph/passes/repeater.h"
 
 namespace moe {
+namespace {
+
+// Each repeat recurses into its operands, and a chain of them can be as long as the graph.
+constexpr int kMaxRepeatDepth = 256;
+
+}  // namespace
 
 void Repeater::Run(const Policy& policy) {
   policy_ = &policy;
   stand_ins_.assign(graph_.values.size(), kAbsent);
-  for (Node node : nodes_) {
+  forward_producers_.assign(graph_.values.size(), -1);
+  for (int index = 0; index < nodes_.size(); ++index) {
+    Node node = nodes_[index];
     if (node.stage.backward) {
       stage_ = node.stage;
       for (ValueId& id : node.inputs) id = StandIn(id);
+    } else {
+      for (const ValueId id : node.outputs) forward_producers_[id] = index;
     }
     graph_.nodes.push_back(std::move(node));
   }
@@ -36,10 +46,13 @@ ValueId Repeater::Repeat(const Node& producer, ValueId value) {
 ValueId Repeater::StandIn(ValueId value) {
   if (value == kAbsent) return value;
   if (stand_ins_[value] != kAbsent) return stand_ins_[value];
-  if (graph_.values[value].role != Role::kTemporary) return value;
-  const Node& producer = nodes_[uses_.producer[value]];
-  if (producer.stage.backward) return value;
-  return stand_ins_[value] = (*policy_)(producer, value);
+  const int producer = forward_producers_[value];
+  if (producer < 0 || graph_.values[value].role != Role::kTemporary) return value;
+  if (depth_ == kMaxRepeatDepth) return stand_ins_[value] = value;
+  ++depth_;
+  stand_ins_[value] = (*policy_)(nodes_[producer], value);
+  --depth_;
+  return stand_ins_[value];
 }
 
 }  // namespace moe

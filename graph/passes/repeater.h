@@ -16,7 +16,7 @@ class Repeater {
   using Policy = std::function<ValueId(const Node& producer, ValueId value)>;
 
   // The graph has no nodes from here until Run.
-  explicit Repeater(Graph& graph) : graph_(graph), uses_(graph), nodes_(graph.TakeNodes()) {}
+  explicit Repeater(Graph& graph) : graph_(graph), nodes_(graph.TakeNodes()) {}
 
   void Run(const Policy& policy);
 
@@ -25,20 +25,21 @@ class Repeater {
   // Appends a copy of `producer`, whose operands the policy decides on in turn, and returns its
   // result for `value`.
   ValueId Repeat(const Node& producer, ValueId value);
-  // What the policy gives for any value.
+  // What the policy gives for any value. One that lies very far up a chain of repeats is kept.
   ValueId StandIn(ValueId value);
 
   // Of the graph as it was given.
-  const Uses& uses() const { return uses_; }
   const Node& node(int index) const { return nodes_[index]; }
 
  private:
   Graph& graph_;
-  const Uses uses_;
   const std::vector<Node> nodes_;
   const Policy* policy_ = nullptr;
   Stage stage_;
-  std::vector<ValueId> stand_ins_;  // Of the values given; kAbsent until it is decided.
+  int depth_ = 0;  // Of the policy's calls within one another.
+  // Both of the values given.
+  std::vector<int> forward_producers_;  // -1 for none.
+  std::vector<ValueId> stand_ins_;      // kAbsent until it is decided.
 };
 
 }  // namespace moe

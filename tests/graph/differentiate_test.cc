@@ -7,6 +7,8 @@
 #include "graph/layers/feed_forward.h"
 #include "graph/passes/loss.h"
 #include "graph/passes/precision.h"
+#include "graph/passes/recompute.h"
+#include "graph/passes/stages.h"
 #include "graph/validate.h"
 #include "tests/support/status.h"
 
@@ -159,6 +161,23 @@ TEST(Differentiate, ItsOpsRefuseRowsThatAreNotTheHandles) {
     EXPECT_ERROR(status, op);
     EXPECT_ERROR(status, "expected a row for each of");
   }
+}
+
+TEST(RecomputeStages, TakesAStageOfAnyLength) {
+  constexpr int kLength = 20'000;
+  const Attributes limit = {{"limit", 1.0}};
+  GraphBuilder b;
+  const ValueId x = b.Input("x", kRows);
+  ValueId chain = x;
+  for (int i = 0; i < kLength; ++i) chain = b.Apply("clamp", {chain}, limit);
+  b.Output("y", b.Apply("clamp", {b.Apply("add", {x, chain})}, limit));
+  Graph graph = Must(std::move(b).Finish());
+  MarkStages(graph);
+  ASSERT_OK(Differentiate(graph));
+  const size_t plain = graph.nodes.size();
+  RecomputeStages(graph);
+  EXPECT_OK(Validate(graph));
+  EXPECT_GT(graph.nodes.size() - plain, 0.99 * kLength);  // Few of its values are kept.
 }
 
 }  // namespace
