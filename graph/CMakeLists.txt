@@ -1,5 +1,6 @@
 moe_library(graph
   SOURCES
+    attribute_pool.cc
     builder.cc
     einsum/contraction.cc
     einsum/equation.cc

@@ -75,12 +75,15 @@ Problem Graph::ProblemOf(const Node& node, const Sizes& sizes) const {
 }
 
 Uses::Uses(const Graph& graph) : producer(graph.values.size(), -1), consumers(graph.values.size()) {
+  // One sweep of the values is quicker than a look at one for each operand.
+  std::vector<bool> is_part(graph.values.size());
+  for (ValueId id = 0; id < is_part.size(); ++id) is_part[id] = graph.Root(id) != id;
   for (int index = 0; index < graph.nodes.size(); ++index) {
     for (const ValueId id : graph.nodes[index].inputs) {
       if (id == kAbsent) continue;
       consumers[id].push_back(index);
       // To read a part is to read the whole.
-      if (graph.Root(id) != id) consumers[graph.Root(id)].push_back(index);
+      if (is_part[id]) consumers[graph.Root(id)].push_back(index);
     }
     for (const ValueId id : graph.nodes[index].outputs) producer[id] = index;
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/attribute_pool.h"
+
 namespace moe {
 namespace {
 
@@ -35,6 +37,7 @@ class NodeChecker {
 
   Status Check(Node& node) {
     MOE_RETURN_IF_ERROR(CompleteAttributes(*node.op, node.attributes));
+    attributes_.Share(node);
     for (const ValueId id : node.inputs) {
       if (id == kAbsent) continue;
       MOE_REQUIRE(Exists(id), "reads value ", id, ", which does not exist");
@@ -109,6 +112,7 @@ class NodeChecker {
 
   const Graph& graph_;
   std::vector<Writer> writers_;
+  AttributePool attributes_;
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ Status ValidateType(const TensorType& type);
 
 // Checks a graph that nothing vouches for: names, sizes, indices, order, roles and attributes, and
 // that every type is the one its shape rule gives. Each node's `op` must be set. Adds the
-// attributes that a node leaves out.
+// attributes that a node leaves out, and lets nodes with equal ones share them.
 Status Validate(Graph& graph);
 
 // Validate, and that the graph is a logical one, as files hold: all floats f32, no derived op, no

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <deque>
 #include <map>
 #include <unordered_map>
 
@@ -29,6 +29,7 @@ class ByteMap {
   template <typename Visit>
   Status ForEach(const Region& region, bool alike, Visit visit) {
     if (region.bytes <= 0) return OkStatus();
+    if (runs_.empty()) runs_[0] = {};
     const int64_t end = region.offset + region.bytes;
     const auto first = Split(std::prev(runs_.upper_bound(region.offset)), region.offset);
     auto run = first;
@@ -49,7 +50,7 @@ class ByteMap {
     return run->first == at ? run : runs_.emplace_hint(std::next(run), at, run->second);
   }
 
-  Runs runs_ = {{0, {}}};
+  Runs runs_;
 };
 
 class Checker {
@@ -140,10 +141,16 @@ class Checker {
     return OkStatus();
   }
 
+  ByteMap& BytesOf(Slot slot) {
+    const size_t index = slot - kArena;
+    if (index >= slots_.size()) slots_.resize(index + 1);
+    return slots_[index];
+  }
+
   // A reader that waits at `gate` may run beside the writer that raises it.
   Status Read(const Operand& operand, int stream, ValueId gate = kAbsent) {
     MOE_RETURN_IF_ERROR(RequireInside(operand.region));
-    ByteMap& bytes = slots_[operand.region.slot];
+    ByteMap& bytes = BytesOf(operand.region.slot);
     return bytes.ForEach(operand.region, /*alike=*/false, [&](History& history) -> Status {
       MOE_REQUIRE(gate == kAbsent || gate == history.gate, "waits at a gate that nothing raises");
       if (gate == kAbsent) MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
@@ -157,7 +164,7 @@ class Checker {
   Status Write(const Region& region, ValueId value, int stream, ValueId gate = kAbsent) {
     if (region.bytes == 0) return OkStatus();
     MOE_RETURN_IF_ERROR(RequireInside(region));
-    ByteMap& bytes = slots_[region.slot];
+    ByteMap& bytes = BytesOf(region.slot);
     return bytes.ForEach(region, /*alike=*/true, [&](History& history) -> Status {
       MOE_RETURN_IF_ERROR(RequireAfter(history.written, stream));
       MOE_RETURN_IF_ERROR(RequireAfter(history.read, stream));
@@ -171,7 +178,7 @@ class Checker {
   std::array<VectorClock, kStreamCount> clocks_{};
   VectorClock last_launch_{};
   std::unordered_map<int, VectorClock> events_;
-  std::unordered_map<Slot, ByteMap> slots_;
+  std::deque<ByteMap> slots_;  // From kArena on.
 };
 
 }  // namespace

@@ -164,9 +164,10 @@ class PlanWriter {
 
 StatusOr<Plan> MakePlan(Graph graph, const Sizes& bucket, const Selector& kernels,
                         const PlanOptions& options) {
-  MOE_ASSIGN_OR_RETURN(const Schedule schedule,
+  MOE_ASSIGN_OR_RETURN(Schedule schedule,
                        ChooseSchedule(std::move(graph), bucket, kernels, options));
   MOE_ASSIGN_OR_RETURN(Plan plan, PlanWriter(schedule, kernels, options).Write());
+  schedule = {};  // The checker can have its memory.
   MOE_RETURN_IF_ERROR(CheckPlan(plan));
   return plan;
 }

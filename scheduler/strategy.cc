@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <unordered_map>
+#include <optional>
 
 #include "graph/passes/arrivals.h"
 #include "graph/passes/fp8.h"
@@ -50,20 +50,6 @@ double KernelSeconds(const Schedule& schedule) {
   return seconds;
 }
 
-// Makes equal attributes one, so that they stay in the cache however many layers there are.
-void ShareAttributes(Graph& graph) {
-  constexpr size_t kMostOfAnOp = 16;
-  std::unordered_map<const OpDef*, std::vector<Attributes>> seen;
-  for (Node& node : graph.nodes) {
-    std::vector<Attributes>& known = seen[node.op];
-    if (const auto same = std::ranges::find(known, node.attributes); same != known.end()) {
-      node.attributes = *same;
-    } else if (known.size() < kMostOfAnOp) {
-      known.push_back(node.attributes);
-    }
-  }
-}
-
 // A copy to which passes can add values without moving them all.
 Graph RoomyCopy(const Graph& graph) {
   Graph copy;
@@ -71,6 +57,14 @@ Graph RoomyCopy(const Graph& graph) {
   copy = graph;
   return copy;
 }
+
+// The rank's own graph, which is the same for all strategies that agree on `keep_own`.
+struct Draft {
+  Graph graph;
+  bool resends = false;
+};
+// One for each way to keep what backward needs.
+using Drafts = std::vector<Draft>;
 
 class Candidates {
  public:
@@ -81,23 +75,32 @@ class Candidates {
     return chunks == 1 || bucket_[Symbol::kTokens] % (chunks * kChunkGranule) == 0;
   }
 
-  // The rank's own graph, which is the same for all strategies that agree on `keep_own`.
-  StatusOr<Graph> Sharded(Graph graph, bool keep_own = false) const {
-    MOE_RETURN_IF_ERROR(Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks,
-                                      keep_own, options_.tensor_ranks}));
-    ShareAttributes(graph);
-    return graph;
+  StatusOr<Drafts> DraftsOf(Graph graph, bool keep_own) const {
+    if (options_.ranks > 1) {
+      MOE_RETURN_IF_ERROR(Shard(graph, {options_.rank, options_.ranks, options_.expert_ranks,
+                                        keep_own, options_.tensor_ranks}));
+    }
+    const bool keeps = SavesReceivedRows(graph);
+    Drafts drafts;
+    if (keeps && options_.keeping == Keeping::kCheaper) drafts.push_back({RoomyCopy(graph)});
+    drafts.push_back({std::move(graph), keeps && options_.keeping != Keeping::kTokens});
+    for (Draft& draft : drafts) {
+      if (draft.resends) {
+        MOE_RETURN_IF_ERROR(KeepProducts(draft.graph));
+      } else if (keeps) {
+        KeepReceivedTokens(draft.graph);
+      }
+    }
+    return drafts;
   }
 
-  // With the quicker of the ways to keep what backward needs, where there is a choice.
-  StatusOr<Schedule> Make(StatusOr<Graph> sharded, const Strategy& strategy) const {
-    MOE_ASSIGN_OR_RETURN(Graph graph, std::move(sharded));
-    if (options_.keeping != Keeping::kCheaper || !SavesReceivedRows(graph)) {
-      return Make(std::move(graph), strategy, options_.keeping);
-    }
-    MOE_ASSIGN_OR_RETURN(Schedule tokens, Make(RoomyCopy(graph), strategy, Keeping::kTokens));
-    MOE_ASSIGN_OR_RETURN(Schedule products, Make(std::move(graph), strategy, Keeping::kProducts));
-    return std::move(products.timeline.total < tokens.timeline.total ? products : tokens);
+  StatusOr<Schedule> Make(Graph graph, const Strategy& strategy) const {
+    MOE_ASSIGN_OR_RETURN(Drafts drafts, DraftsOf(std::move(graph), strategy.keep_own));
+    return Quickest(drafts, strategy, [](Graph& draft) { return std::move(draft); });
+  }
+
+  StatusOr<Schedule> Make(const Drafts& drafts, const Strategy& strategy) const {
+    return Quickest(drafts, strategy, RoomyCopy);
   }
 
  private:
@@ -105,20 +108,25 @@ class Candidates {
     return options_.teams() > 1 && HasBackward(graph);
   }
 
-  StatusOr<Schedule> Make(Graph graph, const Strategy& strategy, Keeping keeping) const {
+  // `take` moves or copies a draft's graph.
+  StatusOr<Schedule> Quickest(auto& drafts, const Strategy& strategy, auto take) const {
+    std::optional<Schedule> best;
+    for (auto& draft : drafts) {
+      MOE_ASSIGN_OR_RETURN(Schedule next, Finish(take(draft.graph), draft.resends, strategy));
+      if (!best || next.timeline.total < best->timeline.total) best = std::move(next);
+    }
+    return *std::move(best);
+  }
+
+  StatusOr<Schedule> Finish(Graph graph, bool resends, const Strategy& strategy) const {
     const bool trains = SavesReceivedRows(graph);
     if (strategy.chunks > 1 && !trains && HasBackward(graph))
       return Unsupported("a training step without exchanges has nothing to cut into chunks");
     Schedule schedule{.sizes = Plan{.chunks = strategy.chunks}.Bounds(bucket_),
                       .chunks = strategy.chunks,
                       .keeps_own = strategy.keep_own && options_.teams() > 1,
-                      .resends = trains && keeping == Keeping::kProducts,
+                      .resends = resends,
                       .serial = strategy.serial};
-    if (schedule.resends) {
-      MOE_RETURN_IF_ERROR(KeepProducts(graph));
-    } else if (trains) {
-      KeepReceivedTokens(graph);
-    }
     if (strategy.chunks > 1) {
       MOE_RETURN_IF_ERROR((trains ? SplitExperts : SplitTokens)(graph, strategy.chunks));
     }
@@ -168,8 +176,7 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
               ", expected 1 to ", kMaxChunks, ", or 0 to leave it to the cost model");
   if (options.ranks == 1) return candidates.Make(std::move(graph), {});
   MOE_REQUIRE(options.link.bytes_per_second > 0, "the link's speed must be more than 0");
-  if (!overlap.enabled)
-    return candidates.Make(candidates.Sharded(std::move(graph)), {.serial = true});
+  if (!overlap.enabled) return candidates.Make(std::move(graph), {.serial = true});
 
   // Keeping its own tokens apart makes the order of a token's sum depend on which rank holds it.
   const bool may_keep_own = !kernels.policy().invariant_only;
@@ -180,23 +187,27 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
                 "invariant kernels");
     int chunks = overlap.chunks;
     while (!candidates.Divides(chunks)) --chunks;
-    StatusOr<Schedule> asked =
-        candidates.Make(candidates.Sharded(graph, overlap.keep_own),
-                        {chunks, overlap.keep_own, /*serial=*/false, may_follow, overlap.slices});
+    StatusOr<Schedule> asked = candidates.Make(
+        RoomyCopy(graph), {chunks, overlap.keep_own, /*serial=*/false, may_follow, overlap.slices});
     // A graph that cannot be split still overlaps what it can.
     if (!absl::IsUnimplemented(asked.status())) return asked;
-    return candidates.Make(candidates.Sharded(std::move(graph)), {});
+    return candidates.Make(std::move(graph), {});
   }
 
-  MOE_ASSIGN_OR_RETURN(const Graph sharded, candidates.Sharded(RoomyCopy(graph)));
-  MOE_ASSIGN_OR_RETURN(Schedule best, candidates.Make(RoomyCopy(sharded), {.serial = true}));
   const double layers =
       std::ranges::count_if(graph.nodes, [](const Node& node) { return node.Is("ep_prepare"); });
+  // Only that strategy shards the graph anew, and the experts' gradients rule it out.
+  std::optional<Graph> to_keep_own;
+  if (may_keep_own && options.teams() > 1 && !HasNode(graph, "ep_combine_grad"))
+    to_keep_own = RoomyCopy(graph);
+  MOE_ASSIGN_OR_RETURN(const Drafts drafts, candidates.DraftsOf(std::move(graph), false));
+  MOE_ASSIGN_OR_RETURN(Schedule best, candidates.Make(drafts, {.serial = true}));
   const double serial =
       best.timeline.total - layers * kLaunchesSaved * options.speeds.launch_seconds;
   const auto consider = [&](const Strategy& strategy) {
-    StatusOr<Schedule> schedule = candidates.Make(
-        strategy.keep_own ? candidates.Sharded(graph, true) : RoomyCopy(sharded), strategy);
+    StatusOr<Schedule> schedule = strategy.keep_own
+                                      ? candidates.Make(*std::move(to_keep_own), strategy)
+                                      : candidates.Make(drafts, strategy);
     if (!schedule.ok()) return std::numeric_limits<double>::infinity();
     const double total = schedule->timeline.total;
     const double margin = strategy.chunks > best.chunks ? kChunksMargin : kMargin;
@@ -214,7 +225,7 @@ StatusOr<Schedule> ChooseSchedule(Graph graph, const Sizes& bucket, const Select
     }
   };
   const double whole = consider({});
-  if (may_keep_own && options.teams() > 1) consider({.keep_own = true});
+  if (to_keep_own) consider({.keep_own = true});
   consider_more_chunks(whole, [&](int chunks) { return consider({chunks}); });
   if (!may_follow || bucket[Symbol::kTokens] < kLeastToFollow) return best;
 

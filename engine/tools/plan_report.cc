@@ -49,8 +49,9 @@ StatusOr<Target> Imagine(Target target, const PlanRequest& request) {
 StatusOr<Planned> PlanGraph(Graph graph, const Target& target, int64_t tokens) {
   Sizes bucket;
   bucket[Symbol::kTokens] = tokens;
-  MOE_ASSIGN_OR_RETURN(Plan plan, target.MakePlan(graph, bucket));
-  return Planned{std::move(graph), std::move(plan)};
+  Graph named{.values = graph.values};
+  MOE_ASSIGN_OR_RETURN(Plan plan, target.MakePlan(std::move(graph), bucket));
+  return Planned{std::move(named), std::move(plan)};
 }
 
 StatusOr<Planned> PlanModel(const Checkpoint& checkpoint, const Target& target,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "graph/attribute_pool.h"
 #include "graph/builder.h"
 #include "graph/passes/shard.h"
 #include "graph/validate.h"
@@ -15,6 +16,9 @@ namespace {
 
 static_assert(Emitter::kNone == kAbsent);
 
+// About how much larger a graph is with its gradients.
+constexpr size_t kGrowth = 3;
+
 bool IsLeaf(const Value& value) {
   return value.role == Role::kInput || value.role == Role::kParameter;
 }
@@ -25,9 +29,11 @@ class Backward final : public Emitter {
   Backward(const Graph& forward, const std::function<bool(const Value&)>& frozen)
       : forward_(forward),
         uses_(forward),
-        graph_(forward),
         wanted_(forward.values.size()),
         gradients_(forward.values.size(), kAbsent) {
+    graph_.values.reserve(kGrowth * forward.values.size());
+    graph_.nodes.reserve(kGrowth * forward.nodes.size());
+    graph_ = forward;
     for (ValueId id = 0; id < forward.values.size(); ++id) {
       const Value& value = forward.values[id];
       wanted_[id] = IsLeaf(value) && IsFloat(value.type.dtype) && !(frozen && frozen(value));
@@ -93,6 +99,7 @@ class Backward final : public Emitter {
           append(graph_, op, ValueIds(inputs.begin(), inputs.end()), std::move(attributes));
       if (results.ok()) {
         graph_.nodes.back().stage = stage_;
+        attributes_.Share(graph_.nodes.back());
         return Listed(*results);
       }
       status_ = Within(op, results.status());
@@ -144,6 +151,7 @@ class Backward final : public Emitter {
   // Both by the id of a forward value.
   std::vector<bool> wanted_;
   std::vector<ValueId> gradients_;
+  AttributePool attributes_;
   Use use_;
   Stage stage_;
   Status status_;

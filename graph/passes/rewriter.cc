@@ -70,8 +70,31 @@ void Rewriter::Run(Graph& graph, const FusionFilter& filter,
 }
 
 Rewriter::Rewriter(Graph& graph, const FusionFilter& filter)
-    : graph_(graph), filter_(filter), uses_(graph), ops_(graph.nodes.size()) {
-  std::ranges::transform(graph.nodes, ops_.begin(), &Node::op);
+    : graph_(graph), filter_(filter), ops_(graph.nodes.size()), versions_(graph.nodes.size()) {
+  values_.reserve(graph.values.capacity());
+  reads_.reserve(4 * graph.nodes.size());
+  IndexNewValues();
+  for (int index = 0; index < graph.nodes.size(); ++index) IndexNode(index);
+}
+
+void Rewriter::IndexNewValues() {
+  for (auto id = static_cast<ValueId>(values_.size()); id < graph_.values.size(); ++id)
+    values_.push_back({.root = graph_.Root(id)});
+}
+
+void Rewriter::IndexNode(int index) {
+  const Node& node = graph_.nodes[index];
+  const auto note_read = [&](ValueId id) {
+    const int place = static_cast<int>(reads_.size());
+    reads_.push_back({index, versions_[index], std::exchange(values_[id].last_read, place)});
+  };
+  ops_[index] = node.op;
+  for (const ValueId id : node.outputs) values_[id].producer = index;
+  for (const ValueId id : node.inputs) {
+    if (id == kAbsent) continue;
+    note_read(id);
+    if (values_[id].root != id) note_read(values_[id].root);
+  }
 }
 
 std::vector<int> Rewriter::NodesOf(std::initializer_list<std::string_view> ops) const {
@@ -87,29 +110,21 @@ std::vector<int> Rewriter::NodesOf(std::initializer_list<std::string_view> ops) 
 }
 
 NodeList Rewriter::Consumers(ValueId id) const {
-  NodeList listed = uses_.consumers[id];
-  std::ranges::sort(listed);
   NodeList consumers;
-  for (const int index : std::span(listed.begin(), std::unique(listed.begin(), listed.end()))) {
-    for (const ValueId read : graph_.nodes[index].inputs) {
-      if (read != kAbsent && (read == id || graph_.Root(read) == id)) consumers.push_back(index);
-    }
+  for (int place = values_[id].last_read; place >= 0; place = reads_[place].previous) {
+    const Read& read = reads_[place];
+    if (read.version == versions_[read.node]) consumers.push_back(read.node);
   }
+  std::ranges::sort(consumers);
   return consumers;
 }
 
 void Rewriter::Replace(int index, Node node) {
-  uses_.producer.resize(graph_.values.size(), -1);
-  uses_.consumers.resize(graph_.values.size());
-  for (const ValueId id : graph_.nodes[index].outputs) uses_.producer[id] = -1;
-  for (const ValueId id : node.outputs) uses_.producer[id] = index;
-  for (const ValueId id : node.inputs) {
-    if (id == kAbsent) continue;
-    uses_.consumers[id].push_back(index);
-    if (graph_.Root(id) != id) uses_.consumers[graph_.Root(id)].push_back(index);
-  }
-  ops_[index] = node.op;
+  IndexNewValues();
+  for (const ValueId id : graph_.nodes[index].outputs) values_[id].producer = -1;
   graph_.nodes[index] = std::move(node);
+  ++versions_[index];
+  IndexNode(index);
 }
 
 void Rewriter::Erase(int index) { Replace(index, {.op = Hole()}); }
@@ -130,6 +145,7 @@ void Rewriter::Apply(std::string_view last_op, const Pattern& pattern) {
       continue;
     }
     for (const int node : match.nodes()) taken[node] = true;
+    attributes_.Share(*fused);
     replacements.emplace_back(match.nodes(), *std::move(fused));
   }
   for (auto& [nodes, fused] : replacements) {

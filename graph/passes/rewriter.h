@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/attribute_pool.h"
 #include "graph/graph.h"
 
 namespace moe {
@@ -57,7 +58,7 @@ class Rewriter {
   Graph& graph() { return graph_; }
   const Graph& graph() const { return graph_; }
   // What Uses would tell of the graph as it now is.
-  int Producer(ValueId id) const { return uses_.producer[id]; }
+  int Producer(ValueId id) const { return values_[id].producer; }
   NodeList Consumers(ValueId id) const;
   bool Wants(const Node& fused) const { return filter_(fused); }
   // Those that are any of `ops`, in order.
@@ -72,14 +73,32 @@ class Rewriter {
   void Apply(std::string_view last_op, const Pattern& pattern);
 
  private:
+  // The reads of a value are a list, from the last one noted. None is ever taken out, which would
+  // take quadratic time for a value that every layer reads: it lapses when its node is replaced.
+  struct Read {
+    int node;
+    int version;
+    int previous;
+  };
+  struct Indexed {
+    ValueId root;
+    int producer = -1;
+    int last_read = -1;
+  };
+
   Rewriter(Graph& graph, const FusionFilter& filter);
+
+  void IndexNewValues();
+  void IndexNode(int index);
 
   Graph& graph_;
   const FusionFilter& filter_;
-  // Its consumers are only ever added to, and Consumers sifts them. To keep them exact would take
-  // quadratic time for a value that every layer reads.
-  Uses uses_;
-  std::vector<const OpDef*> ops_;  // Each node's, close together for searches.
+  AttributePool attributes_;
+  // Nodes and values are large, so these answer searches without a look at them.
+  std::vector<const OpDef*> ops_;  // Each node's.
+  std::vector<int> versions_;      // How often each node has been replaced.
+  std::vector<Indexed> values_;
+  std::vector<Read> reads_;
 };
 
 }  // namespace moe

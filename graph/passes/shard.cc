@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/attribute_pool.h"
 #include "graph/builder.h"
 #include "graph/passes/differentiate.h"
 #include "graph/validate.h"
@@ -53,7 +54,10 @@ class Sharder {
     for (const Node& node : logical_) {
       const size_t first = graph_.nodes.size();
       MOE_RETURN_IF_ERROR(Visit(node));
-      for (Node& made : std::span(graph_.nodes).subspan(first)) made.stage = node.stage;
+      for (Node& made : std::span(graph_.nodes).subspan(first)) {
+        made.stage = node.stage;
+        attributes_.Share(made);
+      }
     }
     return InferTypes(graph_);
   }
@@ -263,6 +267,7 @@ class Sharder {
   const Uses uses_;
   const std::vector<ValueId> expert_weights_;
   const std::vector<Node> logical_;
+  AttributePool attributes_;
   std::vector<std::unique_ptr<Handle>> handles_;
   std::vector<Handle*> inside_;  // Of each value that now belongs to received tokens.
   std::map<int64_t, ValueId> homes_;
