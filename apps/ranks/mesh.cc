@@ -33,7 +33,7 @@ class MeshBuilder {
   MeshBuilder(const Place& place, const Rendezvous& rendezvous, Duration deadline)
       : place_(place),
         rendezvous_(rendezvous),
-        job_(std::hash<std::string>()("engine 1/" + rendezvous.job + std::to_string(place.size))),
+        job_(std::hash<std::string>()("engine 2/" + rendezvous.job + std::to_string(place.size))),
         deadline_(deadline),
         end_(After(deadline)),
         lines_(place.size),

@@ -46,12 +46,6 @@ void Pause(Clock::duration idle) {
   std::this_thread::sleep_for(std::chrono::microseconds(100));
 }
 
-// The last thing that a rank says to a peer.
-struct Note {
-  int64_t exchanges = 0;                     // That it finished with that peer.
-  std::array<char, kCauseBytes> cause = {};  // Empty when it leaves in good order.
-};
-
 // One direction between two ranks.
 struct Lane {
   bool busy() const { return request != MPI_REQUEST_NULL; }
@@ -60,14 +54,11 @@ struct Lane {
   MPI_Request request = MPI_REQUEST_NULL;
 };
 
-struct Peer {
-  bool busy() const { return !unsent.empty() || !awaited.empty() || out.busy(); }
+struct Peer : Traffic {
+  bool waiting() const { return busy() || out.busy(); }
 
-  std::span<const std::byte> unsent;
-  std::span<std::byte> awaited;
   Lane out;
   Lane in;
-  int64_t exchanges = 0;  // Begun with it.
   Note ours;
   MPI_Request telling = MPI_REQUEST_NULL;
   std::optional<Note> theirs;
@@ -108,18 +99,18 @@ class MpiWire final : public Wire {
         }
         ReadNotes();
         CheckNotes();
-        if (std::ranges::none_of(peers_, &Peer::busy)) return;
+        if (std::ranges::none_of(peers_, &Peer::waiting)) return End();
       }
       const Clock::duration idle = Clock::now() - last_progress;
       if (idle > deadline)
-        FailLate(size(), [&](int rank) { return peers_[rank].busy(); }, deadline);
+        FailLate(size(), [&](int rank) { return peers_[rank].waiting(); }, deadline);
       Pause(idle);
     }
   }
 
   void Abort(const char* cause) noexcept override {
     const std::lock_guard lock(mutex_);
-    Tell(*cause != '\0' ? cause : "no cause was given");
+    Tell(cause);
   }
 
  private:
@@ -127,13 +118,11 @@ class MpiWire final : public Wire {
 
   void Begin(const moe_messages* messages) {
     const std::lock_guard lock(mutex_);
-    for (int rank = 0; rank < size(); ++rank) {
-      Peer& peer = peers_[rank];
-      const moe_messages& with = messages[rank];
-      peer.unsent = {static_cast<const std::byte*>(with.send), with.send_bytes};
-      peer.awaited = {static_cast<std::byte*>(with.receive), with.receive_bytes};
-      if (peer.busy()) ++peer.exchanges;
-    }
+    for (int rank = 0; rank < size(); ++rank) peers_[rank].Begin(messages[rank]);
+  }
+
+  void End() {
+    for (Peer& peer : peers_) peer.End();
   }
 
   // True when a piece has gone to that rank or come from it.
@@ -177,10 +166,8 @@ class MpiWire final : public Wire {
 
   void CheckNotes() const {
     for (int rank = 0; rank < size(); ++rank) {
-      const std::optional<Note>& note = peers_[rank].theirs;
-      if (!note) continue;
-      if (note->cause.front() != '\0') Fail("rank ", rank, " gave up: ", note->cause.data());
-      if (note->exchanges < peers_[rank].exchanges) Fail("rank ", rank, " has left the group");
+      const Peer& peer = peers_[rank];
+      if (peer.theirs) peer.theirs->Check(rank, peer.current);
     }
   }
 
@@ -189,8 +176,7 @@ class MpiWire final : public Wire {
     for (int rank = 0; rank < size(); ++rank) {
       if (rank == rank_) continue;
       Peer& peer = peers_[rank];
-      peer.ours.exchanges = peer.exchanges;
-      std::snprintf(peer.ours.cause.data(), kCauseBytes, "%s", cause);
+      peer.ours = Note::Of(peer.finished, cause);
       MPI_Isend(&peer.ours, sizeof(Note), MPI_BYTE, rank, kNoteTag, comm_, &peer.telling);
     }
   }
@@ -198,7 +184,7 @@ class MpiWire final : public Wire {
   // Trades last notes with all peers. True when all have come, and none tells of a failure.
   bool TakeLeave() noexcept {
     bool failed = told_;
-    Tell("");
+    Tell(nullptr);
     try {
       for (const Clock::time_point start = Clock::now();; Pause(Clock::now() - start)) {
         ReadNotes();
@@ -207,7 +193,7 @@ class MpiWire final : public Wire {
           Peer& peer = peers_[rank];
           if (rank == rank_) continue;
           waiting = !Finished(peer.telling) || !peer.theirs || waiting;
-          failed = failed || (peer.theirs && peer.theirs->cause.front() != '\0');
+          failed = failed || (peer.theirs && peer.theirs->gave_up());
         }
         if (!waiting) return !failed;
         if (Clock::now() - start > (failed ? kTimeToSpreadNews : deadline_)) return false;

@@ -1,5 +1,5 @@
-#include <array>
 #include <atomic>
+#include <optional>
 
 #include "ranks/links.h"
 #include "ranks/mesh.h"
@@ -10,21 +10,19 @@ namespace {
 // For a note that is on its way, or that explains why a connection has ended.
 constexpr std::chrono::milliseconds kTimeForNote{200};
 
-// The one thing that a rank ever says on its line for notes: why it gave up, or nothing when it
-// leaves in good order. A line that ends without a note is that of a process that has died.
-using Note = std::array<char, kCauseBytes>;
-
+// A Note is all that a line for notes ever carries. One that ends without it is that of a process
+// that has died.
 class TcpWire final : public Wire {
  public:
   explicit TcpWire(std::vector<Lines> lines)
       : lines_(std::move(lines)), peers_(lines_.size()), sockets_(2 * lines_.size()) {}
-  ~TcpWire() override { Tell({}); }
+  ~TcpWire() override { Tell(nullptr); }
 
   void Exchange(const moe_messages* messages, Duration deadline) override {
     for (int rank = 0; rank < size(); ++rank) {
-      const moe_messages& with = messages[rank];
-      peers_[rank].unsent = {static_cast<const std::byte*>(with.send), with.send_bytes};
-      peers_[rank].awaited = {static_cast<std::byte*>(with.receive), with.receive_bytes};
+      Peer& peer = peers_[rank];
+      peer.Begin(messages[rank]);
+      if (peer.note) peer.note->Check(rank, peer.current);
     }
     if (!Watch()) {
       if (Poll(sockets_, Clock::now())) Serve();
@@ -36,12 +34,11 @@ class TcpWire final : public Wire {
       }
       Serve();
     } while (Watch());
+    for (Peer& peer : peers_) peer.End();
   }
 
   void Abort(const char* cause) noexcept override {
-    Note note = {};
-    std::snprintf(note.data(), note.size(), "%s", *cause != '\0' ? cause : "no cause was given");
-    Tell(note);
+    Tell(cause);
     // This wakes an exchange on another thread.
     for (const Lines& lines : lines_) {
       if (lines.messages.open()) shutdown(lines.messages.descriptor(), SHUT_RDWR);
@@ -49,12 +46,8 @@ class TcpWire final : public Wire {
   }
 
  private:
-  struct Peer {
-    bool busy() const { return !unsent.empty() || !awaited.empty(); }
-
-    std::span<const std::byte> unsent;
-    std::span<std::byte> awaited;
-    bool left = false;  // In good order. What it sent before may still be on its way.
+  struct Peer : Traffic {
+    std::optional<Note> note;  // What it sent before that may still be on its way.
   };
 
   int size() const { return static_cast<int>(lines_.size()); }
@@ -67,7 +60,7 @@ class TcpWire final : public Wire {
       const int events = (peer.unsent.empty() ? 0 : POLLOUT) | (peer.awaited.empty() ? 0 : POLLIN);
       sockets_[rank] = {peer.busy() ? lines_[rank].messages.descriptor() : -1,
                         static_cast<short>(events)};
-      sockets_[size() + rank] = {peer.left ? -1 : lines_[rank].notes.descriptor(), POLLIN};
+      sockets_[size() + rank] = {peer.note ? -1 : lines_[rank].notes.descriptor(), POLLIN};
       busy = busy || peer.busy();
     }
     return busy;
@@ -76,7 +69,7 @@ class TcpWire final : public Wire {
   void Serve() {
     if (told_) Fail("this rank has given up");
     for (int rank = 0; rank < size(); ++rank) {
-      if (sockets_[size() + rank].revents != 0) ReadNote(rank);
+      if (sockets_[size() + rank].revents != 0) ReadNote(rank).Check(rank, peers_[rank].current);
     }
     for (int rank = 0; rank < size(); ++rank) {
       Peer& peer = peers_[rank];
@@ -84,29 +77,29 @@ class TcpWire final : public Wire {
       if (sockets_[rank].revents == 0) continue;
       if (line.Send(peer.unsent) && line.Receive(peer.awaited)) continue;
       if (told_) Fail("this rank has given up");
-      if (!peer.left) ReadNote(rank);
+      ReadNote(rank).Check(rank, /*current=*/0);
       Fail("rank ", rank, " has left the group");
     }
   }
 
-  // Returns only for a rank that has left in good order.
-  void ReadNote(int rank) {
-    Note note = {};
-    if (!lines_[rank].notes.ReceiveAll(std::as_writable_bytes(std::span(note)),
+  const Note& ReadNote(int rank) {
+    if (peers_[rank].note) return *peers_[rank].note;
+    Note note;
+    if (!lines_[rank].notes.ReceiveAll(std::as_writable_bytes(std::span(&note, 1)),
                                        After(kTimeForNote))) {
       Fail("rank ", rank, " has died, or its connection is lost");
     }
-    note.back() = '\0';
-    if (note.front() != '\0') Fail("rank ", rank, " gave up: ", note.data());
-    peers_[rank].left = true;
+    note.cause.back() = '\0';
+    return peers_[rank].note.emplace(note);
   }
 
   // The line has carried nothing since its hello, so the note fits without waiting.
-  void Tell(const Note& note) noexcept {
+  void Tell(const char* cause) noexcept {
     if (told_.exchange(true)) return;
-    for (const Lines& lines : lines_) {
-      std::span<const std::byte> bytes = std::as_bytes(std::span(note));
-      if (lines.notes.open()) lines.notes.Send(bytes);
+    for (int rank = 0; rank < size(); ++rank) {
+      const Note note = Note::Of(peers_[rank].finished, cause);
+      std::span<const std::byte> bytes = std::as_bytes(std::span(&note, 1));
+      if (lines_[rank].notes.open()) lines_[rank].notes.Send(bytes);
     }
   }
 

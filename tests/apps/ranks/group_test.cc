@@ -85,6 +85,39 @@ TEST_F(TcpGroup, AnAbortFromAnotherThreadEndsAWait) {
   EXPECT_THAT([&] { Census(second); }, ThrowsMessage<Error>(HasSubstr("rank 0 gave up: enough")));
 }
 
+// Otherwise a mistake that all ranks go on to find would be blamed on the quickest.
+TEST_F(TcpGroup, AnAbortDoesNotFailAnExchangeThatItsRankHadFinished) {
+  const auto open = [&](int rank) {
+    const Place place = {.rank = rank, .size = 2, .local_rank = rank, .local_size = 2};
+    return OpenTcpLink(place, {"127.0.0.1", port_, "ours"}, kPatience);
+  };
+  std::array<char, 100> error = {};
+  const auto exchange = [&](const moe_host_link& link, const moe_messages& with_peer) {
+    std::array<moe_messages, 2> messages = {};
+    messages[1 - link.rank] = with_peer;
+    return link.exchange(link.user, messages.data(), kPatience.count(), error.data(), error.size());
+  };
+  for (const size_t next_bytes : {1, 0}) {
+    auto joining = std::async(std::launch::async, open, 1);
+    const moe_host_link slow = open(0);
+    const moe_host_link quick = joining.get();
+    char letter = 'a';
+    EXPECT_EQ(exchange(quick, {.send = &letter, .send_bytes = 1}), 0);
+    quick.abort(quick.user, "enough");
+
+    letter = '?';
+    EXPECT_EQ(exchange(slow, {.receive = &letter, .receive_bytes = 1}), 0) << error.data();
+    EXPECT_EQ(letter, 'a');
+    // An empty exchange waits for nothing, not even for a note that is on its way.
+    const Clock::time_point end = After(kPatience);
+    while (exchange(slow, {.receive = &letter, .receive_bytes = next_bytes}) == 0) {
+      ASSERT_TRUE(next_bytes == 0 && Clock::now() < end);
+    }
+    EXPECT_STREQ(error.data(), "rank 1 gave up: enough");
+    for (const moe_host_link& link : {slow, quick}) link.release(link.user);
+  }
+}
+
 TEST(ThreadGroup, GathersAndComparesNames) {
   const std::vector<Group> groups = Group::CreateThreads(2).value();
   EXPECT_EQ(groups[1].transport(), "threads");
