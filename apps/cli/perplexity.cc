@@ -90,8 +90,9 @@ class Scorer {
   int64_t units_ = 0;
 };
 
-Tokens TokensToScore(const PerplexityOptions& options, const std::string& text,
-                     const Checkpoint& checkpoint) {
+Tokens TokensToScore(const PerplexityOptions& options, const Checkpoint& checkpoint) {
+  std::string text = WithUnixLineEnds(ReadAll(options.text));
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   Result<Tokens> encoded =
       Tokenizer::Create(checkpoint).value().Encode(text, {.add_special = true});
   if (!encoded.ok()) throw Failure(options.text, ": ", encoded.error().message());
@@ -109,18 +110,14 @@ Tokens TokensToScore(const PerplexityOptions& options, const std::string& text,
   return ids;
 }
 
-void ScoreOnRank(const PerplexityOptions& options, const std::string& text, const Rank& rank,
-                 const Checkpoint& checkpoint) {
+void ScoreOnRank(const PerplexityOptions& options, const Rank& rank, const Checkpoint& checkpoint) {
   const CheckpointInfo info = LanguageInfoOf(checkpoint);
   if (options.length > info.context_length) {
     throw Failure("--length is ", options.length, ", but the model's context length is ",
                   info.context_length);
   }
-  const Tokens ids = TokensToScore(options, text, checkpoint);
+  const Tokens ids = rank.Broadcast([&] { return TokensToScore(options, checkpoint); });
   const int64_t scored = std::ssize(ids) - 1;
-  if (const int64_t agreed = rank.Decide([&] { return scored; }); agreed != scored) {
-    throw Failure(options.text, ": gives ", scored, " tokens here, and ", agreed, " on rank 0");
-  }
   const int64_t length =
       options.length > 0 ? options.length : std::min(kUsualWindow, info.context_length);
 
@@ -145,9 +142,7 @@ void ScoreOnRank(const PerplexityOptions& options, const std::string& text, cons
 }  // namespace
 
 void Perplexity(const PerplexityOptions& options) {
-  std::string text = WithUnixLineEnds(ReadAll(options.text));
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  OnEachRank(options, OpenModel, std::bind_front(ScoreOnRank, std::cref(options), std::cref(text)));
+  OnEachRank(options, OpenModel, std::bind_front(ScoreOnRank, std::cref(options)));
 }
 
 }  // namespace moe::cli

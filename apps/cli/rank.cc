@@ -119,16 +119,11 @@ void OnLaunchedRank(const Group& group, const std::function<void()>& work) {
 void Spread(const RankedOptions& options, const std::function<void()>& prepare, const Body& body) {
   if (const std::optional<Group> group = launch::JoinLaunchedGroup(options.group).value()) {
     OnLaunchedRank(*group, [&] {
-      // An abort would otherwise reach ranks that are still joining, and each would report it.
-      const auto met = group->AllGather<char>("starting the command", {});
       if (options.ranks != 0 && options.ranks != group->size()) {
         throw Failure("--ranks is ", options.ranks, ", but the launcher started ", group->size(),
                       " processes; leave it out");
       }
       prepare();
-      // A quicker rank's abort can overtake the meeting. A cause that all share is then still
-      // reported as this rank's own.
-      met.value();
       body(Rank(options, &*group));
     });
     return;
@@ -211,6 +206,19 @@ std::vector<int64_t> Rank::Sum(const std::string& what, std::span<const int64_t>
   std::vector<int64_t> sums(mine.size());
   for (size_t i = 0; i < all.size(); ++i) sums[i % sums.size()] += all[i];
   return sums;
+}
+
+Tokens Rank::Broadcast(const std::function<Tokens()>& make) const {
+  constexpr size_t kPiece = 1 << 14;  // A gather holds one of every rank.
+  Tokens tokens;
+  const int64_t count = Decide([&] { return std::ssize(tokens = make()); });
+  tokens.resize(count);
+  for (size_t first = 0; size() > 1 && first < tokens.size(); first += kPiece) {
+    const auto piece = std::span(tokens).subspan(first, std::min(kPiece, tokens.size() - first));
+    const Tokens all = target_.group->AllGather<int32_t>("sharing tokens", piece).value();
+    std::copy_n(all.begin(), piece.size(), piece.begin());
+  }
+  return tokens;
 }
 
 void OnEachRank(const RankedOptions& options,

@@ -48,6 +48,8 @@ class Rank {
   void RequireOnAllOrNone(std::string_view option, bool given) const;
   // Collective. The sum of each element over the ranks.
   std::vector<int64_t> Sum(const std::string& what, std::span<const int64_t> mine) const;
+  // Collective. Rank 0 alone calls `make`, as in Decide, and all get its tokens.
+  Tokens Broadcast(const std::function<Tokens()>& make) const;
 
  private:
   Target target_;

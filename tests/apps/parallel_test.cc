@@ -162,6 +162,16 @@ TEST_P(InTwoTeams, APlanShowsTheTeamAndItsSizeMustDivideTheRanks) {
 INSTANTIATE_TEST_SUITE_P(Ranks, InTwoTeams, testing::Values(Launch{kThreads, 4}),
                          testing::PrintToStringParamName());
 
+using LaunchedPerplexity = LaunchTest;
+
+TEST_F(LaunchedPerplexity, ScoresWhatRank0AloneReads) {
+  const Words score = {"perplexity",  model_,   "--text=-",   "--length=16",
+                       "--dtype=f32", "--json", "--threads=1"};
+  const Setting text = {.input = "Every expert has a rank, but not every rank has an expert."};
+  EXPECT_NEAR(Json::parse(LaunchedOutput({kTorchrun, 2}, score, text))["loss"],
+              Json::parse(LaunchedOutput({kThreads, 1}, score, text))["loss"], 1e-4);
+}
+
 class OnThreeRanks : public Parallel {};
 
 TEST_P(OnThreeRanks, EveryFamilyRuns) {

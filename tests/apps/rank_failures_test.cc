@@ -105,6 +105,11 @@ TEST_F(RankFailures, Rank0ReportsTheCauseOfAnother) {
   EXPECT_FALSE(Exists("out"));
 }
 
+TEST_F(RankFailures, ACauseThatAllProcessesShareIsRank0sOwn) {
+  const Words command = {"run", model_, "-i", "absent", "-o", "out"};
+  ExpectFailure(StartAsTorchrun({command, command, command}, 3)[0]->Wait(), "engine: 'absent'");
+}
+
 TEST_F(RankFailures, ProcessesWithDifferentSchedules) {
   const Words command = run_ + Words{"--device=cpu"};
   const auto processes =
