@@ -32,22 +32,31 @@ Tokens ChatPromptOf(const Tokenizer& tokenizer, const Request& request) {
   return EncodedOrRefused(std::move(ids), "messages");
 }
 
+// A step would refuse such a prompt, and so end the server. A tokenizer may have more ids than its
+// model.
+Tokens Checked(Tokens ids, int64_t vocabulary, const char* field) {
+  if (ids.empty()) throw ApiError(400, "the prompt has no tokens", field, "invalid_value");
+  const int32_t largest = std::ranges::max(ids);
+  if (largest < vocabulary) return ids;
+  throw ApiError(400,
+                 "token id " + std::to_string(largest) + " is past the vocabulary of " +
+                     std::to_string(vocabulary),
+                 field, "invalid_value");
+}
+
 std::vector<Tokens> PromptsOf(const ServedModel& model, const Request& request) {
-  if (request.endpoint == Endpoint::kChat) return {ChatPromptOf(model.tokenizer, request)};
+  const int64_t vocabulary = model.info.vocabulary;
+  if (request.endpoint == Endpoint::kChat) {
+    return {Checked(ChatPromptOf(model.tokenizer, request), vocabulary, "messages")};
+  }
   std::vector<Tokens> prompts;
   for (const auto& prompt : request.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
-    const Tokens& ids = prompts.emplace_back(
+    Tokens ids =
         text != nullptr
             ? EncodedOrRefused(model.tokenizer.Encode(*text, {.add_special = true}), "prompt")
-            : std::get<Tokens>(prompt));
-    if (ids.empty()) throw ApiError(400, "the prompt has no tokens", "prompt", "invalid_value");
-    if (const int32_t id = std::ranges::max(ids); id >= model.info.vocabulary) {
-      throw ApiError(400,
-                     "token id " + std::to_string(id) + " is past the vocabulary of " +
-                         std::to_string(model.info.vocabulary),
-                     "prompt", "invalid_value");
-    }
+            : std::get<Tokens>(prompt);
+    prompts.push_back(Checked(std::move(ids), vocabulary, "prompt"));
   }
   return prompts;
 }

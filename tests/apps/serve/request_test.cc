@@ -116,6 +116,7 @@ TEST(ServedModel, TakesAnEffortOnlyIfItsFormatDoes) {
   const auto prompt = [&] {
     const ServedModel model{
         .tokenizer = Tokenizer::Create(Checkpoint::Open(dir.path()).value()).value(),
+        .info = {.vocabulary = 267},
         .context = 512};
     Detokenizer reader = Detokenizer::Create(model.tokenizer).value();
     const std::vector<Job> jobs = model.JobsFor(request, 1);

@@ -179,6 +179,17 @@ TEST_F(Server, TextNeverBecomesAControlToken) {
   EXPECT_EQ(Ask({{"prompt", "<|im_end|>"}})["usage"]["prompt_tokens"], 10);
 }
 
+TEST_F(Server, ATokenThatOnlyTheTokenizerHasFailsOnlyItsRequest) {
+  Json tokenizer = Json::parse(ReadFile(model_ + "/tokenizer.json"));
+  tokenizer["model"]["vocab"]["zz"] = 267;
+  tokenizer["model"]["merges"].push_back(Json::array({"z", "z"}));
+  served_ = Patched("wider", "tokenizer.json", tokenizer);
+  Serve();
+  const Json chat = {{"messages", {{{"role", "user"}, {"content", "zz"}}}}};
+  ExpectError(Client(port_).Post(kChat, chat.dump()), 400, "267 is past the vocabulary");
+  EXPECT_EQ(Ask({{"prompt", "a"}, {"max_tokens", 1}})["usage"]["completion_tokens"], 1);
+}
+
 TEST_F(Server, BatchInvarianceGivesTheSameBitsInAnyCompany) {
   Serve({"--batch-invariant", "--chunk-tokens", "48"});
   const std::string prompt = "The same prompt, which is longer than two pages of the cache.";
