@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/json.h"
+#include "cli/outputs.h"
 #include "cli/shapes.h"
 #include "engine/experimental/tools.h"
 
@@ -47,6 +48,7 @@ void PrintOverlapCell(const Json& cell) {
 std::vector<std::string> OverlapShapeNames() { return NamesOf(kWholeLayers); }
 
 void BenchOverlap(const BenchOverlapOptions& options) {
+  if (options.trace) CheckOutput("--trace", *options.trace, {});
   const std::vector<Shape> shapes =
       ChooseShapes(kWholeLayers, options.shapes, options.sizes, kWholeLayers);
   const size_t cells = shapes.size() * options.tokens.size() * options.link_speeds.size();

@@ -3,7 +3,7 @@
 namespace moe::cli {
 
 // While one lives, Ctrl-C, SIGTERM and SIGHUP only make Interrupted() true, so that work can stop
-// at a clean point. A second signal ends the process at once.
+// at a clean point. The same signal again ends the process at once.
 class InterruptScope {
  public:
   InterruptScope();

@@ -65,9 +65,13 @@ std::vector<fs::path> FilesOf(const std::string& model) {
   const std::optional<HubName> name =
       fs::exists(model, ignored) ? std::nullopt : HubName::Parse(model);
   const fs::path place = name ? SnapshotOf(*name) : fs::path(model);
-  if (!fs::is_directory(place, ignored)) return {place};
+  const bool folder = fs::is_directory(place, ignored);
+  if (!folder && !IsConfig(model)) return {place};
   std::vector<fs::path> files;
-  for (const std::string& file : FileNamesOf(place)) files.push_back(place / file);
+  if (!folder) files.push_back(place);
+  // A bare config takes the tokenizer that lies beside it.
+  const fs::path home = folder ? place : place.parent_path();
+  for (const std::string& file : FileNamesOf(home)) files.push_back(home / file);
   return files;
 }
 

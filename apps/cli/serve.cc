@@ -19,7 +19,7 @@ constexpr double kServerHeartbeatSeconds = 0.1;
 
 std::atomic<bool> drain_asked = false;
 
-// Unlike an InterruptScope, this leaves the exit status 0. A second signal ends the process.
+// Unlike an InterruptScope, this leaves the exit status 0. The same signal again ends the process.
 void DrainOnSignals() {
   for (const int signal : {SIGINT, SIGTERM}) {
     struct sigaction action = {};
@@ -69,7 +69,7 @@ void ServeOnRank(const ServeOptions& options, const Rank& rank, const Checkpoint
   server.Run(
       model, std::min(options.group.deadline_seconds / 4, kServerHeartbeatSeconds),
       {.ready = std::bind_front(AnnounceServer, options.server, rank.Place(model.device_name())),
-       .draining = [] { Note("finishing the open requests; a second signal ends them"); },
+       .draining = [] { Note("finishing the open requests; the same signal again ends them"); },
        .signalled = [] { return drain_asked.load(); }});
 }
 

@@ -45,6 +45,9 @@ TEST_F(Outputs, NeverReplaceAnInput) {
 TEST_F(Outputs, AreCheckedBeforeTheWork) {
   ExpectFailure(Engine({"run", model_, "-i", "absent", "-o", "no/out"}), "cannot write --output");
   ExpectFailure(Engine({"run", model_, "-i", "absent", "-o", "copy"}), "is a folder");
+  ExpectFailure(Engine({"bench", "overlap", "--hidden=32", "--width=32", "--experts=8", "--top-k=2",
+                        "--tokens=8", "--link-speed=50", "--trace=no/trace"}),
+                "cannot write --trace");
   ExpectFailure(Engine({"run", model_, "-i", "in", "-o", "-"}), "'-'", 2);
   ExpectFailure(Engine({"import", model_, "-o", "-"}), "'-'", 2);
 }

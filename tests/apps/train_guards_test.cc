@@ -102,6 +102,25 @@ TEST_F(TrainGuards, NotesWhatTheConfigAsksForInVain) {
   EXPECT_THAT(outcome.err, HasSubstr("`export` will refuse"));
 }
 
+TEST_F(TrainGuards, ARouterThatHasItsBiasAlreadyStaysExportable) {
+  for (const std::string family : {"deepseek_v3", "glm4_moe"}) {
+    const Outcome outcome =
+        Engine({"train", Fixture("models/" + family), "--data", WriteIds("few", {5, 6, 7, 8}, 1),
+                "--steps=1", "--bias-rate=0.1", "--device=cpu", "-o", family + ".moe"});
+    EXPECT_THAT(outcome.err, Not(HasSubstr("`export` will refuse")));
+    EXPECT_EQ(Engine({"export", family + ".moe", "-o", family}).status, 0);
+  }
+}
+
+TEST_F(TrainGuards, TheLogNeverReplacesTheTokenizerBesideAConfig) {
+  const std::string copy = Patched("copy", "tokenizer.json", Json::object());
+  const std::string tokenizer = ReadFile(copy + "/tokenizer.json");
+  ExpectFailure(Engine({"train", "copy/config.json", "--data", ids_, "--steps=1", "-o", "out.moe",
+                        "--log=copy/tokenizer.json"}),
+                "would overwrite");
+  EXPECT_EQ(ReadFile(copy + "/tokenizer.json"), tokenizer);
+}
+
 TEST_F(TrainGuards, OnlyAnEmptyOutputIsReplacedUnasked) {
   Write("out.moe", "my notes");
   ExpectFailure(Try(1), "out.moe exists; pass --overwrite");

@@ -26,7 +26,7 @@ class JsonSource : public Source {
     const size_t first = head.find_first_not_of(" \t\r\n");
     if (first == std::string::npos || head[first] != '[') return;
     throw file_.FailureAt(
-        static_cast<int64_t>(first),
+        TextStart(file_) + static_cast<int64_t>(first),
         "found an array, expected an object on each line; `jq -c '.[]'` converts it");
   }
 

@@ -53,7 +53,7 @@ std::unique_ptr<Source> OpenSource(const SourceOptions& options) {
     if (head.starts_with(magic)) throw Failure(file.path(), ": ", advice);
   }
   if (const size_t nul = head.find('\0'); nul != std::string::npos) {
-    throw file.FailureAt(static_cast<int64_t>(nul),
+    throw file.FailureAt(TextStart(file) + static_cast<int64_t>(nul),
                          "found a NUL byte, expected UTF-8 text, JSON Lines or safetensors");
   }
   const bool named_json = ending == ".jsonl" || ending == ".ndjson" || ending == ".json";

@@ -1,6 +1,7 @@
 #include "cli/train/notes.h"
 
 #include <string>
+#include <string_view>
 
 #include "cli/console.h"
 #include "cli/outputs.h"
@@ -35,7 +36,10 @@ void NoteSurprises(const TrainOptions& options, const TrainSettings& settings,
     Complain("note: --warmup ", settings.optimiser.warmup_steps, " is longer than --steps ",
              options.steps, ", so the rate never reaches --lr");
   }
-  if (settings.optimiser.bias_rate > 0) {
+  // The routers of these families have such a bias of their own.
+  const std::string_view family = checkpoint.info().family;
+  const bool has_bias = family == "deepseek_v3" || family == "glm4_moe";
+  if (settings.optimiser.bias_rate > 0 && !has_bias) {
     Complain("note: --bias-rate adds a bias to each router, so `export` will refuse the model");
   }
 }
