@@ -47,9 +47,7 @@ set(training
   cli/train/step.cc
   cli/train/train.cc)
 set(grammar
-  cli/grammar/bench_collective_command.cc
   cli/grammar/bench_commands.cc
-  cli/grammar/bench_gemm_command.cc
   cli/grammar/command_line.cc
   cli/grammar/doctor_command.cc
   cli/grammar/model_commands.cc

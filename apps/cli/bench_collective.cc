@@ -1,9 +1,8 @@
-#include "cli/bench_collective.h"
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 
+#include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/rank.h"
 #include "engine/experimental/heap.h"

@@ -1,5 +1,3 @@
-#include "cli/bench_gemm.h"
-
 #include "cli/commands.h"
 #include "cli/json.h"
 #include "engine/cpp/gemm.h"

@@ -10,6 +10,7 @@
 #include "cli/train/settings.h"
 #include "engine/engine.h"
 #include "engine/experimental/tools.h"
+#include "engine/experimental/tuning.h"
 
 namespace moe::cli {
 
@@ -125,7 +126,28 @@ struct DoctorOptions {
 void Doctor(const DoctorOptions& options);
 void ServeProbes();
 
+struct TuneOptions : ModelOptions {
+  experimental::TuneOptions sizes;
+  bool json = false;
+};
+void Tune(const TuneOptions& options);
+
 // In the benchmarks, an empty list or a 0 takes a default that suits the device.
+
+// Equal groups of `rows` rows, each times its own weights of n x k.
+struct GemmShape {
+  int64_t groups;
+  int64_t rows;
+  int64_t n;
+  int64_t k;
+};
+
+struct BenchGemmOptions {
+  Target target;
+  std::vector<GemmShape> shapes;
+  bool json = false;
+};
+void BenchGemm(const BenchGemmOptions& options);
 
 struct BenchLayerOptions {
   Target target;
@@ -168,6 +190,19 @@ struct BenchModelOptions : RankedOptions {
   bool json = false;
 };
 void BenchModel(const BenchModelOptions& options);
+
+struct BenchCollectiveOptions : RankedOptions {
+  std::vector<std::string> parts;  // Empty is all.
+  std::vector<int64_t> bytes = {16 << 10, 1 << 20, 32 << 20};
+  // For the fused products: an MLP whose width the ranks share.
+  int64_t hidden = 4096;
+  int64_t width = 14336;
+  std::vector<int64_t> rows = {16, 512, 4096};
+  bool nccl = false;
+  bool json = false;
+};
+std::vector<std::string> CollectivePartNames();
+void BenchCollective(const BenchCollectiveOptions& options);
 
 // Parses the arguments and runs their command. Returns the exit status, unless the command throws.
 int RunCommandLine(int argc, char** argv);

@@ -1,7 +1,6 @@
-#include "cli/tune.h"
-
 #include <algorithm>
 
+#include "cli/commands.h"
 #include "cli/json.h"
 #include "cli/models.h"
 

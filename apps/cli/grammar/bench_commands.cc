@@ -1,8 +1,36 @@
+#include <ranges>
+
 #include "cli/grammar/grammar.h"
 #include "cli/grammar/shared_options.h"
 
 namespace moe::cli {
 namespace {
+
+GemmShape ParseGemmShape(std::string_view text) {
+  std::vector<int32_t> sizes;
+  for (const auto part : std::views::split(text, 'x')) {
+    sizes.push_back(ParseNumber<int32_t>({part.begin(), part.end()}).value_or(0));
+  }
+  if (sizes.size() == 4 && std::ranges::min(sizes) > 0) {
+    return {sizes[0], sizes[1], sizes[2], sizes[3]};
+  }
+  throw CLI::ValidationError("--shape", Cat("got '", text, "', expected such as 8x1024x1536x2048"));
+}
+
+void AddBenchGemm(CLI::App& bench) {
+  auto [command, options] =
+      AddCommand(bench, "gemm", "Time the grouped product, plain and in block FP8", BenchGemm);
+  const auto set_shapes = [&shapes = options.shapes](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) shapes.push_back(ParseGemmShape(text));
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--shape", set_shapes, "Groups x rows of each x N x K. Default: three on a GPU")
+      ->type_name("GxMxNxK")
+      ->delimiter(',');
+  command.add_flag("--json", options.json, "Print JSON");
+  AddLoneTarget(command, options.target);
+}
 
 void AddShapes(CLI::App& command, std::vector<std::string>& names, LayerOptions& custom,
                const std::vector<std::string>& known, const char* help) {
@@ -32,10 +60,8 @@ void AddBenchLayer(CLI::App& bench) {
       ->delimiter(',');
   CLI::Option* fp8 =
       command.add_flag("--fp8", options.fp8, "With FP8 weights, and rows quantised in each call");
-  AddOptional(command, "--quantize", options.quantisation,
+  AddQuantize(command, options.quantisation,
               "With the experts' weights in fp8, int8, int4 or mxfp4")
-      ->type_name("SCHEME")
-      ->check(CLI::IsMember({"fp8", "int8", "int4", "mxfp4"}))
       ->excludes(fp8);
   command.add_flag("--steps", options.steps, "Also time each launch on its own");
   command.add_flag("--json", options.json, "Print JSON");
@@ -91,6 +117,33 @@ void AddBenchModel(CLI::App& bench) {
   AddCount(command, "--chunk", options.chunk_tokens, "Most tokens in one run of a plan");
   command.add_flag("--json", options.json, "Print JSON");
   AddRanks(command, options);
+}
+
+void AddBenchCollective(CLI::App& bench) {
+  constexpr int kMostPeers = 16;
+  auto [command, options] =
+      AddCommand(bench, "collective", "Time collectives over peer memory", BenchCollective);
+  options.default_ranks = 4;
+  options.group.peer_memory = MOE_PEER_MEMORY_ON;
+  command.add_option("--parts", options.parts, "Default: all")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->check(CLI::IsMember(CollectivePartNames()));
+  AddCount(command, "--bytes", options.bytes, "Of the whole matrix. Default 16384,1048576,33554432")
+      ->delimiter(',');
+  AddCount(command, "--hidden", options.hidden, "Of the fused products' MLP. Default 4096");
+  AddCount(command, "--width", options.width, "Of that MLP, over all ranks. Default 14336");
+  AddCount(command, "--rows", options.rows, "Of the fused products. Default 16,512,4096")
+      ->delimiter(',');
+  command.add_flag("--nccl", options.nccl,
+                   "Insist on NCCL's rows, even where processes share a GPU");
+  command.add_flag("--json", options.json, "Print JSON");
+  AddDevice(command, options.target);
+  ForRanks(AddCount(command, "--ranks", options.ranks,
+                    "Threads, unless a launcher has started processes. Default 4", 2, kMostPeers));
+  ForRanks(AddAmount(command, "--timeout", options.group.deadline_seconds, 1,
+                     "Of each wait for another rank. Default 60"),
+           "SECONDS");
 }
 
 }  // namespace

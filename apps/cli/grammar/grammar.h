@@ -23,8 +23,6 @@ void AddExport(CLI::App& app);
 
 void AddDoctor(CLI::App& app);
 void AddBench(CLI::App& app);
-void AddBenchCollective(CLI::App& bench);
-void AddBenchGemm(CLI::App& bench);
 void AddTune(CLI::App& app);
 
 }  // namespace moe::cli

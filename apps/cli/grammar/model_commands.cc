@@ -28,10 +28,8 @@ void AddImport(CLI::App& app) {
   auto [command, options] = AddCommand(app, "import", "Convert a model to a .moe file", Import);
   command.add_option("SOURCE", options.source, kModelHelp)->required()->type_name("");
   AddOutput(command, options.output, "Appears whole or not at all");
-  AddOptional(command, "--quantize", options.quantisation,
-              "Store the routed experts' weights in fp8, int8, int4 or mxfp4")
-      ->type_name("SCHEME")
-      ->check(CLI::IsMember({"fp8", "int8", "int4", "mxfp4"}));
+  AddQuantize(command, options.quantisation,
+              "Store the routed experts' weights in fp8, int8, int4 or mxfp4");
 }
 
 void AddInspect(CLI::App& app) {
@@ -57,15 +55,7 @@ void AddPlan(CLI::App& app) {
                    "Each row is a sequence, not part of one prompt");
   command.add_flag("--train", options.plan.train, "A training step of the whole model")
       ->excludes("--decode");
-  command.add_flag("--recompute", options.plan.recompute, "As `train --recompute` runs it")
-      ->needs("--train");
-  const auto set_fp8 = [&fp8 = options.plan.fp8](const std::string& name) {
-    fp8 = Fp8Recipes().at(name);
-  };
-  command.add_option_function<std::string>("--fp8", set_fp8, "As `train --fp8` runs it")
-      ->type_name("RECIPE")
-      ->check(CLI::IsMember(Fp8Recipes()))
-      ->needs("--train");
+  AddTrainedStep(command, options.plan.recompute, options.plan.fp8);
   command.add_flag("--json", options.json, "Print JSON");
   AddTarget(command, options.target);
   ForRanks(AddCount(command, "--ranks", options.plan.ranks, "Plan for rank 0 of N, starting none",

@@ -80,6 +80,27 @@ void AddTrace(CLI::App& command, std::optional<std::string>& path, const char* h
   AddOptional(command, "--trace", path, help)->type_name("FILE")->check(CheckOutputName);
 }
 
+CLI::Option* AddQuantize(CLI::App& command, std::optional<std::string>& scheme, const char* help) {
+  return AddOptional(command, "--quantize", scheme, help)
+      ->type_name("SCHEME")
+      ->check(CLI::IsMember({"fp8", "int8", "int4", "mxfp4"}));
+}
+
+void AddSeed(CLI::App& command, uint64_t& seed, const char* help) {
+  command.add_option("--seed", seed, help)
+      ->type_name("N")
+      ->transform(Within<uint64_t>(0, std::numeric_limits<uint64_t>::max(), "a whole number"));
+}
+
+void AddTrainedStep(CLI::App& command, bool& recompute, Fp8Recipe& fp8) {
+  command.add_flag("--recompute", recompute, "As `train --recompute` runs it")->needs("--train");
+  const auto set_fp8 = [&fp8](const std::string& name) { fp8 = Fp8Recipes().at(name); };
+  command.add_option_function<std::string>("--fp8", set_fp8, "As `train --fp8` runs it")
+      ->type_name("RECIPE")
+      ->check(CLI::IsMember(Fp8Recipes()))
+      ->needs("--train");
+}
+
 void AddDevice(CLI::App& command, Target& target) {
   const auto check_device = [](const std::string& name) -> std::string {
     const bool numbered = name.starts_with("cuda:") && ParseNumber<uint16_t>(name.substr(5));

@@ -22,6 +22,10 @@ void AddModel(CLI::App& command, std::string& model, const char* help = kModelHe
 CLI::Option* AddOutput(CLI::App& command, std::string& path, const char* help);
 void AddTrace(CLI::App& command, std::optional<std::string>& path,
               const char* help = "Write a timeline of each rank's streams, for Perfetto");
+CLI::Option* AddQuantize(CLI::App& command, std::optional<std::string>& scheme, const char* help);
+void AddSeed(CLI::App& command, uint64_t& seed, const char* help);
+// --recompute and --fp8, for a command whose --train stands for a step of `train`.
+void AddTrainedStep(CLI::App& command, bool& recompute, Fp8Recipe& fp8);
 
 // The device, and how its kernels are chosen.
 void AddDevice(CLI::App& command, Target& target);

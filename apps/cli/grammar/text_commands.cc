@@ -23,9 +23,7 @@ void AddSampling(CLI::App& command, TextOptions& options) {
                   Cat("Sample from the likeliest that sum to X. Default ", sampling.top_p))
       ->type_name("X")
       ->check(Within(std::numeric_limits<float>::min(), 1.0F, "more than 0 and at most 1"));
-  command.add_option("--seed", sampling.seed, "Of the sampler. Default: a random one")
-      ->type_name("N")
-      ->transform(Within<uint64_t>(0, std::numeric_limits<uint64_t>::max(), "a whole number"));
+  AddSeed(command, sampling.seed, "Of the sampler. Default: a random one");
   for (const char* name : {"--top-k", "--top-p", "--seed"}) {
     command.get_option(name)->each(
         [&options, name](const std::string&) { options.sampler_options.emplace_back(name); });

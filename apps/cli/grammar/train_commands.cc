@@ -38,9 +38,7 @@ void AddBatchOptions(CLI::App& command, TrainSettings& settings) {
            "Tokens of a row. Default: that of stored rows, or else 512,\nor the model's context "
            "length if less",
            2, kMaxStepTokens);
-  command.add_option("--seed", settings.seed, "Of the data's order, and of new weights. Default 0")
-      ->type_name("N")
-      ->transform(Within<uint64_t>(0, std::numeric_limits<uint64_t>::max(), "a whole number"));
+  AddSeed(command, settings.seed, "Of the data's order, and of new weights. Default 0");
   AddSwitch(command, "shuffle", settings.shuffle, "Read the data in order");
 }
 
@@ -71,7 +69,7 @@ void AddOptimiserOptions(CLI::App& command, TrainSettings& settings) {
   AddWeight(command, "--z-loss", optimiser.z_loss, "Weight of their z-loss. Default 0");
   AddWeight(command, "--bias-rate", optimiser.bias_rate,
             "Step of each router's bias towards an even load. Default 0.\n`export` refuses a model "
-            "that is trained with it");
+            "whose family has no such bias");
   command
       .add_option("--freeze", settings.frozen,
                   "Leave these parameters as they are; * is any text. May be repeated")

@@ -1,6 +1,5 @@
 #include "cli/grammar/grammar.h"
 #include "cli/grammar/shared_options.h"
-#include "cli/tune.h"
 
 namespace moe::cli {
 
@@ -16,13 +15,7 @@ void AddTune(CLI::App& app) {
            "Most tokens in one run of a plan. Default 8192 on a GPU, 512 on a CPU", 1,
            kMaxStepTokens);
   command.add_flag("--train", sizes.train, "Tune a step of training instead")->excludes("--chunk");
-  command.add_flag("--recompute", sizes.recompute, "As `train --recompute` runs it")
-      ->needs("--train");
-  const auto set_fp8 = [&sizes](const std::string& name) { sizes.fp8 = Fp8Recipes().at(name); };
-  command.add_option_function<std::string>("--fp8", set_fp8, "As `train --fp8` runs it")
-      ->type_name("RECIPE")
-      ->check(CLI::IsMember(Fp8Recipes()))
-      ->needs("--train");
+  AddTrainedStep(command, sizes.recompute, sizes.fp8);
   command.add_flag("--json", options.json, "Print JSON");
   AddLoneTarget(command, options.target);
 }
