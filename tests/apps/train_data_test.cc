@@ -153,7 +153,7 @@ TEST_F(TrainData, EverySpellingOfAChatTeachesTheReplyAlone) {
 
 TEST_F(TrainData, AReplyOfWeightZeroIsNotLearnt) {
   Json messages;
-  for (const int weight : {1, 0, 1}) {
+  for (const Json& weight : {Json(1), Json(0), Json(false), Json("0"), Json(true)}) {
     messages.push_back({{"role", "user"}, {"content", "a"}});
     messages.push_back({{"role", "assistant"}, {"content", "b"}, {"weight", weight}});
   }
@@ -162,6 +162,10 @@ TEST_F(TrainData, AReplyOfWeightZeroIsNotLearnt) {
               {{"<|im_start|>system\ns<|im_end|>", false},
                ask,
                {"b<|im_end|>", true},
+               ask,
+               {"b<|im_end|>", false},
+               ask,
+               {"b<|im_end|>", false},
                ask,
                {"b<|im_end|>", false},
                ask,

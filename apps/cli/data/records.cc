@@ -115,6 +115,12 @@ std::string FieldNamesOf(const Record& record) {
   return names.empty() ? "no field" : names;
 }
 
+bool HasWeight(const Record& message) {
+  const Record* weight = FieldOf(message, {"weight"});
+  if (weight == nullptr) return true;
+  return weight->is_boolean() ? weight->get<bool>() : *weight != 0 && *weight != "0";
+}
+
 }  // namespace
 
 RecordReader::RecordReader(const Checkpoint& checkpoint)
@@ -204,8 +210,7 @@ Document RecordReader::FromMessages(const Record& record,
         throw Failure("message ", messages.size(), ": ", failure.what());
       }
       if (messages.back().role != "assistant") continue;
-      const Record* weight = FieldOf(message, {"weight"});
-      learnt.push_back(list == lists.back() && (weight == nullptr || *weight != 0));
+      learnt.push_back(list == lists.back() && HasWeight(message));
     }
   }
   if (!messages.empty() && messages.front().role != "system") {
