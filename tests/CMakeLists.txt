@@ -5,7 +5,8 @@ moe_precompile(test_headers <gmock/gmock.h> <gtest/gtest.h>)
 target_compile_options(moe_test_headers PRIVATE -O0)
 target_link_libraries(moe_test_headers PRIVATE GTest::gmock GTest::gtest)
 
-moe_library(test_support SOURCES support/files.cc DEPS moe_base GTest::gmock GTest::gtest)
+moe_library(test_support SOURCES support/files.cc support/port.cc
+  DEPS moe_base GTest::gmock GTest::gtest)
 target_compile_definitions(moe_test_support PRIVATE MOE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 moe_library(team_problem SOURCES support/team_problem.cc DEPS moe_base)
 

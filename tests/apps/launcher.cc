@@ -1,9 +1,5 @@
 #include "tests/apps/launcher.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <array>
 #include <cstdlib>
 #include <random>
@@ -29,23 +25,6 @@ std::string FindMpirun() {
     if (std::filesystem::exists(folder + "/mpirun")) return folder + "/mpirun";
   }
   return "";
-}
-
-// Below those that the system hands out, one of which another test's connection could take
-// meanwhile.
-int FreePort() {
-  constexpr int kFirst = 20000, kCount = 10000;
-  for (int tries = 0; tries < kCount; ++tries) {
-    const int port = kFirst + (getpid() + tries) % kCount;
-    const sockaddr_in address = {
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    const int probe = socket(AF_INET, SOCK_STREAM, 0);
-    if (probe < 0) throw std::runtime_error("cannot make a socket");
-    const bool free = bind(probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
-    close(probe);
-    if (free) return port;
-  }
-  throw std::runtime_error("there is no free port");
 }
 
 }  // namespace
@@ -75,7 +54,8 @@ void LaunchTest::Require(const Launch& launch) {
 std::vector<std::unique_ptr<Process>> LaunchTest::StartAsTorchrun(
     const std::vector<Words>& commands, int ranks, const Setting& setting) const {
   const std::string size = std::to_string(ranks);
-  const int port = FreePort() - 1;  // The engine listens on the one after torchrun's own.
+  // The engine listens on the one after torchrun's own.
+  const int port = ports_.emplace_back().number() - 1;
   const Words common = {"WORLD_SIZE=" + size, "LOCAL_WORLD_SIZE=" + size, "MASTER_ADDR=127.0.0.1",
                         "MASTER_PORT=" + std::to_string(port), "NCCL_SOCKET_IFNAME=lo"};
   std::vector<std::unique_ptr<Process>> processes;

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <list>
 #include <memory>
-#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
 
 #include "tests/apps/command.h"
+#include "tests/support/port.h"
 
 namespace moe::test {
 
@@ -42,6 +43,9 @@ class LaunchTest : public CommandTest {
 
   // Writes the file `in`, of input_ids that any fixture takes.
   void WriteInput(int64_t batch, int64_t length) const;
+
+ private:
+  mutable std::list<ReservedPort> ports_;  // One for each job, since an earlier one may still run.
 };
 
 }  // namespace moe::test

@@ -8,6 +8,7 @@
 #include "engine/cpp/ranks.h"
 #include "ranks/links.h"
 #include "ranks/socket.h"
+#include "tests/support/port.h"
 
 namespace moe::launch {
 namespace {
@@ -42,7 +43,8 @@ class TcpGroup : public testing::Test {
     return socket;
   }
 
-  int port_ = Socket::Listen(Loopback(0)).local_address().port();
+  const test::ReservedPort reserved_;
+  const int port_ = reserved_.number();
 };
 
 TEST_F(TcpGroup, StrangersNeitherJoinNorStallIt) {

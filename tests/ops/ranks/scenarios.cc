@@ -125,7 +125,7 @@ void SendHugeBlock(Rank& rank) {
   if (!sender && receive.get()[kBytes - 1] != std::byte{42}) Must(Corrupt("the last byte is lost"));
 }
 
-void Misbehave(std::string_view how, Rank& rank, const std::function<void()>& stall) {
+void Misbehave(std::string_view how, Rank& rank, const Cues& cues) {
   const bool culprit = rank.ranks.rank() == rank.ranks.size() - 1;
   Round sound(rank, {"ep_prepare", 6, {Part(1, 4)}});
   Round doomed(rank, {culprit && how == "other_op" ? "ep_combine" : "ep_dispatch",
@@ -138,13 +138,15 @@ void Misbehave(std::string_view how, Rank& rank, const std::function<void()>& st
     recording = Must(rank.stream.Capture([&] { return doomed.Queue(); }));
   }
   RunOnce(rank, sound);
-  // A failure may overtake a rank's last message, so the others get time to finish step 6.
-  Must(rank.ranks.AllGather("a barrier", {}, {}));
-  if (culprit) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  cues.announce_ready();
 
   const Kernel failing = {[](Stream&, const Call&) { return Internal("a planted fault"); }};
   if (culprit) {
-    if (how == "stall") return stall();
+    // A failure may overtake a rank's last message, so the others must have finished step 6.
+    cues.await_ready();
+    // By then they are most likely waiting in step 7, and have to be woken.
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    if (how == "stall") return cues.await_verdicts();
     if (how == "leave") return;
     if (how == "die") std::raise(SIGKILL);
     if (how == "abort") return rank.ranks.Abort(Internal("a planted fault"));
@@ -158,13 +160,13 @@ void Misbehave(std::string_view how, Rank& rank, const std::function<void()>& st
 
 }  // namespace
 
-void Play(std::string_view scenario, Rank& rank, const std::function<void()>& stall) {
+void Play(std::string_view scenario, Rank& rank, const Cues& cues) {
   if (scenario == "conform") return Conform(rank);
   if (scenario == "replays") return Replay(rank);
   if (scenario == "long") return SendLongBlocks(rank);
   if (scenario == "products") return MultiplyAsTeam(rank);
   if (scenario == "huge") return SendHugeBlock(rank);
-  Misbehave(scenario, rank, stall);
+  Misbehave(scenario, rank, cues);
 }
 
 }  // namespace moe::test

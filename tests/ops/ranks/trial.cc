@@ -10,10 +10,10 @@
 #include <thread>
 
 #include "ops/ranks/threads.h"
-#include "ranks/socket.h"
 #include "tests/ops/ranks/scenarios.h"
 #include "tests/support/devices.h"
 #include "tests/support/files.h"
+#include "tests/support/port.h"
 #include "tests/support/status.h"
 
 #ifdef MOE_PEER_MEMORY
@@ -30,17 +30,19 @@ using Words = std::vector<std::string>;
 constexpr std::chrono::seconds kLongestTrial{120};
 constexpr std::chrono::milliseconds kNap{5};
 
-fs::path VerdictFile(const fs::path& folder, int rank) { return folder / Cat("rank", rank); }
+// A rank leaves a file of each of these names, followed by its number, in the trial's folder.
+constexpr std::string_view kReady = "ready";
+constexpr std::string_view kVerdict = "verdict";
 
 std::string Contents(const fs::path& file) {
   std::ifstream stream(file);
   return {std::istreambuf_iterator<char>(stream), {}};
 }
 
-void AwaitOtherVerdicts(const fs::path& folder, const Communicator& ranks) {
+void AwaitOthers(const fs::path& folder, std::string_view name, const Communicator& ranks) {
   const Clock::time_point end = Clock::now() + kLongestTrial;
   for (int rank = 0; rank < ranks.size(); ++rank) {
-    while (rank != ranks.rank() && !fs::exists(VerdictFile(folder, rank)) && Clock::now() < end) {
+    while (rank != ranks.rank() && !fs::exists(folder / Cat(name, rank)) && Clock::now() < end) {
       std::this_thread::sleep_for(kNap);
     }
   }
@@ -93,9 +95,7 @@ std::string FirstGpu() {
   return list.substr(0, list.find(','));
 }
 
-std::vector<pid_t> StartOverTcp(const Words& command, int ranks, const fs::path& log) {
-  const launch::Address loopback = launch::Address::Resolve("127.0.0.1", 0).front();
-  const int port = launch::Socket::Listen(loopback).local_address().port();
+std::vector<pid_t> StartOverTcp(const Words& command, int ranks, int port, const fs::path& log) {
   std::vector<pid_t> ids(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     ids[rank] =
@@ -146,9 +146,10 @@ std::string ConductProcesses(const Trial& trial, const fs::path& folder) {
                          Cat(trial.deadline_seconds),
                          folder};
   const fs::path log = folder / "log";
+  const ReservedPort port;
   const std::string endings =
       Reap(kind.link == "mpi" ? std::vector{StartOverMpi(command, trial, log)}
-                              : StartOverTcp(command, kind.ranks, log));
+                              : StartOverTcp(command, kind.ranks, port.number(), log));
   return endings + Contents(log);
 }
 
@@ -171,7 +172,7 @@ Verdicts Conduct(const Trial& trial) {
   }
   verdicts.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   for (int rank = 0; rank < trial.kind.ranks; ++rank) {
-    verdicts.of_rank.push_back(Contents(VerdictFile(folder.path(), rank)));
+    verdicts.of_rank.push_back(Contents(folder / Cat(kVerdict, rank)));
   }
   return verdicts;
 }
@@ -200,12 +201,15 @@ void PlayRank(const Trial& trial, Communicator& ranks, const fs::path& folder) {
         (ranks.lent_stream() != nullptr) != (kind.mode == "lent")) {
       Must(Internal("the transport, ", ranks.transport(), ", is not the one that was asked for"));
     }
-    Play(trial.scenario, rank, [&] { AwaitOtherVerdicts(folder, ranks); });
+    Play(trial.scenario, rank,
+         {.announce_ready = [&] { WriteFile(folder / Cat(kReady, ranks.rank()), ""); },
+          .await_ready = [&] { AwaitOthers(folder, kReady, ranks); },
+          .await_verdicts = [&] { AwaitOthers(folder, kVerdict, ranks); }});
   } catch (const std::exception& error) {
     verdict = error.what();
     ranks.Abort(Internal(verdict));
   }
-  std::ofstream(VerdictFile(folder, ranks.rank())) << verdict;
+  std::ofstream(folder / Cat(kVerdict, ranks.rank())) << verdict;
 }
 
 }  // namespace moe::test
