@@ -48,6 +48,8 @@ bool Completion::Stream(const Call& call, const Call::Send& send) {
     metrics_.CountResponse(error.status());
     return send(events + SentEvent(ErrorBody(error)));
   }
+  // The last events may be most of the answer, so it is not timed as whole until they have gone.
+  present = present && send(std::exchange(events, {}));
   CountEnd(present);
   if (request_.include_usage) events += SentEvent(bodies_.UsageChunk(usage_));
   return present && send(events + SentEvent("[DONE]"));
