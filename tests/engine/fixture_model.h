@@ -9,21 +9,10 @@
 #include "serialization/safetensors.h"
 #include "tests/support/devices.h"
 #include "tests/support/files.h"
+#include "tests/support/relative_error.h"
 #include "tests/support/status.h"
 
 namespace moe::test {
-
-// ||got - want|| / ||want||, or NaN.
-inline double RelativeError(std::span<const float> got, std::span<const float> want) {
-  if (got.size() != want.size()) return std::nan("");
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < want.size(); ++i) {
-    error += (double{got[i]} - want[i]) * (double{got[i]} - want[i]);
-    size += double{want[i]} * want[i];
-  }
-  return std::sqrt(error / size);
-}
 
 template <typename T>
 std::vector<T> ElementsOf(std::span<const std::byte> bytes) {

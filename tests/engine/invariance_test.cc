@@ -3,13 +3,11 @@
 #include <cstring>
 #include <map>
 #include <random>
-#include <thread>
 
 #include "engine/context.h"
 #include "graph/layers/decoder.h"
-#include "ops/ranks/threads.h"
 #include "serialization/hub/random_checkpoint.h"
-#include "tests/engine/fixture_model.h"
+#include "tests/engine/on_ranks.h"
 
 namespace moe {
 namespace {
@@ -149,23 +147,12 @@ class BatchInvariance : public test::OnEachDevice {
     return PromptRunner(VariedDecoder(head_size), {GetParam(), dtype, kernels}, 0).EveryWay();
   }
 
-  static std::array<LogitsByWay, 2> OnTwoRanks(TargetOptions options) {
+  static std::array<LogitsByWay, 2> OnTwoRanks(const TargetOptions& options) {
     const auto checkpoint = VariedDecoder(64);
-    const auto group = Must(CreateThreadRanks(2, std::chrono::seconds(60)));
     std::array<LogitsByWay, 2> logits;
-    std::vector<std::jthread> threads;
-    for (int rank = 0; rank < 2; ++rank) {
-      options.ranks = group[rank];
-      threads.emplace_back([=, &logits] {
-        try {
-          logits[rank] = PromptRunner(checkpoint, options, rank).EveryWay(/*decoded=*/10);
-        } catch (const std::exception& error) {
-          ADD_FAILURE() << "rank " << rank << ": " << error.what();
-          options.ranks->Abort(Internal("a test failed"));
-        }
-      });
-    }
-    threads.clear();
+    test::OnEachThreadRank(2, options, [&](int rank, const TargetOptions& own) {
+      logits[rank] = PromptRunner(checkpoint, own, rank).EveryWay(/*decoded=*/10);
+    });
     return logits;
   }
 

@@ -8,26 +8,32 @@
 
 namespace moe::test {
 
+using RankBody = std::function<void(int rank, const TargetOptions& options)>;
+
+// Calls `body` on a thread for each rank, with `options` that hold that rank's place in the group.
+// An exception fails the test, and ends the other ranks' waits.
+inline void OnEachThreadRank(int ranks, TargetOptions options, const RankBody& body) {
+  const auto group = Must(CreateThreadRanks(ranks, std::chrono::seconds(60)));
+  std::vector<std::jthread> threads;
+  for (int rank = 0; rank < ranks; ++rank) {
+    options.ranks = group[rank];
+    threads.emplace_back([=, &body] {
+      try {
+        body(rank, options);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "rank " << rank << " of " << ranks << ": " << error.what();
+        options.ranks->Abort(Internal("a test failed"));
+      }
+    });
+  }
+}
+
 // A test of several ranks, which are threads, on "cpu" and on "cuda".
 class OnThreadRanks : public OnEachDevice {
  protected:
-  // Calls body(rank, options) on a thread for each rank.
-  void OnRanks(int ranks, TargetOptions options,
-               const std::function<void(int, const TargetOptions&)>& body) const {
-    const auto group = Must(CreateThreadRanks(ranks, std::chrono::seconds(30)));
+  static void OnRanks(int ranks, TargetOptions options, const RankBody& body) {
     options.device = GetParam();
-    std::vector<std::jthread> threads;
-    for (int rank = 0; rank < ranks; ++rank) {
-      options.ranks = group[rank];
-      threads.emplace_back([=, &body] {
-        try {
-          body(rank, options);
-        } catch (const std::exception& error) {
-          ADD_FAILURE() << "rank " << rank << " of " << ranks << ": " << error.what();
-          options.ranks->Abort(Internal("a test failed"));
-        }
-      });
-    }
+    OnEachThreadRank(ranks, std::move(options), body);
   }
 };
 

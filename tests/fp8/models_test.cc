@@ -1,12 +1,10 @@
 // Quantised models against PyTorch, which quantises in the same way (see make_fp8.py).
 
 #include <iostream>
-#include <thread>
 
 #include "engine/context.h"
-#include "ops/ranks/threads.h"
 #include "serialization/quantisation.h"
-#include "tests/engine/fixture_model.h"
+#include "tests/engine/on_ranks.h"
 
 namespace moe::test {
 namespace {
@@ -72,7 +70,7 @@ class Fp8Fixture {
   FixtureModel model;
 };
 
-using Fp8Models = OnEachDevice;
+using Fp8Models = OnThreadRanks;
 
 TEST_P(Fp8Models, GivePyTorchsLogits) {
   for (const char* name : {"published", "published_deepseek", "qwen3_moe"}) {
@@ -108,41 +106,23 @@ TEST_P(Fp8Models, SeveralRanksEqualOne) {
                             {"qwen3_moe", 2, DType::kBF16}}) {
     const Fp8Fixture fixture(setting.name);
     const std::vector<float> alone = fixture.WholeLogits({GetParam(), setting.dtype});
-    std::vector<std::jthread> threads;
-    for (const auto& rank : Must(CreateThreadRanks(setting.ranks, std::chrono::seconds(30)))) {
-      threads.emplace_back([&, rank] {
-        const TargetOptions options{.device = GetParam(),
-                                    .dtype = setting.dtype,
-                                    .ranks = rank,
-                                    .overlap = setting.overlap,
-                                    .expert_ranks = setting.expert_ranks};
-        try {
-          EXPECT_LT(RelativeError(fixture.WholeLogits(options), alone),
-                    fixture.Tolerance(setting.dtype))
-              << setting.name << " on " << setting.ranks;
-          EXPECT_LT(fixture.DecodeError(options), fixture.Tolerance(setting.dtype))
-              << setting.name << " on " << setting.ranks;
-        } catch (const std::exception& error) {
-          ADD_FAILURE() << setting.name << " on " << setting.ranks << ": " << error.what();
-          rank->Abort(Internal("a test failed"));
-        }
-      });
-    }
+    const TargetOptions shared{
+        .dtype = setting.dtype, .overlap = setting.overlap, .expert_ranks = setting.expert_ranks};
+    OnRanks(setting.ranks, shared, [&](int /*rank*/, const TargetOptions& options) {
+      SCOPED_TRACE(Cat(setting.name, " on ", setting.ranks));
+      EXPECT_LT(RelativeError(fixture.WholeLogits(options), alone),
+                fixture.Tolerance(setting.dtype));
+      EXPECT_LT(fixture.DecodeError(options), fixture.Tolerance(setting.dtype));
+    });
   }
 }
 
 TEST_P(Fp8Models, ARankHoldsOnlyTheCodesAndScalesOfItsOwnExperts) {
   const FixtureModel fixture(Fixture("fp8/published"));
   std::array<int64_t, 2> copied{};
-  {
-    std::vector<std::jthread> threads;
-    for (const auto& rank : Must(CreateThreadRanks(2, std::chrono::seconds(30)))) {
-      threads.emplace_back([&, rank] {
-        const TargetOptions options{.device = GetParam(), .ranks = rank, .expert_ranks = {1, 1, 1}};
-        copied[rank->rank()] = fixture.Load(options)->copied_bytes();
-      });
-    }
-  }
+  OnRanks(2, {.expert_ranks = {1, 1, 1}}, [&](int rank, const TargetOptions& options) {
+    copied.at(rank) = fixture.Load(options)->copied_bytes();
+  });
   EXPECT_EQ(copied[1] - copied[0], 3 * (3 * 256 * 128 + 6 * sizeof(float)));
 }
 

@@ -1,13 +1,10 @@
 // A model with packed experts is held to the same model with those weights decoded to f32, which
 // the parity tests hold to transformers.
 
-#include <thread>
-
 #include "engine/context.h"
 #include "engine/layer.h"
 #include "graph/passes/fuse.h"
-#include "ops/ranks/threads.h"
-#include "tests/engine/fixture_model.h"
+#include "tests/engine/on_ranks.h"
 #include "tests/packed/stored.h"
 #include "tests/serialization/samples.h"
 
@@ -71,7 +68,7 @@ class PackedModel {
   std::vector<float> want_;
 };
 
-using PackedModels = OnEachDevice;
+using PackedModels = OnThreadRanks;
 
 TEST_P(PackedModels, EqualTheirDecodedWeights) {
   for (const char* folder : {kQwen, kGptOss}) {
@@ -86,39 +83,22 @@ TEST_P(PackedModels, EqualTheirDecodedWeights) {
   }
 }
 
-// Calls body(options) on a thread for each rank.
-template <typename Body>
-void OnRanks(int size, TargetOptions options, const Body& body) {
-  std::vector<std::jthread> threads;
-  for (const auto& rank : Must(CreateThreadRanks(size, std::chrono::seconds(60)))) {
-    options.ranks = rank;
-    threads.emplace_back([&body, options] {
-      try {
-        body(options);
-      } catch (const std::exception& error) {
-        ADD_FAILURE() << "rank " << options.ranks->rank() << ": " << error.what();
-        options.ranks->Abort(Internal("a test failed"));
-      }
-    });
-  }
-}
-
 TEST_P(PackedModels, RunOnSeveralRanks) {
   const auto check = [](const PackedModel& model, int ranks, const TargetOptions& options) {
-    OnRanks(ranks, options, [&](const TargetOptions& own) { model.ExpectRight(own); });
+    OnRanks(ranks, options,
+            [&](int /*rank*/, const TargetOptions& own) { model.ExpectRight(own); });
   };
   // Of four ranks, one has no expert.
-  check({kQwen, "int4"}, 4, {.device = GetParam(), .dtype = DType::kF32, .overlap = {.chunks = 2}});
-  check({kQwen, "int8"}, 2, {.device = GetParam(), .expert_ranks = {1, 0, 1}});
-  check({kGptOss, "mxfp4"}, 3,
-        {.device = GetParam(), .dtype = DType::kF32, .overlap = {.chunks = 2, .keep_own = true}});
+  check({kQwen, "int4"}, 4, {.dtype = DType::kF32, .overlap = {.chunks = 2}});
+  check({kQwen, "int8"}, 2, {.expert_ranks = {1, 0, 1}});
+  check({kGptOss, "mxfp4"}, 3, {.dtype = DType::kF32, .overlap = {.chunks = 2, .keep_own = true}});
 }
 
 TEST_P(PackedModels, ARankHoldsOnlyItsOwnExpertsAndThoseAsCodes) {
   const PackedModel model(kQwen, "int4");
   std::array<int64_t, 2> copied{};
-  OnRanks(2, {.device = GetParam(), .expert_ranks = {1, 1, 1}}, [&](const TargetOptions& options) {
-    copied.at(options.ranks->rank()) = model.fixture().Load(options)->copied_bytes();
+  OnRanks(2, {.expert_ranks = {1, 1, 1}}, [&](int rank, const TargetOptions& options) {
+    copied.at(rank) = model.fixture().Load(options)->copied_bytes();
   });
   // 32 weights take 18 bytes.
   EXPECT_EQ(copied[1] - copied[0], 3 * (3 * 256 * 128) / 32 * 18);

@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "engine/experimental/tools.h"
 #include "tests/support/files.h"
+#include "tests/support/relative_error.h"
 
 namespace moe::test {
 
@@ -18,17 +19,6 @@ inline Checkpoint Granite() { return Checkpoint::Open(Fixture("models/granitemoe
 // What transformers computes from it.
 inline Tensors Expected() {
   return experimental::ReadSafetensors(Fixture("models/granitemoe/expected.safetensors")).value();
-}
-
-inline double RelativeError(std::span<const float> got, std::span<const float> wanted) {
-  if (got.size() != wanted.size()) return INFINITY;
-  double error = 0;
-  double size = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    error += std::pow(got[i] - wanted[i], 2);
-    size += std::pow(wanted[i], 2);
-  }
-  return std::sqrt(error / size);
 }
 
 template <typename T>

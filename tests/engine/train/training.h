@@ -1,10 +1,7 @@
 #pragma once
 
-#include <thread>
-
 #include "engine/train/trainer.h"
-#include "ops/ranks/threads.h"
-#include "tests/engine/fixture_model.h"
+#include "tests/engine/on_ranks.h"
 
 namespace moe::test {
 
@@ -40,21 +37,11 @@ class Training : public OnEachDevice {
   // Calls `body` with a trainer on a thread for each rank.
   void OnRanks(int ranks, const Checkpoint& model, const TrainerOptions& options,
                const Body& body) const {
-    const auto group = Must(CreateThreadRanks(ranks, std::chrono::seconds(60)));
-    std::vector<std::jthread> threads;
-    threads.reserve(ranks);
-    for (int rank = 0; rank < ranks; ++rank) {
-      threads.emplace_back([&, rank] {
-        try {
-          Target target = Open(group[rank]);
-          target.planning.keeping = keeping_;
-          body(*Must(Trainer::Create(model, target, options)));
-        } catch (const std::exception& error) {
-          ADD_FAILURE() << "rank " << rank << " of " << ranks << ": " << error.what();
-          group[rank]->Abort(Internal("a test failed"));
-        }
-      });
-    }
+    OnEachThreadRank(ranks, {}, [&](int /*rank*/, const TargetOptions& own) {
+      Target target = Open(own.ranks);
+      target.planning.keeping = keeping_;
+      body(*Must(Trainer::Create(model, target, options)));
+    });
   }
 
   Target Open(std::shared_ptr<Communicator> ranks = nullptr) const {
