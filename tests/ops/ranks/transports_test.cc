@@ -118,7 +118,7 @@ TEST_P(Failure, ReachesEverySurvivor) {
   // A short deadline must still leave the ranks time to start.
   const int short_deadline = kind.link == "threads" ? 2 : kind.device == "cpu" ? 4 : 7;
   const int deadline = needs_deadline ? short_deadline : 40;
-  Verdicts verdicts = Conduct({kind, scenario, deadline});
+  Verdicts verdicts = Conduct({kind, scenario, deadline, /*meant_to_fail=*/true});
   SCOPED_TRACE(Cat("the culprit: ", verdicts.of_rank.back(), "\n", verdicts.log));
   verdicts.of_rank.pop_back();
 

@@ -111,13 +111,14 @@ std::vector<pid_t> StartOverTcp(const Words& command, int ranks, int port, const
 
 pid_t StartOverMpi(Words command, const Trial& trial, const fs::path& log) {
   command.insert(command.begin(), {FindMpirun(), "-np", Cat(trial.kind.ranks)});
-  // Without recovery, mpirun ends the survivors of a death before they can tell of it.
+  // Without recovery, the first process to end after a failure makes mpirun end the others, which
+  // may not have left their verdicts yet.
   return Spawn(command,
                {"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
                 "OMPI_MCA_rmaps_base_oversubscribe=1", "OMPI_MCA_hwloc_base_binding_policy=none",
                 "OMPI_MCA_plm=isolated", "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
                 "OMPI_MCA_oob_tcp_if_include=lo", "OMPI_MCA_btl_vader_single_copy_mechanism=none",
-                Cat("OMPI_MCA_orte_enable_recovery=", trial.scenario == "die")},
+                Cat("OMPI_MCA_orte_enable_recovery=", trial.meant_to_fail)},
                log);
 }
 

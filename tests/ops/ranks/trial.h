@@ -30,6 +30,7 @@ struct Trial {
   GroupKind kind;
   std::string scenario;
   int deadline_seconds = 60;
+  bool meant_to_fail = false;
 };
 
 struct Verdicts {
