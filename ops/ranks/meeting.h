@@ -24,6 +24,7 @@ class Meeting {
   void Leave(int rank);
   void Fail(const Status& cause);
   Status failure() const;
+  std::chrono::milliseconds deadline() const { return deadline_; }
 
  private:
   struct Seat {

@@ -22,6 +22,7 @@ class ProcessRank final : public Communicator {
   Link link() const override { return Overridden(carrier_->link(), options_.link); }
   bool can_capture() const override { return carrier_->can_capture(); }
   Stream* lent_stream() override { return carrier_->lent_stream(); }
+  std::chrono::milliseconds deadline() const override { return peers_.deadline(); }
 
   Status AllGather(std::string_view what, std::span<const std::byte> mine,
                    std::span<std::byte> all) override {

@@ -63,6 +63,7 @@ class ThreadRank final : public Communicator {
   int local_size() const override { return size(); }
   std::string_view transport() const override { return "threads"; }
   bool can_capture() const override { return false; }
+  std::chrono::milliseconds deadline() const override { return group_->meeting.deadline(); }
   Link link() const override {
     const bool on_gpu = attached_ && window().device->info().speeds.multiprocessors > 0;
     return Overridden(on_gpu ? kCopyEngines : kHostMemory, group_->given_link);

@@ -202,6 +202,8 @@ void PlayRank(const Trial& trial, Communicator& ranks, const fs::path& folder) {
         (ranks.lent_stream() != nullptr) != (kind.mode == "lent")) {
       Must(Internal("the transport, ", ranks.transport(), ", is not the one that was asked for"));
     }
+    if (ranks.deadline() != std::chrono::seconds(trial.deadline_seconds))
+      Must(Internal("the group gives its deadline as ", ranks.deadline().count(), " ms"));
     Play(trial.scenario, rank,
          {.announce_ready = [&] { WriteFile(folder / Cat(kReady, ranks.rank()), ""); },
           .await_ready = [&] { AwaitOthers(folder, kReady, ranks); },
