@@ -71,7 +71,9 @@ std::vector<fs::path> FilesOf(const std::string& model) {
   if (!folder) files.push_back(place);
   // A bare config takes the tokenizer that lies beside it.
   const fs::path home = folder ? place : place.parent_path();
-  for (const std::string& file : FileNamesOf(home)) files.push_back(home / file);
+  for (const std::string& file : FileNamesOf(home)) {
+    if (folder || fs::exists(home / file, ignored)) files.push_back(home / file);
+  }
   return files;
 }
 

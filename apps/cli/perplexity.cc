@@ -1,9 +1,14 @@
 // The text is cut into windows, each read from an empty context. A window's last token predicts the
 // next window's first, so every token but the text's first is scored once.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cmath>
+#include <cstdlib>
+#include <cstring>
 #include <span>
 
 #include "cli/commands.h"
@@ -14,6 +19,7 @@
 #include "cli/progress_bar.h"
 #include "cli/rank.h"
 #include "cli/stopwatch.h"
+#include "ranks/environment.h"
 
 namespace moe::cli {
 namespace {
@@ -139,10 +145,22 @@ void ScoreOnRank(const PerplexityOptions& options, const Rank& rank, const Check
   Note("scored in ", Fixed(stopwatch.seconds(), 1), " s on ", rank.Place(model.device_name()));
 }
 
+// Only rank 0 needs the file.
+void CheckText(const std::string& path) {
+  if (path == "-" || launch::FindPlace(std::getenv).value_or(launch::Place()).rank > 0) return;
+  if (access(path.c_str(), R_OK) == 0) return;
+  const char* cause = std::strerror(errno);
+  throw Failure("cannot read ", path, ": ", cause);
+}
+
 }  // namespace
 
 void Perplexity(const PerplexityOptions& options) {
-  OnEachRank(options, OpenModel, std::bind_front(ScoreOnRank, std::cref(options)));
+  const auto open = [&](const std::string& model) {
+    CheckText(options.text);  // Before a download.
+    return OpenModel(model);
+  };
+  OnEachRank(options, open, std::bind_front(ScoreOnRank, std::cref(options)));
 }
 
 }  // namespace moe::cli

@@ -172,6 +172,13 @@ TEST_F(LaunchedPerplexity, ScoresWhatRank0AloneReads) {
               Json::parse(LaunchedOutput({kThreads, 1}, score, text))["loss"], 1e-4);
 }
 
+TEST_F(LaunchedPerplexity, MissesItsTextBeforeItLooksForTheModel) {
+  for (const Launch& launch : {Launch{kThreads, 1}, Launch{kTorchrun, 2}}) {
+    EXPECT_THAT(Launched(launch, {"perplexity", "./no-model", "--text=absent"}).err,
+                testing::HasSubstr("engine: cannot read absent"));
+  }
+}
+
 class OnThreeRanks : public Parallel {};
 
 TEST_P(OnThreeRanks, EveryFamilyRuns) {

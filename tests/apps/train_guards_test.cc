@@ -121,6 +121,13 @@ TEST_F(TrainGuards, TheLogNeverReplacesTheTokenizerBesideAConfig) {
   EXPECT_EQ(ReadFile(copy + "/tokenizer.json"), tokenizer);
 }
 
+TEST_F(TrainGuards, AConfigGuardsOnlyTheFilesThatAreBesideIt) {
+  Write("alone.json", ReadFile(model_ + "/config.json"));
+  const Outcome outcome = Engine({"train", "alone.json", "--data", WriteIds("few", {5, 6, 7, 8}, 1),
+                                  "--steps=1", "--device=cpu", "-o", "model.safetensors"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 TEST_F(TrainGuards, OnlyAnEmptyOutputIsReplacedUnasked) {
   Write("out.moe", "my notes");
   ExpectFailure(Try(1), "out.moe exists; pass --overwrite");
