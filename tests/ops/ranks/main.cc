@@ -43,8 +43,9 @@ void PlayAsLender(const Trial& trial, const Group& first, const std::filesystem:
     const moe_host_link link =
         launch::OpenTcpLink(place, launch::FindRendezvous(std::getenv, place),
                             launch::Duration(trial.deadline_seconds));
-    const Group group =
-        Group::Create(link, {.nccl_communicator = comm, .collective_stream = stream}).value();
+    GroupOptions options = {.nccl_communicator = comm, .collective_stream = stream};
+    options.deadline_seconds = trial.deadline_seconds;
+    const Group group = Group::Create(link, options).value();
     PlayRank(trial, *group.get()->communicator, folder);
   }
 
