@@ -2,6 +2,9 @@
 //
 // To free a tree without recursing, nlohmann allocates a stack inside a noexcept destructor, which
 // ends the process once memory has run out. Our trees are of bounded depth, so they may recurse.
+//
+// Start an object as json::object(). A null that is indexed takes its new type before it allocates,
+// which trips nlohmann's assertions if that fails.
 
 #pragma once
 

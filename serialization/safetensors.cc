@@ -177,13 +177,13 @@ StatusOr<Safetensors> ReadSafetensors(const std::filesystem::path& path) {
 
 StatusOr<std::string> SafetensorsHeader(std::span<const NamedTensor> tensors) {
   // Key by key: an object that is made from a list leaks if memory runs out halfway.
-  json header;
-  header[kMetadataKey]["format"] = "pt";
+  json header = json::object();
+  header[kMetadataKey] = json::object_t{{"format", "pt"}};
   int64_t offset = 0;
   for (const NamedTensor& tensor : tensors) {
     MOE_REQUIRE(!header.contains(tensor.name), "the name ", Quoted(tensor.name), " is taken");
     const int64_t end = offset + tensor.dims.Count() * SizeOf(tensor.dtype);
-    json& entry = header[tensor.name];
+    json& entry = header[tensor.name] = json::object();
     entry["dtype"] = std::ranges::find(kDTypeNames, tensor.dtype, &DTypeName::first)->second;
     entry["shape"] = std::vector(tensor.dims.begin(), tensor.dims.end());
     entry["data_offsets"] = json::array({offset, end});

@@ -17,7 +17,7 @@ constexpr const char* kEndOfText = "<|endoftext|>";
 
 // A byte-level vocabulary spells a visible Latin-1 byte as itself, and the others from U+0100 on.
 json VocabularyOfBytes() {
-  json vocabulary;
+  json vocabulary = json::object();
   int next_stand_in = kByteValues;
   for (int byte = 0; byte < kByteValues; ++byte) {
     const bool visible = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);

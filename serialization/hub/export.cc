@@ -95,7 +95,7 @@ Status AddText(FolderUpdate& update, std::string_view name, std::string_view tex
 }
 
 Status StartShards(const std::vector<Shard>& shards, FolderUpdate& update) {
-  json files;
+  json files = json::object();
   int64_t total = 0;
   for (size_t index = 0; index < shards.size(); ++index) {
     const std::string name = ShardName(index, shards.size());
@@ -106,8 +106,8 @@ Status StartShards(const std::vector<Shard>& shards, FolderUpdate& update) {
     }
   }
   if (shards.size() == 1) return OkStatus();
-  json index;
-  index["metadata"]["total_size"] = total;
+  json index = json::object();
+  index["metadata"] = json::object_t{{"total_size", total}};
   index["weight_map"] = std::move(files);
   return AddText(update, kIndexFile, index.dump(2) + "\n");
 }
