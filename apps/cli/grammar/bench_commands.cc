@@ -6,6 +6,16 @@
 namespace moe::cli {
 namespace {
 
+// Its values are separated by commas, and each goes through `parse`.
+template <typename Item, typename Parse>
+CLI::Option* AddParsedList(CLI::App& command, const std::string& name, std::vector<Item>& items,
+                           Parse parse, const std::string& help) {
+  const auto append = [&items, parse](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) items.push_back(parse(text));
+  };
+  return command.add_option_function<std::vector<std::string>>(name, append, help)->delimiter(',');
+}
+
 GemmShape ParseGemmShape(std::string_view text) {
   std::vector<int32_t> sizes;
   for (const auto part : std::views::split(text, 'x')) {
@@ -20,14 +30,9 @@ GemmShape ParseGemmShape(std::string_view text) {
 void AddBenchGemm(CLI::App& bench) {
   auto [command, options] =
       AddCommand(bench, "gemm", "Time the grouped product, plain and in block FP8", BenchGemm);
-  const auto set_shapes = [&shapes = options.shapes](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) shapes.push_back(ParseGemmShape(text));
-  };
-  command
-      .add_option_function<std::vector<std::string>>(
-          "--shape", set_shapes, "Groups x rows of each x N x K. Default: three on a GPU")
-      ->type_name("GxMxNxK")
-      ->delimiter(',');
+  AddParsedList(command, "--shape", options.shapes, ParseGemmShape,
+                "Groups x rows of each x N x K. Default: three on a GPU")
+      ->type_name("GxMxNxK");
   command.add_flag("--json", options.json, "Print JSON");
   AddLoneTarget(command, options.target);
 }
@@ -101,14 +106,9 @@ void AddBenchModel(CLI::App& bench) {
   auto [command, options] =
       AddCommand(bench, "model", "Time a language model's prefill and decode", BenchModel);
   AddModel(command, options.model, kModelOrConfigHelp);
-  const auto set_prefills = [&prefills = options.prefills](const std::vector<std::string>& texts) {
-    for (const std::string& text : texts) prefills.push_back(ParsePrompts(text));
-  };
-  command
-      .add_option_function<std::vector<std::string>>(
-          "--prefill", set_prefills, "Prompts x tokens. Default 4x4096 on a GPU, 1x512 on a CPU")
-      ->type_name("BxT")
-      ->delimiter(',');
+  AddParsedList(command, "--prefill", options.prefills, ParsePrompts,
+                "Prompts x tokens. Default 4x4096 on a GPU, 1x512 on a CPU")
+      ->type_name("BxT");
   AddCount(command, "--batch", options.batches,
            "Sequences in decode. Default 1, and on a GPU 16,64")
       ->delimiter(',');
