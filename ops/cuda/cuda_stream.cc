@@ -90,14 +90,20 @@ StatusOr<std::unique_ptr<Recording>> CudaStream::Capture(const std::function<Sta
   // Thread-local, so that the host's other threads may go on allocating.
   MOE_RETURN_IF_ERROR(Check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeThreadLocal),
                             "starting a capture"));
+  cudaGraph_t graph = nullptr;
+  Owned<cudaGraph_t, cudaGraphDestroy> owned_graph;
+  cudaError_t ended = cudaSuccess;
   Status status = [&] {
     thread_captures = true;
-    const absl::Cleanup end = [] { thread_captures = false; };
+    // Also when the host runs out of memory, or the stream would go on capturing.
+    const absl::Cleanup end = [&] {
+      thread_captures = false;
+      ended = cudaStreamEndCapture(queue_.stream, &graph);
+      owned_graph.reset(graph);
+    };
     return queue();
   }();
-  cudaGraph_t graph = nullptr;
-  status.Update(Check(cudaStreamEndCapture(queue_.stream, &graph), "capturing"));
-  const Owned<cudaGraph_t, cudaGraphDestroy> owned_graph(graph);
+  status.Update(Check(ended, "capturing"));
   MOE_RETURN_IF_ERROR(status);
 
   // Without the flag every node would take the priority of the stream that replays it.

@@ -151,6 +151,14 @@ TEST(ProbesOnAGpu, AreDeferredWithinOurOwnCapture_cuda) {
   EXPECT_EQ(Must(LinearVariant(planted.Options())), "sound");
 }
 
+TEST(ACapture, EndsWhenTheHostRunsOutOfMemory_cuda) {
+  MOE_OPEN_DEVICE_OR_SKIP(const auto device, "cuda");
+  const auto stream = Must(device->CreateStream(Priority::kNormal));
+  EXPECT_THROW(stream->Capture([]() -> Status { throw std::bad_alloc(); }).IgnoreError(),
+               std::bad_alloc);
+  EXPECT_OK(stream->Synchronize());
+}
+
 TEST(ProbesOnTheCpu, WaitForNoOtherStreamAndDrawNoRandomNumber) {
   const Planted planted("cpu", {"sound"});
   const Target target = Must(Target::Open(planted.Options()));
