@@ -1,5 +1,7 @@
 #include "tests/ops/ranks/products.h"
 
+#include <future>
+
 #include "engine/direct_team_gemm.h"
 #include "ops/defs/team/products.h"
 #include "tests/support/devices.h"
@@ -29,7 +31,9 @@ void ExpectProduct(Rank& rank, const Target& target, const TeamProblem& problem,
       target, {problem.kind, weight[0], weight[1], problem.rows + 3, problem.biased}));
   if (Must(gemm->IsFused(problem.rows)) != fused)
     Must(Internal(problem.Name(), fused ? " is not fused" : " is fused"));
-  for (int turn = 0; turn < 2; ++turn) Must(gemm->Run(tensors, rank.stream));
+  const auto run = [&] { return gemm->Run(tensors, rank.stream); };
+  Must(run());
+  Must(std::async(std::launch::async, run).get());  // On a thread that has made no call to CUDA.
   Must(gemm->Await(rank.stream));
 
   std::vector<std::byte> got(share.y.bytes.size());
