@@ -4,10 +4,9 @@
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 
 #include "ops/base/logging.h"
+#include "ops/cuda/lt_handle.h"
 #include "ops/cuda/runtime.h"
 
 namespace moe::cuda {
@@ -61,17 +60,6 @@ class LtSymbols {
   MOE_SYMBOL(multiply, cublasLtMatmul);
 #undef MOE_SYMBOL
 };
-
-// One for each GPU, kept for good, since destroying it waits for the whole device and spoils any
-// capture. Null if it cannot be made.
-cublasLtHandle_t HandleOf(const LtSymbols& lt, int ordinal) {
-  static std::mutex mutex;
-  static auto* const handles = new std::map<int, cublasLtHandle_t>;
-  const std::lock_guard lock(mutex);
-  cublasLtHandle_t& handle = (*handles)[ordinal];
-  if (handle == nullptr && lt.create(&handle) != CUBLAS_STATUS_SUCCESS) handle = nullptr;
-  return handle;
-}
 
 Status CheckLt(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return OkStatus();
@@ -160,10 +148,8 @@ Status Multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& 
 
 MultiplierChooser OpenCublasLt(const Chip& chip, Platform& platform) {
   const DeviceScope scope(chip.ordinal);
-  // The library asks the driver for the context, which a new thread has only after a runtime call.
-  cudaFree(nullptr);
   const LtSymbols* lt = LtSymbols::Get();
-  cublasLtHandle_t handle = lt != nullptr ? HandleOf(*lt, chip.ordinal) : nullptr;
+  cublasLtHandle_t handle = lt != nullptr ? LastingLtHandle(lt->create, chip.ordinal) : nullptr;
   if (handle == nullptr) {
     Log(Severity::kWarning,
         "libcublasLt.so.13 could not be started, so dense products take a slow kernel");

@@ -10,6 +10,7 @@
 
 #include "ops/base/logging.h"
 #include "ops/cuda/cublaslt.h"
+#include "ops/cuda/lt_handle.h"
 #include "ops/cuda/matmul/variants.h"
 #include "ops/cuda/runtime.h"
 
@@ -21,19 +22,15 @@ using enum matmul::Operands;
 constexpr size_t kMostGroupedWorkspace = size_t{32} << 20;
 constexpr int kFirstBlackwell = 100;
 
-// The library's functions and a handle of ours.
+// The library's functions, and its handle.
 class GroupedLt {
  public:
   explicit GroupedLt(SymbolFinder find) : find_(std::move(find)) {}
-  ~GroupedLt() {
-    if (handle != nullptr) destroy(handle);
-  }
-  GroupedLt(const GroupedLt&) = delete;
-  GroupedLt& operator=(const GroupedLt&) = delete;
 
-  Status Start() {
+  Status Start(int ordinal) {
     if (missing_ != nullptr) return Unsupported("cuBLASLt has no ", missing_);
-    return Checked(create(&handle));
+    handle = LastingLtHandle(create, ordinal);
+    return handle != nullptr ? OkStatus() : Unavailable("cuBLASLt could not be started");
   }
   Status Checked(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return OkStatus();
@@ -55,7 +52,6 @@ class GroupedLt {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is declared.
 #define MOE_SYMBOL(member, name) decltype(&(name)) member = Look<decltype(&(name))>(#name)
   MOE_SYMBOL(create, cublasLtCreate);
-  MOE_SYMBOL(destroy, cublasLtDestroy);
   MOE_SYMBOL(describe_status, cublasLtGetStatusString);
   MOE_SYMBOL(init_product, cublasLtMatmulDescInit_internal);
   MOE_SYMBOL(set_product, cublasLtMatmulDescSetAttribute);
@@ -227,7 +223,7 @@ GroupedChooser GroupedLtChooser(const Chip& chip, SymbolFinder find) {
     std::call_once(lazy->once, [&] {
       const BesideCaptures beside;
       lazy->lt = std::make_unique<GroupedLt>(find);
-      lazy->started = lazy->lt->Start();
+      lazy->started = lazy->lt->Start(chip.ordinal);
     });
     MOE_RETURN_IF_ERROR(lazy->started);
     MOE_ASSIGN_OR_RETURN(const auto choice, ChooseGrouped(*lazy->lt, problem));

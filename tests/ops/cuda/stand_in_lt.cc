@@ -137,6 +137,11 @@ void* As(Function function) {
 
 void* StandInLt::Find(const char* name) {
   const auto succeed = [](auto...) { return CUBLAS_STATUS_SUCCESS; };
+  const auto create = [](cublasLtHandle_t* handle) {
+    static int context;
+    *handle = reinterpret_cast<cublasLtHandle_t>(&context);
+    return CUBLAS_STATUS_SUCCESS;
+  };
   const auto init_product = [](cublasLtMatmulDesc_t product, auto...) {
     Inside<Product>(product) = {};
     return CUBLAS_STATUS_SUCCESS;
@@ -149,8 +154,7 @@ void* StandInLt::Find(const char* name) {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define MOE_ENTRY(symbol, function) {#symbol, As<decltype(&symbol)>(function)}
   const std::map<std::string_view, void*> symbols = {
-      MOE_ENTRY(cublasLtCreate, succeed),
-      MOE_ENTRY(cublasLtDestroy, succeed),
+      MOE_ENTRY(cublasLtCreate, create),
       MOE_ENTRY(cublasLtGetStatusString, [](auto) { return "the stand-in refuses it"; }),
       MOE_ENTRY(cublasLtMatmulDescInit_internal, init_product),
       MOE_ENTRY(cublasLtMatmulDescSetAttribute, SetProduct),
