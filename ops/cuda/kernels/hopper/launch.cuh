@@ -24,7 +24,9 @@ cudaError_t LaunchProduct(const Queue& queue, const Call& call, Product p) {
                                       : queue.multiprocessors();
   // Beside a transfer even lone blocks go in pairs, since its own need pairs to be left over.
   const int cluster = queue.spare > 0 ? 2 : kCluster;
-  const int64_t clusters = std::min<int64_t>(CeilDiv(turns * kCluster, cluster), room / cluster);
+  // A small GPU may have no room left, and an empty grid would pass for a product.
+  const int64_t clusters =
+      std::min<int64_t>(CeilDiv(turns * kCluster, cluster), std::max(room / cluster, 1));
   return Launch(GroupedGemmKernel<Scheduler, Left, Right, Epilogue>, queue,
                 {dim3(clusters * cluster), kThreads, sizeof(Shared), cluster}, p);
 }

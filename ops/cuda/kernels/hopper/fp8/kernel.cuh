@@ -214,7 +214,7 @@ cudaError_t LaunchScaledProduct(const Queue& queue, const Call& call, Arguments 
   p.column_tiles = CeilDiv(p.columns, kHalves * kHalfColumns);
   if (const cudaError_t error = EncodeMatrices(p.right, call.inputs[1])) return error;
   const int64_t turns = Loader::Scheduler::MostTurns(p, call.outputs[0].dims[0]);
-  const int64_t pairs = std::min<int64_t>(turns, queue.multiprocessors() / kPair);
+  const int64_t pairs = std::min<int64_t>(turns, std::max(queue.multiprocessors() / kPair, 1));
   return Launch(ScaledProductKernel<kFormat, Loader, Epilogue>, queue,
                 {dim3(pairs * kPair), kBlockThreads, sizeof(Memory<Loader, Epilogue>), kPair}, p);
 }

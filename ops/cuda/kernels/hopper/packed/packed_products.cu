@@ -117,8 +117,8 @@ cudaError_t LaunchPacked(const Queue& queue, const Call& call, int scales, Packi
   if (error == cudaSuccess)
     error = EncodeResult<Result>(p.results[0], call.outputs[0].as<bf16>(), y[0], y[1], y[1]);
   if (error != cudaSuccess) return error;
-  const int64_t pairs =
-      std::min<int64_t>(RaggedRows<kPair>::MostTurns(p, y[0]), queue.multiprocessors() / kPair);
+  const int64_t pairs = std::min<int64_t>(RaggedRows<kPair>::MostTurns(p, y[0]),
+                                          std::max(queue.multiprocessors() / kPair, 1));
   return Launch(PackedGemmKernel<Left, Result>, queue,
                 {dim3(pairs * kPair), kThreads, sizeof(Shared), kPair}, p);
 }
