@@ -8,6 +8,7 @@
 #include "graph/passes/differentiate.h"
 #include "graph/passes/precision.h"
 #include "graph/passes/split.h"
+#include "ops/cuda/paced_copy.h"
 #include "ops/cuda/peer/peer_rank.h"
 #include "serialization/hub/random_checkpoint.h"
 #include "tests/engine/on_ranks.h"
@@ -86,6 +87,50 @@ TEST_P(PeerMemory, AProductThatFollowsItsDispatchChangesNoBit) {
       EXPECT_TRUE(got == run(options)) << options.ranks->size() << " ranks";
     });
   }
+}
+
+// Holds up the stream of the first transfer that raises a gate, on the device, for longer than the
+// Hopper kernel's ring would wait.
+class Straggler final : public Observer {
+ public:
+  explicit Straggler(const Target& target) : memory_(Must(target.Allocate(32, "a test"))) {}
+
+  Status Before(const Step& step, int /*index*/, Stream& stream) override {
+    if (late || step.kind != Step::Kind::kCollective || step.gate.value == kAbsent)
+      return OkStatus();
+    late = true;
+    Call call;
+    call.inputs[0] = {memory_.get(), DType::kF32, {4}};
+    call.outputs[0] = {memory_.get() + 16, DType::kF32, {4}};
+    return cuda::QueuePacedCopy(stream, call, /*multiprocessors=*/2, /*seconds=*/25);
+  }
+  Status After(const Step& /*step*/, int /*index*/, Stream& /*stream*/) override {
+    return OkStatus();
+  }
+
+  bool late = false;
+
+ private:
+  Buffer memory_;
+};
+
+TEST_P(PeerMemory, AProductWaitsAtItsGateUpToTheDeadline) {
+  constexpr int64_t kHidden = 1024, kTokens = 4099;
+  const auto checkpoint = std::make_shared<Checkpoint>(Must(
+      RandomWeights(Must(BuildMoeLayer(kHidden, {.experts = 72, .top_k = 4, .width = 64})), 1)));
+  std::vector<float> x(kTokens * kHidden, 0.5F);
+  const NamedViews inputs = {{"x", {x.data(), DType::kF32, {kTokens, kHidden}}}};
+  const Overlap overlap{.chunks = 1, .slices = 4};
+  OnRanks(2, {.kernels = "invariant", .overlap = overlap}, [&](int rank, TargetOptions options) {
+    options.ranks = cuda::WithPeerMemory(options.ranks, {true, std::chrono::seconds(60)});
+    const Target target = Must(Target::Open(options));
+    const auto model = Must(Model::Load(checkpoint, target));
+    Straggler straggler(target);
+    const auto on_time = Must(RunModel(model, inputs)).at("y").bytes;
+    Observer* const observer = rank == 1 ? &straggler : nullptr;
+    EXPECT_TRUE(Must(RunModel(model, inputs, {.observer = observer})).at("y").bytes == on_time);
+    EXPECT_EQ(straggler.late, rank == 1 && test::HopperIsOn(*target.device, "grouped_swiglu"));
+  });
 }
 
 // A layer with its gradients, on 1027 tokens a rank.

@@ -139,7 +139,8 @@ struct Stages {
                                                  Ring<kCluster> ring, int warpgroup) {
     Epilogue epilogue(shared.staging[warpgroup], warpgroup);
     while (true) {
-      ring.AwaitFull();
+      // A loader that gathers may be standing at a gate.
+      Right::kGathers ? ring.AwaitFullPatiently() : ring.AwaitFull();
       const Tile tile = shared.tiles[ring.stage()];
       const int rows = Uniform(tile.rows.count);
       if (rows == 0) break;

@@ -15,8 +15,9 @@ struct StageBarriers {
   uint64_t empty[kStages];
 };
 
-// Waits for the phase of this parity to end. Only warps of the same cluster are ever awaited, so
-// the deadline of 2^35 cycles (some 20 s) is met only by a fault, and turns a hang into an error.
+// Waits for the phase of this parity to end. It is for warps of the same cluster that wait for no
+// peer, so the deadline of 2^35 cycles (some 20 s) is met only by a fault, and turns a hang into an
+// error.
 __device__ __forceinline__ void AwaitPhase(const uint64_t* barrier, uint32_t parity) {
   asm volatile(
       "{\n"
@@ -62,6 +63,8 @@ class Ring {
 
   __device__ void AwaitEmpty() const { AwaitPhase(&barriers_.empty[stage_], parity_ ^ 1); }
   __device__ void AwaitFull() const { AwaitPhase(full(), parity_); }
+  // Without the deadline, for a loader that may be waiting for a peer under a longer one.
+  __device__ void AwaitFullPatiently() const { Barrier::wait(full(), parity_); }
 
   // By each consumer warp, when it has read `stage` for the last time.
   __device__ void Release(int stage) const {
