@@ -23,7 +23,7 @@ struct LinearOperands {
   }
 
   __device__ void StoreResult(int row, int output, float sum) const {
-    const float value = scale * sum + (bias != nullptr ? bias[output] : 0);
+    const float value = fmaf(scale, sum, bias != nullptr ? bias[output] : 0);
     const int64_t index = int64_t{row} * outputs + output;
     if (f32_output) {
       static_cast<float*>(y)[index] = value;

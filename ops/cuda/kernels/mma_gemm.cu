@@ -5,6 +5,7 @@
 #include "ops/cuda/kernels/groups.cuh"
 #include "ops/cuda/kernels/invariant_launchers.h"
 #include "ops/cuda/kernels/launch.cuh"
+#include "ops/cuda/kernels/linear_operands.cuh"
 #include "ops/cuda/kernels/tiles.cuh"
 
 namespace moe::cuda {
@@ -101,34 +102,8 @@ __global__ void __launch_bounds__(ExpertTiles::kThreads)
                              weights + first_weight * depth, outputs - first_output, depth, store);
 }
 
-struct LinearArguments {
-  const bf16* x;
-  const bf16* weights;
-  const float* bias;  // May be null.
-  void* y;
-  bool f32_output;
-  Rows rows;
-  int outputs;
-  int depth;
-  float scale;
-
-  template <typename T>
-  int64_t Blocks() const {
-    return CeilDiv(rows.bound, T::kRows) * CeilDiv(outputs, T::kOutputs);
-  }
-
-  __device__ void Store(int64_t row, int output, float sum) const {
-    const float result = fmaf(scale, sum, bias != nullptr ? bias[output] : 0);
-    if (f32_output) {
-      static_cast<float*>(y)[row * outputs + output] = result;
-    } else {
-      static_cast<bf16*>(y)[row * outputs + output] = result;
-    }
-  }
-};
-
 template <typename T>
-__global__ void __launch_bounds__(T::kThreads) MmaLinearKernel(LinearArguments a) {
+__global__ void __launch_bounds__(T::kThreads) MmaLinearKernel(LinearOperands a) {
   constexpr int kRows = T::kRows, kOutputs = T::kOutputs;
   AwaitPreviousKernel();
   // Neighbouring blocks share their weights, which are then read from memory once.
@@ -139,16 +114,24 @@ __global__ void __launch_bounds__(T::kThreads) MmaLinearKernel(LinearArguments a
   if (rows <= 0) return;
 
   const auto store = [&](int row, int output, float sum, float next_sum) {
-    a.Store(first_row + row, first_output + output, sum);
-    if (output + 1 < outputs) a.Store(first_row + row, first_output + output + 1, next_sum);
+    a.StoreResult(first_row + row, first_output + output, sum);
+    if (output + 1 < outputs) a.StoreResult(first_row + row, first_output + output + 1, next_sum);
   };
-  MultiplyBlock<T>(a.x + first_row * a.depth, rows, a.weights + int64_t{first_output} * a.depth,
-                   outputs, a.depth, store);
+  const auto row_of = [&](const uint4* matrix, int64_t row) {
+    return reinterpret_cast<const bf16*>(matrix + row * a.vectors);
+  };
+  MultiplyBlock<T>(row_of(a.x, first_row), rows, row_of(a.weight, first_output), outputs,
+                   a.vectors * kVector, store);
 }
 
 template <typename T>
-cudaError_t LaunchLinear(const Queue& queue, const LinearArguments& a) {
-  return Launch(MmaLinearKernel<T>, queue, T::Of(a.Blocks<T>()), a);
+int64_t Blocks(const LinearOperands& a) {
+  return CeilDiv(a.rows.bound, T::kRows) * CeilDiv(a.outputs, T::kOutputs);
+}
+
+template <typename T>
+cudaError_t LaunchLinear(const Queue& queue, const LinearOperands& a) {
+  return Launch(MmaLinearKernel<T>, queue, T::Of(Blocks<T>(a)), a);
 }
 
 __global__ void OneGroupKernel(Rows rows, int32_t* offsets) {
@@ -172,21 +155,11 @@ cudaError_t MmaGroupedGemm(const Queue& queue, const Call& call) {
 }
 
 cudaError_t MmaLinear(const Queue& queue, const Call& call, float scale) {
-  const Tensor& x = call.inputs[0];
-  const Tensor& y = call.outputs[0];
-  const LinearArguments a{.x = x.as<bf16>(),
-                          .weights = call.inputs[1].as<bf16>(),
-                          .bias = call.inputs[2].as<float>(),
-                          .y = y.data,
-                          .f32_output = y.dtype == DType::kF32,
-                          .rows = x.rows(),
-                          .outputs = static_cast<int>(y.dims[1]),
-                          .depth = static_cast<int>(x.dims[1]),
-                          .scale = scale};
+  const auto a = LinearOperands::Of(call.inputs[0], &call.inputs[1], call.outputs[0], scale);
   // The largest tile that the rows need and that still keeps the chip busy.
-  if (a.rows.bound > MediumTiles::kRows && a.Blocks<LargeTiles>() >= queue.multiprocessors())
+  if (a.rows.bound > MediumTiles::kRows && Blocks<LargeTiles>(a) >= queue.multiprocessors())
     return LaunchLinear<LargeTiles>(queue, a);
-  if (a.rows.bound > SmallTiles::kRows && 2 * a.Blocks<MediumTiles>() >= queue.multiprocessors())
+  if (a.rows.bound > SmallTiles::kRows && 2 * Blocks<MediumTiles>(a) >= queue.multiprocessors())
     return LaunchLinear<MediumTiles>(queue, a);
   return LaunchLinear<SmallTiles>(queue, a);
 }
