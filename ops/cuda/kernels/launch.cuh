@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <cstdint>
+#include <mutex>
 
 #include "ops/cuda/kernels/launchers.h"
 
@@ -17,6 +18,16 @@ struct Shape {
   int cluster = 1;
 };
 
+// A kernel's limit only rises, since another thread may be about to launch it with more.
+inline cudaError_t AllowShared(const void* kernel, int bytes) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  cudaFuncAttributes now;
+  if (const cudaError_t error = cudaFuncGetAttributes(&now, kernel)) return error;
+  if (now.maxDynamicSharedSizeBytes >= bytes) return cudaSuccess;
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+}
+
 // From sm_90 on the kernel may start while the previous one still runs, so every kernel launched
 // here calls AwaitPreviousKernel before it touches memory that another kernel uses.
 template <typename... Parameters, typename... Arguments>
@@ -24,8 +35,8 @@ cudaError_t Launch(void (*kernel)(Parameters...), const Queue& queue, const Shap
                    const Arguments&... arguments) {
   if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) return cudaSuccess;
   if (shape.shared_bytes > 48 * 1024) {
-    const cudaError_t error = cudaFuncSetAttribute(
-        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
+    const cudaError_t error =
+        AllowShared(reinterpret_cast<const void*>(kernel), shape.shared_bytes);
     if (error != cudaSuccess) return error;
   }
   cudaLaunchAttribute attributes[2] = {};
