@@ -39,6 +39,36 @@ Checkpoint PlainDecoder() {
                      /*tied_head=*/true);
 }
 
+// As DeepSeek-V3's.
+Checkpoint LatentDecoder() {
+  return TinyDecoder({.attention = {.heads = 2,
+                                    .kv_heads = 2,
+                                    .head_size = 4,
+                                    .rotated = 2,
+                                    .interleaved = true,
+                                    .latent = {.rank = 3, .query_rank = 2, .value_size = 3}},
+                      .moe = {.experts = 4,
+                              .top_k = 2,
+                              .width = 3,
+                              .score = "sigmoid",
+                              .choice_bias = true,
+                              .groups = 2,
+                              .group_score = "best_two"}},
+                     /*tied_head=*/true);
+}
+
+// As gpt-oss's.
+Checkpoint BiasedDecoder() {
+  return TinyDecoder(
+      {.attention = {.heads = 2, .kv_heads = 1, .head_size = 2, .output_bias = true, .sinks = true},
+       .moe = {.experts = 3,
+               .top_k = 2,
+               .width = 4,
+               .biased = true,
+               .glu = {{"limit", 7.0}, {"slope", 1.702}, {"shift", 1.0}}}},
+      /*tied_head=*/true);
+}
+
 // Its lowering has the ops that no decoder has.
 Graph BatchedProduct() {
   const TensorType x = {DType::kF32, {1, 2, 3}, Symbol::kTokens};
@@ -105,6 +135,8 @@ Inputs ModelFileSeeds() {
       WithSmallWeights(*BuildMoeLayer(32, {.experts = 2, .top_k = 1, .width = 32}));
   return {EncodeModelFile(TinyDecoder(full, /*tied_head=*/false)),
           EncodeModelFile(PlainDecoder()),
+          EncodeModelFile(LatentDecoder()),
+          EncodeModelFile(BiasedDecoder()),
           EncodeModelFile(*QuantiseExperts(PlainDecoder(), "fp8")),
           EncodeModelFile(*QuantiseExperts(packable, "int4")),
           EncodeModelFile(*QuantiseExperts(packable, "mxfp4")),

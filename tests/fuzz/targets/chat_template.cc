@@ -1,17 +1,23 @@
 // Parts: tokenizer_config.json, chat_template.jinja, and a message.
 
 #include "engine/text/chat.h"
+#include "serialization/json_value.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/files.h"
 
 namespace moe::fuzz {
 namespace {
 
+Tokenizer TokenizerNamed(std::string_view name) {
+  return *Tokenizer::FromJson(
+      test::ReadFile(test::Fixture(Cat("text/tokenizers/", name, ".json"))));
+}
+
 Status RunChatTemplate(std::string_view input) {
-  static const Tokenizer tokenizer =
-      *Tokenizer::FromJson(test::ReadFile(test::Fixture("text/tokenizers/qwen.json")));
+  static const Tokenizer plain = TokenizerNamed("qwen"), with_channels = TokenizerNamed("o200k");
   const Inputs parts = SplitParts(input, 3);
   MOE_ASSIGN_OR_RETURN(const ChatFormat format, ChatFormat::Recognise(parts[0], parts[1]));
+  const Tokenizer& tokenizer = format.has_channels() ? with_channels : plain;
   const std::vector<Message> messages = {
       {"system", parts[2]}, {"user", parts[2]}, {"assistant", parts[2]}, {"user", "Why?"}};
   // Some formats have no place for a system message.
@@ -25,20 +31,17 @@ Status RunChatTemplate(std::string_view input) {
 Inputs ChatTemplateSeeds() {
   const std::string message = "<think>\nHm.\n</think>\n\n Hello<|im_end|>";
   Inputs seeds;
-  for (const char* name :
-       {"chatml_default", "chatml_plain", "chatml_reasoning", "chatml_thinking", "granite_dated",
-        "granite_plain", "llama2", "llama3_dated", "llama3_plain", "mistral_no_system",
-        "mistral_system_first", "mistral_system_last", "mistral_system_turn", "tulu", "zephyr"}) {
-    const char* eos = std::string_view(name).starts_with("granite") ? "<|end_of_text|>" : "</s>";
-    seeds.push_back(JoinParts(
-        {Cat(R"({"bos_token": "<s>", "eos_token": {"content": ")", eos,
-             R"("}, "limit": Infinity})"),
-         test::ReadFile(test::Fixture(Cat("text/templates/", name, ".jinja"))), message}));
+  const auto expected = nlohmann::json::parse(test::ReadFile(test::Fixture("text/expected.json")));
+  for (const auto& [name, chat] : expected.at("chats").items()) {
+    const std::string source =
+        test::ReadFile(test::Fixture(Cat("text/templates/", name, ".jinja")));
+    seeds.push_back(JoinParts({chat.at("config").dump(), source, message}));
   }
   seeds.push_back(
       JoinParts({R"({"chat_template": [{"name": "default", "template": "{% for m in messages %})"
                  R"(<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %})"
-                 R"({% if add_generation_prompt %}<|im_start|>assistant\n{{ '' }}{% endif %}"}]})",
+                 R"({% if add_generation_prompt %}<|im_start|>assistant\n{{ '' }}{% endif %}"}],)"
+                 R"("eos_token": {"content": "</s>"}, "limit": Infinity})",
                  "", message}));
   return seeds;
 }

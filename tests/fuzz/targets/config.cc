@@ -49,8 +49,8 @@ Inputs ConfigSeeds() {
   };
   const std::string generation = R"({"eos_token_id": [2, 5], "top_p": 0.9, "do_sample": true})";
   Inputs seeds;
-  for (const char* family : {"deepseek_v2", "deepseek_v3", "glm4_moe", "granitemoe", "llama",
-                             "mixtral", "olmoe", "qwen2_moe"}) {
+  for (const char* family : {"deepseek_v2", "deepseek_v3", "glm4_moe", "gpt_oss", "gpt_oss_mxfp4",
+                             "granitemoe", "llama", "mixtral", "olmoe", "qwen2_moe"}) {
     seeds.push_back(JoinParts({config(family), generation}));
   }
   seeds.push_back(JoinParts({config("qwen3_moe"), generation,

@@ -34,7 +34,7 @@ Status RunTokenizer(std::string_view input) {
 Inputs TokenizerSeeds() {
   Inputs seeds;
   for (const char* name : {"always", "cased", "digits", "first", "granite", "legacy", "llama3",
-                           "neox", "never", "qwen", "splits"}) {
+                           "neox", "never", "o200k", "qwen", "splits"}) {
     seeds.push_back(JoinParts(
         {test::ReadFile(test::Fixture(Cat("text/tokenizers/", name, ".json"))),
          "<s> It's the  1234 cafe\u0301s,\r\n\t\u4E16\u754C \U0001F600<|im_end|><think> x </s>"}));
