@@ -90,11 +90,14 @@ int RankMain(std::span<char*> words) try {
 }  // namespace moe::test
 
 int main(int argc, char** argv) {
+  // Eight ranks in one process need 32 queues to replay graphs. A rank with a process of its own
+  // takes the default, since a GPU has only so many for all processes.
+  constexpr const char* kQueues = "CUDA_DEVICE_MAX_CONNECTIONS";
   if (argc > 1 && argv[1] == moe::test::kRankFlag) {
+    unsetenv(kQueues);
     return moe::test::RankMain(std::span(argv, argc).subspan(2));
   }
-  // So that eight ranks on one GPU can replay graphs.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/1);
+  setenv(kQueues, "32", /*overwrite=*/1);
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }
