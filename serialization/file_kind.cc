@@ -25,6 +25,8 @@ FileKind KindOf(std::span<const std::byte> file) {
       {"\x80\x05", FileKind::kPickle},
       {"\x1F\x8B", FileKind::kGzip},
       {"version https://git-lfs", FileKind::kLfsPointer},
+      {"\xFF\xFE", FileKind::kUtf16},
+      {"\xFE\xFF", FileKind::kUtf16},
       {"<!", FileKind::kWebPage},
       {"<html", FileKind::kWebPage},
       {"{", FileKind::kJson},
@@ -54,6 +56,8 @@ std::string_view Describe(FileKind kind) {
       return "a gzip archive";
     case FileKind::kLfsPointer:
       return "a Git LFS pointer (`git lfs pull` fetches its data)";
+    case FileKind::kUtf16:
+      return "text in UTF-16 (save it as UTF-8)";
     case FileKind::kWebPage:
       return "a web page";
     case FileKind::kJson:

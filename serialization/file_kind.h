@@ -17,6 +17,7 @@ enum class FileKind {
   kPickle,
   kGzip,
   kLfsPointer,
+  kUtf16,
   kWebPage,
   kJson,
 };

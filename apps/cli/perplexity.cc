@@ -13,6 +13,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/data/foreign_formats.h"
 #include "cli/data/line_ends.h"
 #include "cli/json.h"
 #include "cli/models.h"
@@ -99,6 +100,7 @@ class Scorer {
 Tokens TokensToScore(const PerplexityOptions& options, const Checkpoint& checkpoint) {
   std::string text = WithUnixLineEnds(ReadAll(options.text));
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  RefuseForeignFormat(options.text, text);
   Result<Tokens> encoded =
       Tokenizer::Create(checkpoint).value().Encode(text, {.add_special = true});
   if (!encoded.ok()) throw Failure(options.text, ": ", encoded.error().message());

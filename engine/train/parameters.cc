@@ -98,8 +98,9 @@ Status Trainer::Prepare(const Checkpoint& checkpoint, const Target& target,
     if (options.saved_optimiser) training.optimiser = record_.optimiser;
     if (training.frozen.empty()) training.frozen = record_.frozen;
     MOE_RETURN_IF_ERROR(RequireSameKind(training.optimiser, record_.optimiser));
-    MOE_RETURN_IF_ERROR(VerifyShare(checkpoint, target.planning.rank, target.planning.ranks));
   }
+  // A save would give damaged weights hashes that match.
+  MOE_RETURN_IF_ERROR(VerifyShare(checkpoint, target.planning.rank, target.planning.ranks));
   record_.optimiser = training.optimiser;
   record_.frozen = training.frozen;
   max_tokens_ = training.max_tokens;

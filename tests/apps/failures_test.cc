@@ -37,6 +37,23 @@ TEST_F(Failures, CorruptFile) {
   ExpectFailure(Engine({"inspect", "bad.moe", "--verify"}), "hash");
 }
 
+TEST_F(Failures, TrainingADamagedModel) {
+  std::string bytes = ReadFile(SourceDir() / "apps/demo/austen.moe");
+  bytes[150000] ^= 1;  // In a tensor too large to be checked on opening.
+  WriteFile(folder_ / "bad.moe", bytes);
+  WriteFile(folder_ / "a.txt", "It is a truth universally acknowledged.");
+  Output({"inspect", "bad.moe"});
+  ExpectFailure(
+      Engine({"train", "bad.moe", "--data=a.txt", "--steps=1", "--length=8", "-o", "out.moe"}),
+      "'embedding' is damaged");
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "out.moe"));
+}
+
+TEST_F(Failures, ScoringWhatIsNoText) {
+  WriteFile(folder_ / "a.txt", "version https://git-lfs.github.com/spec/v1\n");
+  ExpectFailure(Engine({"perplexity", model_, "--text=a.txt"}), "git lfs pull");
+}
+
 TEST_F(Failures, ForeignFile) {
   ExpectFailure(GenerateFrom("GGUF" + std::string(100, '\3')), "GGUF");
   ExpectFailure(GenerateFrom(ReadFile(model_ + "/model.safetensors")), "safetensors");

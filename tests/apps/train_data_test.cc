@@ -246,6 +246,14 @@ TEST_F(TrainData, AFileLargerThanMemoryIsShuffled) {
   ExpectIds(Log().at(0), {Tokens(8, 0)});
 }
 
+TEST_F(TrainData, PythonsNonFiniteNumbersAreEmptyFields) {
+  const std::string text = R"("text": "a \"NaN\" is no -Infinity")";
+  const auto clean = Rows(Write("a.jsonl", "{" + text + "}"), 1);
+  const auto saved =
+      Rows(Write("b.jsonl", R"({"messages": NaN, )" + text + R"(, "z": [-Infinity]})"), 1);
+  EXPECT_EQ(ColumnOf(saved), ColumnOf(clean));
+}
+
 TEST_F(TrainData, BadDataIsRefusedWithItsPlace) {
   const std::string good = "{\"text\": \"fine\"}\n";
   const std::vector<std::array<std::string, 3>> cases = {
@@ -264,6 +272,7 @@ TEST_F(TrainData, BadDataIsRefusedWithItsPlace) {
       {"a.json", "[\n" + good + "]", "a.json:1: found an array"},
       {"a.txt", "one\ntwo \xE9\n", "a.txt:2: invalid UTF-8 at byte 4"},
       {"a.txt", "\xFF\xFE.", "UTF-16"},
+      {"a.txt", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {"a.txt", "", "empty"},
       {"a.txt", "a", "nothing to learn"},
       {"a.gz", "\x1F\x8B.", "gzip"},

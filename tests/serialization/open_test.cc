@@ -16,6 +16,7 @@ TEST(Open, NamesForeignFiles) {
       {"PK\3\4 archive", "is a PyTorch checkpoint"},
       {"\x80\2\x8a\nlegacy", "is a PyTorch checkpoint"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+      {"\xFF\xFE{\0"s, "UTF-16"},
       {"<!DOCTYPE html>", "is a web page"},
       {"\x1f\x8b\x08", "is a gzip archive"},
       {R"({"model_type": "llama"})", "name the folder"},

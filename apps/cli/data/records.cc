@@ -90,12 +90,32 @@ std::vector<int64_t> WholeNumbersOf(const Record& list, std::string_view name, s
   return numbers;
 }
 
+// Python writes numbers for which JSON has no word, such as a table's empty cells.
+std::string WithNullForNonFinite(std::string_view line) {
+  std::string text;
+  for (bool in_string = false; !line.empty();) {
+    size_t taken = in_string && line.front() == '\\' ? 2 : 1;
+    std::string_view put = line.substr(0, taken);
+    if (line.front() == '"') in_string = !in_string;
+    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+      if (in_string || !line.starts_with(word)) continue;
+      taken = word.size();
+      put = "null";
+    }
+    text += put;
+    line.remove_prefix(std::min(taken, line.size()));
+  }
+  return text;
+}
+
 Record ParseRecord(std::string_view line) {
   if (NestsTooDeeply(line))
     throw Failure("the JSON nests deeper than the limit of ", kMaxJsonDepth);
   try {
     return Record::parse(line);
   } catch (const Record::parse_error& error) {
+    Record lenient = Record::parse(WithNullForNonFinite(line), nullptr, /*allow_exceptions=*/false);
+    if (!lenient.is_discarded()) return lenient;
     const bool short_line = error.byte > line.size();
     throw Failure("not valid JSON",
                   short_line ? ": the line ends too soon" : Cat(" at byte ", error.byte),

@@ -1,11 +1,12 @@
 #include "cli/data/source.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string_view>
+
+#include "cli/data/foreign_formats.h"
 
 namespace moe::cli {
 namespace {
@@ -13,19 +14,6 @@ namespace {
 constexpr int64_t kDefaultRowLength = 512;
 constexpr int64_t kByteValues = 256;
 constexpr int64_t kSniffedBytes = 1 << 16;
-
-struct ForeignFormat {
-  std::string_view magic;
-  std::string_view advice;
-};
-constexpr std::array kForeignFormats = {
-    ForeignFormat{"\xFF\xFE", "it is UTF-16; save it as UTF-8"},
-    ForeignFormat{"\xFE\xFF", "it is UTF-16; save it as UTF-8"},
-    ForeignFormat{"\x1F\x8B", "it is compressed with gzip; unpack it"},
-    ForeignFormat{"\x28\xB5\x2F\xFD", "it is compressed with zstd; unpack it"},
-    ForeignFormat{"PK\x03\x04", "it is a zip archive; unpack it"},
-    ForeignFormat{"PAR1\x15", "it is Parquet; convert it to JSON Lines"},
-};
 
 std::string LowerCaseEnding(const std::string& path) {
   std::string ending = std::filesystem::path(path).extension();
@@ -49,9 +37,7 @@ std::unique_ptr<Source> OpenSource(const SourceOptions& options) {
   // A safetensors file begins with the length of its JSON, in eight bytes.
   const bool tensors = head.find(std::string_view("\0\0\0{", 4)) == 5;
   if (tensors || ending == ".safetensors") return OpenIds(options);
-  for (const auto& [magic, advice] : kForeignFormats) {
-    if (head.starts_with(magic)) throw Failure(file.path(), ": ", advice);
-  }
+  RefuseForeignFormat(file.path(), head);
   if (const size_t nul = head.find('\0'); nul != std::string::npos) {
     throw file.FailureAt(TextStart(file) + static_cast<int64_t>(nul),
                          "found a NUL byte, expected UTF-8 text, JSON Lines or safetensors");
