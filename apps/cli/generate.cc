@@ -150,11 +150,11 @@ void GenerateOnRank(const GenerateOptions& options, const Rank& rank,
     generator.Serve();
   }
   const Json load = options.expert_load ? ExpertLoad(rank, generator.context(), info) : Json();
-  file.Write(rank);
   rank.Decide([&] {  // The reader may be slow.
     Report(options, rank, model, question->request, answer, load);
     return 0;
   });
+  file.Write(rank);
 }
 
 }  // namespace

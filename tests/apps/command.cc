@@ -65,6 +65,11 @@ Process::~Process() {
   waitpid(id_, nullptr, 0);
 }
 
+void Process::LimitFileSize(rlim_t bytes) const {
+  const rlimit limit = {bytes, bytes};
+  ASSERT_EQ(prlimit(id_, RLIMIT_FSIZE, &limit, nullptr), 0);
+}
+
 void Process::Signal(int signal) const {
   if (!status_) kill(id_, signal);
 }

@@ -46,6 +46,7 @@ class Process {
   Process& operator=(const Process&) = delete;
 
   void Signal(int signal) const;
+  void LimitFileSize(rlim_t bytes) const;
   // Both throw after two minutes.
   void AwaitOutput();
   Outcome Wait();

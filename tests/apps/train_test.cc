@@ -202,6 +202,16 @@ TEST_F(TrainCommand, ALogThatCannotBeWrittenStopsTheRunAfterASave) {
   EXPECT_EQ(SavedSteps(), 1);
 }
 
+TEST_F(TrainCommand, AFailedSaveNamesTheLastGoodOne) {
+  const auto process =
+      Start(Command(prose_, kForEver, small_ + Words{"--save-every=1", "--device=cpu"}));
+  AwaitSteps(2);
+  process->LimitFileSize(256 << 10);
+  const Outcome outcome = process->Wait();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("out.moe is whole, at step " + std::to_string(SavedSteps())));
+}
+
 TEST_F(TrainCommand, ASignalSavesOnAnyNumberOfThreads) {
   for (const auto& [signal, ranks] : {std::pair(SIGINT, "--ranks=1"), {SIGTERM, "--ranks=3"}}) {
     std::filesystem::remove(folder_ / "log");

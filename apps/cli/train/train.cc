@@ -134,7 +134,11 @@ class TrainLoop {
     if (!HasFiniteLoss(rank_, training_.trainer, probe_, settings().pass_rows())) return false;
     const bool weights_only = finished() && options_.weights_only;
     const SaveOptions how = {weights_only ? "" : training_.run.ToNote(), weights_only};
-    training_.trainer.Save(options_.output, how).value();
+    const auto saved = training_.trainer.Save(options_.output, how);
+    if (!saved.ok() && !saved_file_.empty()) {
+      Say("step ", step(), " was not saved; ", saved_file_, " is whole, at step ", saved_step_);
+    }
+    saved.value();
     saved_step_ = step();
     saved_file_ = options_.output;
     save_due_ = false;
