@@ -78,7 +78,7 @@ bool KernelPolicy::Allows(const Variant& variant) const {
   if (wish == Wish::kOff) return false;
   // "hopper" alone should not bring in what is slower than the usual choice.
   if (variant.invariance == Invariance::kSolePurpose && !invariant_only) {
-    return wish == Wish::kAsked && !rule->op.empty();
+    return wish != Wish::kNone && !rule->op.empty();
   }
   return !portable_only || wish != Wish::kNone;
 }

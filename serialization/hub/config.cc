@@ -95,7 +95,7 @@ double Config::Float(std::string_view key, double fallback) const {
   if (value->is_number() && std::abs(value->get<double>()) <= std::numeric_limits<float>::max()) {
     return value->get<double>();
   }
-  Reject(key, "a finite number");
+  Reject(key, "a finite number within the range of f32");
   return fallback;
 }
 
@@ -103,7 +103,7 @@ double Config::Positive(std::string_view key, double fallback) const {
   if (Find(key) == nullptr) return fallback;
   const double number = Float(key, fallback);
   if (number >= std::numeric_limits<float>::min()) return number;
-  Reject(key, "a number above 0");
+  Reject(key, "a number above 0, within the range of f32");
   return fallback;
 }
 

@@ -26,6 +26,7 @@ TEST_F(Wishes, ChooseAmongTheVariants) {
   EXPECT_EQ(Must(With("highway")), "highway");
   EXPECT_EQ(Must(With("linear:reference")), "reference");
   EXPECT_EQ(Must(With("linear:invariant")), "invariant");
+  EXPECT_OK(With("+linear:invariant").status());
   EXPECT_EQ(Must(With("invariant")), "invariant");
   EXPECT_EQ(Must(With("portable")), "reference");
   EXPECT_EQ(Must(With("portable,sound")), "sound");
