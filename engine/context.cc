@@ -37,7 +37,7 @@ StatusOr<std::unique_ptr<Context>> Context::Create(std::shared_ptr<const Model> 
   const ContextOptions& limits = program.options;
   MOE_ASSIGN_OR_RETURN(context->runner_, StepRunner::Create(*context->model_, program));
   const int64_t words =
-      limits.chunk_logits + limits.chunk_tokens * std::ssize(program.recorded) * program.info.top_k;
+      std::max<int64_t>(limits.chunk_tokens * std::ssize(program.recorded) * program.info.top_k, 1);
   const Target& target = context->model_->target();
   StatusOr<Buffer> fetched = target.device->Allocate(words * sizeof(int32_t), Memory::kStaging);
   MOE_RETURN_IF_ERROR(Agree(target.ranks.get(), "allocating for a context", fetched.status()));
@@ -214,12 +214,9 @@ Status Context::RunParts(std::span<const Extension> extensions, const StepBuffer
   if (model_->target().planning.tensor_ranks > 1) most[Symbol::kOutputs] = round.outputs;
   MOE_RETURN_IF_ERROR(runner_->Run(bucket, sizes, most));
 
-  auto* next_tokens = reinterpret_cast<int32_t*>(fetched_.get());
-  int32_t* routing = next_tokens + program_.options.chunk_logits;
+  auto* routing = reinterpret_cast<int32_t*>(fetched_.get());
   const size_t recorded_layers =
       rows == 0 || buffers.recorded_routing.empty() ? 0 : program_.recorded.size();
-  MOE_RETURN_IF_ERROR(
-      runner_->Fetch(next_tokens, program_.values.next_tokens, outputs * sizeof(int32_t)));
   for (size_t layer = 0; layer < recorded_layers; ++layer) {
     MOE_RETURN_IF_ERROR(runner_->Fetch(routing + layer * rows * top_k, program_.recorded[layer],
                                        rows * top_k * sizeof(int32_t)));
@@ -239,6 +236,7 @@ Status Context::RunParts(std::span<const Extension> extensions, const StepBuffer
              &buffers.recorded_routing[done.tokens * ids_a_token + layer * top_k], ids_a_token,
              rows, top_k);
   }
+  const int32_t* next_tokens = runner_->next_tokens();
   for (const Part& part : parts_) {
     next_tokens += part.outputs;
     if (buffers.next_tokens.empty()) continue;

@@ -118,7 +118,7 @@ class Context {
   std::unique_ptr<PageBook> book_;
   std::vector<Part> parts_;
   std::vector<Round> votes_;
-  Buffer fetched_;  // The next tokens of a run, and then its routing, layer by layer.
+  Buffer fetched_;  // The routing of a run, layer by layer.
   std::unique_ptr<StepRunner> runner_;
   Status failure_;
 };

@@ -86,13 +86,18 @@ Status StepRunner::AllocateMemory(const Model& model) {
       Cat("a KV cache of ", program_.options.cache_tokens, " tokens (",
           ByteCount(program_.CacheBytes()), ") and steps of ", program_.options.chunk_tokens);
   MOE_ASSIGN_OR_RETURN(memory_, model.target().Allocate(device_bytes_, purpose));
-  MOE_ASSIGN_OR_RETURN(staging_, model.target().device->Allocate(input_bytes, Memory::kStaging));
-  std::fill_n(staging_.get(), input_bytes, std::byte{0});
+  Device& device = *model.target().device;
+  const ValueId next_tokens = program_.values.next_tokens;
+  const int64_t staging_bytes = input_bytes + graph.values[next_tokens].type.Bytes(largest);
+  MOE_ASSIGN_OR_RETURN(staging_, device.Allocate(staging_bytes, Memory::kStaging));
+  std::fill_n(staging_.get(), staging_bytes, std::byte{0});
+  next_tokens_ = reinterpret_cast<int32_t*>(staging_.get() + input_bytes);
   inputs_ = memory_.get() + inputs_at;
   arena_ = memory_.get() + arena_at;
   for (Bucket& bucket : buckets_) {
     bucket.addresses = model.Addresses(graph);
     block.Bind(memory_.get(), bucket.addresses);
+    if (device.info().writes_staging) bucket.addresses[next_tokens] = next_tokens_;
     bucket.inputs.Bind(inputs_, bucket.addresses);
     bucket.staged.resize(graph.values.size());
     bucket.inputs.Bind(staging_.get(), bucket.staged);
@@ -127,20 +132,28 @@ const StepRunner::Bucket& StepRunner::BucketFor(int64_t tokens, bool decode) con
 Status StepRunner::Run(const Bucket& bucket, const Sizes& live, const Sizes& most) {
   const Plan& plan = bucket.plan;
   // A peer may replay while this rank is observed, so a captured bucket always runs at full size.
-  const bool captured = bucket.recording != nullptr;
-  const Sizes bounds = captured ? plan.bucket : plan.Bounds(most);
+  const Sizes bounds = bucket.recording != nullptr ? plan.bucket : plan.Bounds(most);
 
   auto* staged = reinterpret_cast<int32_t*>(staging_.get());
   std::ranges::copy(plan.LiveCounts(bounds, live), staged);
   const auto* table = static_cast<const int32_t*>(bucket.staged[program_.values.page_table]);
   const int64_t words = table + live[Symbol::kTableEntries] - staged;
   MOE_RETURN_IF_ERROR(stream_->Copy(inputs_, staged, words * sizeof(int32_t)));
+  MOE_RETURN_IF_ERROR(RunPlan(bucket, live, bounds));
+  const void* sampled = bucket.addresses[program_.values.next_tokens];
+  if (sampled == next_tokens_) return OkStatus();
+  return stream_->Copy(next_tokens_, sampled, live[Symbol::kOutputs] * sizeof(int32_t));
+}
+
+Status StepRunner::RunPlan(const Bucket& bucket, const Sizes& live, const Sizes& bounds) {
+  const bool captured = bucket.recording != nullptr;
   if (captured && observer_ == nullptr) return stream_->Replay(*bucket.recording);
 
   const bool exact = bounds[Symbol::kTokens] == live[Symbol::kTokens] &&
                      bounds[Symbol::kOutputs] == live[Symbol::kOutputs] && !captured;
   const auto* live_counts = exact ? nullptr : reinterpret_cast<const int32_t*>(inputs_);
-  return executor_.Run(plan, {bucket.addresses, arena_, bounds, live_counts}, *stream_, observer_);
+  return executor_.Run(bucket.plan, {bucket.addresses, arena_, bounds, live_counts}, *stream_,
+                       observer_);
 }
 
 Status StepRunner::CopyPage(int32_t target, int32_t source) {

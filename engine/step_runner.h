@@ -34,6 +34,8 @@ class StepRunner {
   // Queues the inputs that the host has staged for `bucket`, and its plan at the `live` sizes. Of
   // what travels, no rank has more than `most`. Nothing may be staged again before Synchronize.
   Status Run(const Bucket& bucket, const Sizes& live, const Sizes& most);
+  // A token for each of the last run's outputs, after Synchronize.
+  const int32_t* next_tokens() const { return next_tokens_; }
   // Queues a copy of the start of an output or of state.
   Status Fetch(void* host, ValueId value, int64_t bytes);
   // Queues a copy of a page in every layer's cache.
@@ -51,11 +53,13 @@ class StepRunner {
   Status AddBucket(const Target& target, int64_t tokens, bool decode);
   Status AllocateMemory(const Model& model);
   Status CaptureDecodeBuckets();
+  Status RunPlan(const Bucket& bucket, const Sizes& live, const Sizes& bounds);
 
   const ServingProgram& program_;
   Buffer memory_;
   Buffer shared_arena_;  // With peer memory; otherwise the arena lies in memory_.
-  Buffer staging_;
+  Buffer staging_;       // The inputs, and then the next tokens.
+  int32_t* next_tokens_ = nullptr;
   int64_t device_bytes_ = 0;
   std::byte* inputs_ = nullptr;
   std::byte* arena_ = nullptr;

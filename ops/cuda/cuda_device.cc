@@ -50,6 +50,7 @@ class CudaDevice : public Device {
         info_{.kind = "cuda",
               .name = name,
               .ordinal = chip.ordinal,
+              .writes_staging = true,
               .can_capture = true,
               .speeds = kGpuSpeeds,
               .platform = {name, Cat("sm_", chip.capability), chip.capability, DriverVersions()}} {

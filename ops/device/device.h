@@ -102,6 +102,8 @@ struct DeviceInfo {
   bool shares_host_memory = false;
   // Kernels multiply f32 activations by bf16 weights, so those need no f32 copy.
   bool widens_weights = false;
+  // Kernels can write staging memory, which spares a small result its copy.
+  bool writes_staging = false;
   bool can_capture = false;
   Speeds speeds = kCpuSpeeds;
   Platform platform;
