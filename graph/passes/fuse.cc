@@ -74,6 +74,9 @@ std::optional<Node> AttentionInputs(Match& match) {
       q.epsilon() == k.epsilon() && q.limit() == k.limit() && q.limit() == v.limit();
   if (!side_by_side || !one_rotation || !one_setting) return {};
   const std::vector<Value>& values = match.graph().values;
+  for (const ValueId weight : {q.rope->inputs[2], q.weight(), k.weight()}) {
+    if (weight != kAbsent && values[weight].role != Role::kParameter) return {};
+  }
   const RopeShape shape = RopeShapeOf(q.rope->attributes, values[q.rope->inputs[2]].type.dims[0]);
   if (shape.begin != 0 || shape.interleaved ||
       shape.head_size != values[write.inputs[5]].type.dims[4])

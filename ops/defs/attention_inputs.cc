@@ -2,6 +2,7 @@
 // key heads and the value heads side by side. In order: rms_norm of q and of k where a weight is
 // given, a clamp of all three to [-limit, limit] unless limit is 0, rope of q and k, cache_write.
 // With fewer frequencies than half a head, only each head's leading columns turn.
+// No step computes the frequencies or the weights, so a kernel may read them early.
 
 #include "ops/defs/ops.h"
 #include "ops/defs/rules.h"

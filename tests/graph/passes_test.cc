@@ -87,6 +87,8 @@ TEST(Fuse, FoldsAWholeDecoderLayer) {
               ElementsAre("embedding", "rms_norm", "linear", "attention_inputs", "paged_attention",
                           "linear", "normed_linear", "routed_experts", "add_rms_norm", "take_rows",
                           "linear", "sample"));
+  graph.values[graph.Find("rope_frequencies")].role = Role::kInput;
+  EXPECT_THAT(OpsOf(Fused(graph)), testing::Not(testing::Contains("attention_inputs")));
 }
 
 TEST(Fuse, KeepsAValueThatSomethingElseNeeds) {

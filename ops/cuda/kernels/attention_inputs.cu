@@ -6,19 +6,9 @@
 namespace moe::cuda {
 namespace {
 
-// In decoding they would each cost a trip to memory, one after the other.
-__device__ void PrefetchWeights(const HeadArguments& a) {
-  const auto fetch = [&](const HeadNorm& norm, int heads) {
-    if (norm.weight != nullptr)
-      PrefetchToL2(norm.weight, (norm.whole ? heads : 1) * a.size * sizeof(float));
-  };
-  if (threadIdx.x != 0) return;
-  PrefetchToL2(a.frequencies, a.pairs * sizeof(float));
-  fetch(a.q_norm, a.q_heads);
-  fetch(a.k_norm, a.kv_heads);
-}
-
-template <typename R>
+// With few rows the time is all latency, so kAhead does what it can while the projection still
+// runs. The attention may start meanwhile too, and fetch its pages.
+template <typename R, bool kAhead>
 __global__ void __launch_bounds__(kMaxHeadLanes)
     AttentionInputsKernel(const __grid_constant__ HeadArguments a, PagedLayout layout, void* cache,
                           void* q) {
@@ -31,11 +21,21 @@ __global__ void __launch_bounds__(kMaxHeadLanes)
     index = layout.KeyAt(layout.table_starts[row], position, lane.head_in_part()) +
             (lane.is_v() ? layout.ValueStride() : 0) + lane.column();
   }
-  if (row == 0) PrefetchWeights(a);
-  AwaitPreviousKernel();
+  HeadLane::Prepared prepared;
+  if (kAhead) prepared = lane.Prepare(position);
+  StartNextKernel();
+  AwaitPreviousWrites();
   if (!live) return;
-  const Halves values = lane.Finished<R>(row, position);
+  const Halves x = lane.Read<R>(row);
+  if (!kAhead) prepared = lane.Prepare(position);
+  const Halves values = lane.Finished(x, prepared);
   if (!lane.idle()) lane.Store<R>(lane.is_q() ? q : cache, index, values);
+}
+
+template <typename T>
+auto KernelFor(bool few_rows) {
+  using R = Run<T, kVector>;
+  return few_rows ? AttentionInputsKernel<R, true> : AttentionInputsKernel<R, false>;
 }
 
 }  // namespace
@@ -57,9 +57,9 @@ cudaError_t AttentionInputs(const Queue& queue, const Call& call,
                                 .q_heads = static_cast<int>(q.dims[1] / size),
                                 .kv_heads = static_cast<int>(layout.heads),
                                 .options = options};
-  return Launch(q.dtype == DType::kF32 ? AttentionInputsKernel<Run<float, kVector>>
-                                       : AttentionInputsKernel<Run<bf16, kVector>>,
-                queue, {dim3(q.dims[0]), HeadLanesOf(in[0].dims[1])}, arguments, layout, in[4].data,
+  const bool few = q.dims[0] <= queue.multiprocessors();
+  return Launch(q.dtype == DType::kF32 ? KernelFor<float>(few) : KernelFor<bf16>(few), queue,
+                {dim3(q.dims[0]), HeadLanesOf(in[0].dims[1])}, arguments, layout, in[4].data,
                 q.data);
 }
 

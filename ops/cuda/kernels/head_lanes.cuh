@@ -141,24 +141,38 @@ class HeadLane {
     }
   }
 
-  // Reads this thread's runs of a token, and takes them through the norm, the clamp and rope. Takes
-  // the whole block.
   template <typename R>
-  __device__ Halves Finished(int64_t row, int position) const {
+  __device__ Halves Read(int64_t row) const {
+    return idle() ? Halves{} : Load<R>(a_.qkv, IndexInQkv(row));
+  }
+
+  // All that Finished needs beside the token's values. Takes the whole block.
+  struct Prepared {
+    const Angles* angles;
+    Halves weights;
+  };
+  __device__ Prepared Prepare(int position) const {
     __shared__ Angles angles;
-    __shared__ float squares[kMaxHeadLanes];
-    Halves x = idle() ? Halves{} : Load<R>(a_.qkv, IndexInQkv(row));
+    const Halves weights = normed() ? Weights() : Halves{};
     angles.Compute(a_, position);
+    return {&angles, weights};
+  }
+
+  // Takes this thread's runs of a token through the norm, the clamp and rope. Takes the whole
+  // block.
+  __device__ Halves Finished(Halves x, const Prepared& prepared) const {
+    __shared__ float squares[kMaxHeadLanes];
     SumEachHead(Dot(x, x), squares);
     __syncthreads();
     if (normed()) {
       const float factor = rsqrtf(MeanOverNorm(squares) + a_.options.epsilon);
-      x = Map([&](float value, float weight) { return value * factor * weight; }, x, Weights());
+      x = Map([&](float value, float weight) { return value * factor * weight; }, x,
+              prepared.weights);
     }
     if (const float limit = a_.options.limit; limit > 0) {
       x = Map([&](float value) { return ClampTo(value, limit); }, x);
     }
-    if (!is_v()) Turn(angles, 1, x);
+    if (!is_v()) Turn(*prepared.angles, 1, x);
     return x;
   }
 

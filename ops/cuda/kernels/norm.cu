@@ -36,6 +36,8 @@ __global__ void __launch_bounds__(kMaxThreads) NormKernel(NormArguments a) {
   const int stride = blockDim.x * N;
 
   // A thread's first run, which is usually its only one, stays in registers.
+  using Weights = Run<float, N>;
+  const Floats<N> first_weights = Weights::Load(a.weight, min(first, a.span - N));
   Floats<N> kept{};
   float squares = 0;
   for (int column = first; column < a.span; column += stride) {
@@ -54,7 +56,8 @@ __global__ void __launch_bounds__(kMaxThreads) NormKernel(NormArguments a) {
   for (int column = first; column < a.span; column += stride) {
     if (column != first) kept = R::Load(source, start + column);
     const auto weigh = [&](float x, float weight) { return x * factor * weight; };
-    R::Store(a.y, start + column, Map(weigh, kept, Run<float, N>::Load(a.weight, column)));
+    R::Store(a.y, start + column,
+             Map(weigh, kept, column == first ? first_weights : Weights::Load(a.weight, column)));
   }
 }
 

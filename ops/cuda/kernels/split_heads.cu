@@ -21,7 +21,8 @@ __global__ void __launch_bounds__(kMaxHeadLanes)
   const int64_t row = blockIdx.x;
   AwaitPreviousKernel();
   if (row >= a.rows.Live()) return;
-  const Halves values = lane.Finished<R>(row, a.positions[row]);
+  const Halves x = lane.Read<R>(row);
+  const Halves values = lane.Finished(x, lane.Prepare(a.positions[row]));
   if (!lane.idle()) lane.Store<R>(results.Of(lane), lane.IndexInPart(row), values);
 }
 
