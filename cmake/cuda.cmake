@@ -4,7 +4,9 @@
 # sm_80 code also serves sm_86 and sm_89; later GPUs compile the PTX.
 set(ENGINE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPUs for the kernels that are not Hopper's own")
 enable_language(CUDA)
-set(CMAKE_CUDA_ARCHITECTURES ${ENGINE_CUDA_ARCHITECTURES})
+# From sm_90 on kernels overlap, and older PTX lacks the waits that make this safe.
+list(TRANSFORM ENGINE_CUDA_ARCHITECTURES REPLACE "^(8[0-9])(-virtual)?$" "\\1-real"
+  OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
 find_package(CUDAToolkit 13 REQUIRED)
 set(CMAKE_CUDA_STANDARD 20)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know nvcc's flag for it.
