@@ -68,9 +68,9 @@ set(demo_model ${CMAKE_CURRENT_SOURCE_DIR}/demo/austen.moe)
 set_source_files_properties(cli/demo.cc PROPERTIES
   COMPILE_DEFINITIONS MOE_DEMO_MODEL="${demo_model}" OBJECT_DEPENDS ${demo_model})
 
-# The library does the work. Optimising the parsers here would only make the first build longer.
+# The library does the work. Full optimisation here would only make the first build longer.
 target_compile_options(engine_cli PRIVATE
-  $<TARGET_PROPERTY:moe_options,INTERFACE_COMPILE_OPTIONS> -O0)
+  $<TARGET_PROPERTY:moe_options,INTERFACE_COMPILE_OPTIONS> -Og)
 # This one passes over every logit.
 set_source_files_properties(cli/perplexity.cc PROPERTIES COMPILE_OPTIONS -O2)
 # Headers are most of what each small file costs, so each list is compiled as one, unless a tool such
