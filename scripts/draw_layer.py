@@ -43,13 +43,15 @@ class Report:
     def __init__(self, path: Path) -> None:
         self.setting = json.loads(path.read_bytes())
         self.cells = [Cell(**cell) for cell in self.setting["cells"]]
-        self.names = list(dict.fromkeys(name for cell in self.cells for name in cell.layers))
+        names = (name for cell in self.cells for name in cell.layers)
+        self.names = list(dict.fromkeys([OURS, *names]))
         self.shapes = list(dict.fromkeys(cell.shape for cell in self.cells))
         if not self.cells or any(OURS not in cell.layers for cell in self.cells):
             raise ValueError("the engine's times are missing")
         spans = [each["us"] for cell in self.cells for each in cell.layers.values()]
-        if not all(0 < us < math.inf for us in [*spans, *(cell.floor_us for cell in self.cells)]):
-            raise ValueError("a time is not a positive number")
+        rates = [self.setting["flops_per_us"], self.setting["bytes_per_us"]]
+        if not all(0 < x < math.inf for x in [*spans, *rates, *(c.floor_us for c in self.cells)]):
+            raise ValueError("a time or a rate is not a positive number")
 
     def fill(self, name: str) -> str:
         return f'fill="{COLOURS[self.names.index(name) % len(COLOURS)]}"'
@@ -162,12 +164,13 @@ def markdown(report: Report) -> str:
     return "\n".join(filter(None, [summary, times(report), losses(report), memory(report)]))
 
 
-def rewrite(page: Path, tables: str) -> None:
+def rewritten(page: Path, tables: str) -> bytes:
     before, _, rest = page.read_text("utf-8").partition(BEGIN)
     _, found, after = rest.partition(END)
     if not found:
         sys.exit(f"{page}: it needs a line {BEGIN.strip()} and then a line {END.strip()}")
-    page.write_text(f"{before}{BEGIN}\n{tables}\n{END}{after}", "utf-8")
+    whole = f"{before}{BEGIN}\n{tables}\n{END}{after}".encode()
+    return whole.replace(b"\n", b"\r\n") if b"\r\n" in page.read_bytes() else whole
 
 
 def main() -> None:
@@ -179,15 +182,17 @@ def main() -> None:
     try:
         report = Report(options.figures)
         tables = markdown(report)
-        options.output.write_text(draw(report), "utf-8")
+        files = {options.output: draw(report).encode()}
         if options.page:
-            rewrite(options.page, tables)
+            files[options.page] = rewritten(options.page, tables)
+        for path, content in files.items():
+            path.write_bytes(content)
     except OSError as error:
         sys.exit(str(error))
     except UnicodeDecodeError as error:
         sys.exit(f"a file is not UTF-8: {error}")
-    except (ValueError, KeyError, TypeError, ZeroDivisionError) as error:
-        sys.exit(f"{options.figures}: not a report of layer_benchmark.py ({error!r})")
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as e:
+        sys.exit(f"{options.figures}: not a report of layer_benchmark.py ({e!r:.200})")
     print(tables, end="")
 
 

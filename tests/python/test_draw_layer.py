@@ -43,3 +43,15 @@ def test_a_report_without_the_engine_is_refused(tmp_path):
     result = draw(tmp_path, [cell(1, False, 10, peer=20)])
     assert result.returncode == 1
     assert "the engine's times are missing" in result.stderr
+
+
+def test_the_engine_comes_first_in_any_order(tmp_path):
+    tables = draw(tmp_path, [cell(1, False, 10, a_peer=20, engine=10)]).stdout
+    assert "| engine | a_peer |\n" in tables
+
+
+def test_a_page_without_its_marks_costs_no_picture(tmp_path):
+    (tmp_path / "page.md").write_text("no marks\n")
+    (tmp_path / "out.svg").write_text("earlier")
+    assert draw(tmp_path, [cell(1, False, 10, engine=10)], "--page", "page.md").returncode == 1
+    assert (tmp_path / "out.svg").read_text() == "earlier"
