@@ -1,5 +1,5 @@
 // The sample op. A row's thresholds are found by searching instead of sorting. Where rows are few,
-// a cluster shares each. All sums are of integers, so that changes no result.
+// a cluster shares each. All sums are of integers, so sharing changes no result.
 
 #include <cooperative_groups.h>
 
