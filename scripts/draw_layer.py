@@ -19,6 +19,7 @@ PANEL_WIDTH, PANEL_HEIGHT = (WIDTH - 2 * MARGIN) // 2, 204
 AXIS_WIDTH, PLOT_HEIGHT = 44, 130
 LEGEND_TOP, LEGEND_COLUMNS, LINE = 66, 3, 18
 BEGIN, END = "<!-- draw_layer.py writes from here -->\n", "<!-- to here -->\n"
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -191,8 +192,8 @@ def main() -> None:
         sys.exit(str(error))
     except UnicodeDecodeError as error:
         sys.exit(f"a file is not UTF-8: {error}")
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as e:
-        sys.exit(f"{options.figures}: not a report of layer_benchmark.py ({e!r:.200})")
+    except MALFORMED as error:
+        sys.exit(f"{options.figures}: not a report of layer_benchmark.py ({error!r:.200})")
     print(tables, end="")
 
 

@@ -110,7 +110,7 @@ const Registration kData({
     .seeds = DataSeeds,
     .mutate = MutateData,
     .words = "conversations question answer context developer bot function_call I64 U64 I32 U32 "
-             "U16 F32 <|im_end|> <|im_start|> </think> \r\n \xFF\xFE \x1F\x8B",
+             "U16 F32 NaN -Infinity <|im_end|> <|im_start|> </think> \r\n \xFF\xFE \x1F\x8B",
 });
 
 }  // namespace
