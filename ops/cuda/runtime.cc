@@ -5,14 +5,6 @@
 namespace moe::cuda {
 namespace {
 
-// Through the runtime, so that nothing links the driver's library. Null without a driver.
-template <typename Function>
-Function FindInDriver(const char* name) {
-  void* function = nullptr;
-  cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
-  return reinterpret_cast<Function>(function);
-}
-
 // A new thread has none, and asking for its device gives it none. The driver's own calls need one.
 bool ThreadHasContext() {
   static const auto get = FindInDriver<decltype(&cuCtxGetCurrent)>("cuCtxGetCurrent");

@@ -15,6 +15,14 @@ namespace moe::cuda {
 // `what` names the attempt, as in "allocating memory".
 Status Check(cudaError_t error, std::string_view what);
 
+// Found through the runtime, so that nothing links the driver's library. Null without a driver.
+template <typename Function>
+Function FindInDriver(const char* name) {
+  void* function = nullptr;
+  cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+  return reinterpret_cast<Function>(function);
+}
+
 // Makes a device current, and gives the thread its earlier one back.
 class DeviceScope {
  public:

@@ -11,6 +11,8 @@
 
 namespace moe::cuda {
 
+inline constexpr int kLargestCluster = 8;  // That every GPU with clusters has.
+
 struct Shape {
   dim3 grid;
   int threads;

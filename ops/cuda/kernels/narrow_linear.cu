@@ -17,7 +17,6 @@ namespace {
 constexpr int kWarps = 16;
 constexpr int kLoadsInFlight = 4;  // Of each row.
 constexpr int kBatchVectors = kLoadsInFlight * 4 * kWarps;
-constexpr int kLargestCluster = 8;
 constexpr int kTileRows = 16;
 constexpr int kTileOutputs = 8;
 constexpr int kTileSize = kTileRows * kTileOutputs;

@@ -15,7 +15,6 @@ namespace moe::cuda {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kLargestCluster = 8;
 constexpr int kLoadsInFlight = 16;
 
 using Amount = unsigned long long;

@@ -2,18 +2,13 @@
 
 #include <array>
 
+#include "ops/cuda/runtime.h"
+
 namespace moe::cuda::hopper {
 namespace {
 
 constexpr int64_t kElementBytes = 2;
 constexpr int kMaxAxes = 5;
-
-// Found through the runtime, so that nothing links the driver's library.
-decltype(&cuTensorMapEncodeTiled) FindEncoder() {
-  void* function = nullptr;
-  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-}
 
 CUtensorMapSwizzle SwizzleOf(int64_t row_bytes) {
   if (row_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
@@ -23,7 +18,8 @@ CUtensorMapSwizzle SwizzleOf(int64_t row_bytes) {
 }  // namespace
 
 cudaError_t EncodeMap(CUtensorMap& map, const void* data, std::initializer_list<MapAxis> axes) {
-  static const auto encode = FindEncoder();
+  static const auto encode =
+      FindInDriver<decltype(&cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   if (encode == nullptr) return cudaErrorSymbolNotFound;
 
   std::array<cuuint64_t, kMaxAxes> extents{};
