@@ -60,7 +60,7 @@ def test_constants_have_the_headers_values():
 
 
 def test_functions_have_the_headers_signatures():
-    header = "".join((INCLUDE / "engine" / name).read_text() for name in ("c_api.h", "ranks.h"))
+    header = "".join(path.read_text() for path in INCLUDE.rglob("*.h") if "cpp" not in path.parts)
     lines = []
     for name, kinds in _abi.FUNCTIONS.items():
         result, parameters = re.search(rf"MOE_API (.*) {name}\(([^)]*)\)", header).groups()
