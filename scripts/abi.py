@@ -51,10 +51,10 @@ def includes(root: Path) -> str:
 
 
 def own_text(preprocessed: str, folder: Path) -> str:
-    """What the headers in the folder contribute, on one line."""
+    """What the headers under the folder contribute, on one line."""
     parts = re.split(r'^# \d+ "([^"]*)".*$', preprocessed, flags=re.MULTILINE)
     pairs = zip(parts[1::2], parts[2::2], strict=True)
-    text = " ".join(part for file, part in pairs if Path(file).parent == folder)
+    text = " ".join(part for file, part in pairs if Path(file).is_relative_to(folder))
     return " ".join(text.replace('__attribute__((visibility("default")))', "").split())
 
 
